@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.25)
+project(gpuferry VERSION 0.1.0 LANGUAGES C CXX)
+
+option(GPUFERRY_BUILD_SERVER "Build the daemon, which needs the CUDA toolkit" ON)
+option(GPUFERRY_BUILD_TESTS "Build the tests and benchmarks" ${GPUFERRY_BUILD_SERVER})
+set(GPUFERRY_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+add_link_options(LINKER:--as-needed)
+if(GPUFERRY_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUFERRY_SANITIZE};-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=${GPUFERRY_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+
+add_subdirectory(proto)
+add_subdirectory(client)
+if(GPUFERRY_BUILD_SERVER)
+  # Machine code for Turing to Blackwell, and PTX for GPUs in between and after.
+  set(CMAKE_CUDA_ARCHITECTURES "75;80-real;86-real;89-real;90-real;100-real;120"
+      CACHE STRING "GPU architectures to build for")
+  set(CMAKE_CUDA_STANDARD 20)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 13.0 REQUIRED)
+  add_subdirectory(server)
+endif()
+if(GPUFERRY_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

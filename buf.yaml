@@ -1,0 +1,12 @@
+version: v2
+modules:
+  - path: proto
+lint:
+  use:
+    - STANDARD
+    - COMMENTS
+  except:
+    - SERVICE_SUFFIX # the service is gpuferry.v1.GpuFerry
+breaking:
+  use:
+    - FILE

@@ -1,0 +1,37 @@
+# The toolchain and libraries. scripts/build installs them; nothing needs root.
+name: gpuferry
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx=14
+  - sysroot_linux-64=2.28 # the oldest glibc that the binaries run on
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - cuda-version=13.0
+  - cuda-nvcc
+  - cuda-cudart-dev
+  - cuda-cudart-static
+  - libgrpc=1.83 # also fixes the versions of Protobuf and Abseil
+  - libprotobuf
+  - libabseil
+  - zlib
+  - cli11=2.7
+  - nlohmann_json=3.12
+  # Tests and linters
+  - gtest=1.17
+  - gmock=1.17
+  - clang-tools=22.1
+  - buf=1.66
+  - grpcurl=1.9
+  - shellcheck=0.11
+  - ruff=0.16
+  - mypy=1.20
+  - python=3.12
+  - numpy=2.5
+  - pytest=9.1
+  - pip
+  - pip:
+      - grpcio==1.84.*
+      - protobuf==7.36.*

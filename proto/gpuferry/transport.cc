@@ -1,0 +1,98 @@
+#include "gpuferry/transport.h"
+
+#include <arpa/inet.h>
+#include <malloc.h>
+#include <sys/un.h>
+
+#include <charconv>
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "gpuferry/text.h"
+#include "grpc/grpc.h"
+
+namespace gpuferry {
+
+std::vector<std::pair<const char*, int>> TransportArguments() {
+  constexpr int kKeepaliveMs = 20'000;
+  return {
+      {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, kMaxMessageBytes},
+      {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, kMaxMessageBytes},
+      // A fixed window: probing starts each connection slowly and lets its memory grow unbounded.
+      {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 * kMiB},
+      // Each end pings during calls, and tolerates pings four times as often as it sends them.
+      {GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs},
+      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMs},
+      {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+      {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kKeepaliveMs / 4},
+  };
+}
+
+void TuneProcessForTransfers() {
+  // gRPC allocates and frees its receive buffers at line rate. By default glibc hands them back
+  // to the kernel each time, and every page then faults in again.
+  mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, 64 * kMiB);
+  // Lets the thread that waits for a call read its socket, which saves several hand-offs a call.
+  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+}
+
+absl::StatusOr<Address> Address::Parse(std::string_view text) {
+  const auto invalid = [&](const char* why) {
+    return absl::InvalidArgumentError(absl::StrCat("bad address ", Quote(text, 200), ": ", why));
+  };
+  Address address;
+  if (text.starts_with("unix:")) {
+    address.path = text.substr(text.starts_with("unix:///") ? 7 : 5);
+    if (address.path.empty() || address.path.size() >= sizeof(sockaddr_un::sun_path)) {
+      return invalid("a socket's path has 1 to 107 bytes");
+    }
+    return address;
+  }
+  constexpr char kForms[] = "write HOST:PORT, [IPV6]:PORT or unix:PATH";
+  const size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos) return invalid(kForms);
+  std::string_view host = text.substr(0, colon);
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  if (host.empty() || host.find_first_of(bracketed ? "/ " : "/ :") != std::string_view::npos) {
+    return invalid(kForms);
+  }
+  address.host = host;
+  const char* const end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data() + colon + 1, end, address.port);
+  if (error != std::errc() || rest != end) return invalid("the port is a number up to 65535");
+  return address;
+}
+
+bool Address::IsLocal() const {
+  if (is_unix() || absl::EqualsIgnoreCase(host, "localhost")) return true;
+  if (in_addr v4{}; inet_pton(AF_INET, host.c_str(), &v4) == 1) {
+    return ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
+  }
+  in6_addr v6{};
+  return inet_pton(AF_INET6, host.c_str(), &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6);
+}
+
+std::string Address::ToString() const {
+  if (is_unix()) return "unix:" + path;
+  return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port)
+                                      : absl::StrCat(host, ":", port);
+}
+
+std::string Address::ToUri() const {
+  if (!is_unix()) return ToString();
+  std::string uri = "unix:";
+  for (const char c : path) {
+    // A path that starts with two slashes would be read as an authority.
+    const bool plain = absl::ascii_isalnum(c) || (c == '/' && uri.back() != '/');
+    uri += plain ? std::string(1, c) : absl::StrFormat("%%%02X", static_cast<uint8_t>(c));
+  }
+  return uri;
+}
+
+}  // namespace gpuferry

@@ -1,0 +1,45 @@
+#pragma once
+
+// Transport settings that the daemon and its clients must agree on.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gpuferry/array.h"
+
+namespace gpuferry {
+
+inline constexpr char kDefaultAddress[] = "127.0.0.1:7455";
+
+// What a stock gRPC client accepts.
+inline constexpr uint64_t kMaxMessageBytes = 4 * kMiB;
+inline constexpr uint64_t kMaxInlineResultBytes = kMaxMessageBytes - 4 * kKiB;
+
+// gRPC channel arguments for both ends: flow control and keepalive.
+std::vector<std::pair<const char*, int>> TransportArguments();
+
+// For a program's own main(), before it starts threads or uses gRPC; never for a library, since
+// it changes process-wide settings of malloc and gRPC.
+void TuneProcessForTransfers();
+
+// HOST:PORT, [IPV6]:PORT or unix:PATH.
+struct Address {
+  static absl::StatusOr<Address> Parse(std::string_view text);
+
+  bool is_unix() const { return !path.empty(); }
+  // True for Unix sockets, loopback addresses and "localhost".
+  bool IsLocal() const;
+  std::string ToString() const;
+  // As gRPC spells it.
+  std::string ToUri() const;
+
+  std::string path;
+  std::string host;
+  uint16_t port = 0;
+};
+
+}  // namespace gpuferry

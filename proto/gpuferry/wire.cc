@@ -1,0 +1,89 @@
+#include "gpuferry/wire.h"
+
+#include "absl/strings/str_cat.h"
+#include "gpuferry/status_macros.h"
+
+namespace gpuferry {
+
+static_assert(static_cast<int>(Dtype::kComplex128) == v1::Dtype_MAX);
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+v1::Dtype ToProto(Dtype dtype) { return static_cast<v1::Dtype>(dtype); }
+
+absl::StatusOr<Dtype> FromProto(v1::Dtype dtype) {
+  if (dtype == v1::DTYPE_UNSPECIFIED) {
+    return absl::InvalidArgumentError("no dtype was given; set one, such as DTYPE_FLOAT32");
+  }
+  if (!v1::Dtype_IsValid(dtype)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown dtype number ", static_cast<int>(dtype)));
+  }
+  return static_cast<Dtype>(dtype);
+}
+
+v1::ArraySpec ToProto(const ArraySpec& spec) {
+  v1::ArraySpec proto;
+  proto.set_dtype(ToProto(spec.dtype));
+  proto.mutable_shape()->Assign(spec.shape.begin(), spec.shape.end());
+  return proto;
+}
+
+absl::StatusOr<ArraySpec> FromProto(const v1::ArraySpec& spec) {
+  GF_ASSIGN_OR_RETURN(const Dtype dtype, FromProto(spec.dtype()));
+  return ArraySpec{dtype, {spec.shape().begin(), spec.shape().end()}};
+}
+
+v1::Buffer ToProto(const BufferInfo& info) {
+  v1::Buffer proto;
+  proto.set_id(info.id);
+  *proto.mutable_spec() = ToProto(info.spec);
+  proto.set_size_bytes(info.size_bytes);
+  proto.set_expires_in_ms(absl::ToDoubleMilliseconds(info.expires_in));
+  proto.set_pending(info.pending);
+  return proto;
+}
+
+absl::StatusOr<BufferInfo> FromProto(const v1::Buffer& buffer) {
+  GF_ASSIGN_OR_RETURN(ArraySpec spec, FromProto(buffer.spec()));
+  GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
+  return BufferInfo{buffer.id(), std::move(spec), size, absl::Milliseconds(buffer.expires_in_ms()),
+                    buffer.pending()};
+}
+
+v1::Timing ToProto(const Timing& timing) {
+  v1::Timing proto;
+  proto.set_backend(timing.backend);
+  proto.set_total_ms(absl::ToDoubleMilliseconds(timing.total));
+  proto.set_wait_ms(absl::ToDoubleMilliseconds(timing.wait));
+  proto.set_network_ms(absl::ToDoubleMilliseconds(timing.network));
+  proto.set_staging_ms(absl::ToDoubleMilliseconds(timing.staging));
+  proto.set_copy_in_ms(absl::ToDoubleMilliseconds(timing.copy_in));
+  proto.set_kernel_ms(absl::ToDoubleMilliseconds(timing.kernel));
+  proto.set_copy_out_ms(absl::ToDoubleMilliseconds(timing.copy_out));
+  return proto;
+}
+
+Timing FromProto(const v1::Timing& timing) {
+  return {.backend = timing.backend(),
+          .total = absl::Milliseconds(timing.total_ms()),
+          .wait = absl::Milliseconds(timing.wait_ms()),
+          .network = absl::Milliseconds(timing.network_ms()),
+          .staging = absl::Milliseconds(timing.staging_ms()),
+          .copy_in = absl::Milliseconds(timing.copy_in_ms()),
+          .kernel = absl::Milliseconds(timing.kernel_ms()),
+          .copy_out = absl::Milliseconds(timing.copy_out_ms())};
+}
+
+void SetShape(const Shape& shape, v1::Operand& operand) {
+  operand.set_zero_dim(shape.empty());
+  if (shape.size() > 1) operand.mutable_shape()->Assign(shape.begin(), shape.end());
+}
+
+}  // namespace gpuferry

@@ -1,0 +1,32 @@
+#pragma once
+
+// Conversions between the project's own types and those of the protocol and gRPC.
+
+#include "absl/status/statusor.h"
+#include "gpuferry/array.h"
+#include "gpuferry/buffer_info.h"
+#include "gpuferry/timing.h"
+#include "gpuferry/v1/gpuferry.pb.h"
+#include "grpcpp/support/status.h"
+
+namespace gpuferry {
+
+grpc::Status ToGrpc(const absl::Status& status);
+absl::Status FromGrpc(const grpc::Status& status);
+
+v1::Dtype ToProto(Dtype dtype);
+absl::StatusOr<Dtype> FromProto(v1::Dtype dtype);
+
+v1::ArraySpec ToProto(const ArraySpec& spec);
+absl::StatusOr<ArraySpec> FromProto(const v1::ArraySpec& spec);
+
+v1::Buffer ToProto(const BufferInfo& info);
+absl::StatusOr<BufferInfo> FromProto(const v1::Buffer& buffer);
+
+v1::Timing ToProto(const Timing& timing);
+Timing FromProto(const v1::Timing& timing);
+
+// Sets `shape` and `zero_dim` of an inline operand, in the shortest form.
+void SetShape(const Shape& shape, v1::Operand& operand);
+
+}  // namespace gpuferry
