@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -67,8 +69,17 @@ absl::StatusOr<uint64_t> ArraySpec::SizeBytes() const {
   return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
 }
 
+uint64_t ArraySpec::ElementCount() const {
+  return std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies());
+}
+
 std::string ArraySpec::ToString() const {
   return absl::StrCat(NameOf(dtype), " ", FormatShape(shape));
+}
+
+bool OverlapInPart(std::span<const std::byte> a, std::span<const std::byte> b) {
+  if (a.empty() || b.empty() || (a.data() == b.data() && a.size() == b.size())) return false;
+  return std::less()(a.data(), b.data() + b.size()) && std::less()(b.data(), a.data() + a.size());
 }
 
 absl::Status CheckFmaDtype(Dtype dtype) {

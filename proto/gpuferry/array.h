@@ -81,9 +81,15 @@ struct ArraySpec {
 
   // Fails if there are too many dimensions or the size does not fit 63 bits.
   absl::StatusOr<uint64_t> SizeBytes() const;
+  // Requires that SizeBytes succeeds.
+  uint64_t ElementCount() const;
   std::string ToString() const;
   bool operator==(const ArraySpec&) const = default;
 };
+
+// True if the two share some bytes but are not the same. Element-wise work can run in place, but
+// not on such a pair.
+bool OverlapInPart(std::span<const std::byte> a, std::span<const std::byte> b);
 
 inline constexpr std::array<const char*, 3> kFmaOperandNames = {"a", "b", "c"};
 

@@ -11,6 +11,11 @@
 
 namespace gpuferry {
 
+// "Upload" gives "/gpuferry.v1.GpuFerry/Upload".
+inline std::string MethodPath(const char* method) {
+  return std::string("/gpuferry.v1.GpuFerry/") + method;
+}
+
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
 

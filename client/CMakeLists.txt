@@ -1,0 +1,32 @@
+add_library(gpuferry_client
+  cpp/src/call.cc
+  cpp/src/client.cc
+  cpp/src/connections.cc
+  cpp/src/fma.cc
+  cpp/src/operation.cc
+  cpp/src/renewer.cc
+  cpp/src/session.cc
+  cpp/src/transfers.cc)
+add_library(gpuferry::client ALIAS gpuferry_client)
+target_include_directories(gpuferry_client PUBLIC cpp/include PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(gpuferry_client PUBLIC gpuferry_wire)
+
+# The parts of the CLI that have tests of their own.
+add_library(gpuferry_cli
+  cli/array_file.cc
+  cli/files.cc
+  cli/npy.cc
+  cli/numbers.cc)
+target_include_directories(gpuferry_cli PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(gpuferry_cli PUBLIC gpuferry_client nlohmann_json::nlohmann_json)
+
+add_executable(gpuferry
+  cli/buffer_commands.cc
+  cli/fma_command.cc
+  cli/info_command.cc
+  cli/main.cc
+  cli/operands.cc
+  cli/output.cc
+  cli/progress_bar.cc
+  cli/shell.cc)
+target_link_libraries(gpuferry PRIVATE gpuferry_cli CLI11::CLI11)

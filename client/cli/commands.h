@@ -1,0 +1,45 @@
+#pragma once
+
+// What each command takes, and the function that runs it. main.cc maps flags onto these.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "client/cli/array_file.h"
+#include "client/cli/shell.h"
+
+namespace gpuferry::cli {
+
+absl::Status RunInfo(const Shell& shell);
+absl::Status RunList(const Shell& shell);
+absl::Status RunFree(const Shell& shell, const std::vector<std::string>& ids);
+
+struct UploadFlags {
+  std::string path;
+  ReadOptions read;
+};
+absl::Status RunUpload(const Shell& shell, const UploadFlags& flags);
+
+// Where a result goes. With nothing set, it is printed.
+struct OutputFlags {
+  std::string path;  // or @ID
+  std::string format;
+  bool keep = false;  // in a new buffer
+};
+
+struct DownloadFlags {
+  std::string id;
+  OutputFlags output;
+};
+absl::Status RunDownload(const Shell& shell, const DownloadFlags& flags);
+
+struct FmaFlags {
+  std::vector<std::string> operands = {"", "", ""};
+  std::optional<Dtype> dtype;
+  OutputFlags output;
+};
+absl::Status RunFma(const Shell& shell, const FmaFlags& flags);
+
+}  // namespace gpuferry::cli

@@ -1,0 +1,116 @@
+#include "client/cli/operands.h"
+
+#include <filesystem>
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/numbers.h"
+#include "client/cli/output.h"
+#include "client/cli/progress_bar.h"
+#include "gpuferry/status_macros.h"
+
+namespace gpuferry::cli {
+namespace {
+
+constexpr uint64_t kMaxPrintedValues = uint64_t{1} << 24;
+
+absl::StatusOr<Report> Produce(const Shell& shell, const char* label, const Producer& produce,
+                               const Output& out) {
+  Report report;
+  CallOptions options = shell.call;
+  options.report = &report;
+  GF_RETURN_IF_ERROR(produce(out, ProgressBar(label).Watch(options)));
+  return report;
+}
+
+absl::Status PrintResult(const Shell& shell, const ArraySpec& spec, const char* label,
+                         const Producer& produce) {
+  if (spec.ElementCount() > kMaxPrintedValues) {
+    return absl::OutOfRangeError(absl::StrCat("the result has ", spec.ElementCount(),
+                                              " values, too many to print; save it with -o"));
+  }
+  GF_ASSIGN_OR_RETURN(const HostArray result, HostArray::Allocate(spec));
+  GF_ASSIGN_OR_RETURN(const Report report, Produce(shell, label, produce, result.output()));
+  if (shell.json) {
+    Json json = ToJson(spec);
+    json["values"] = ValuesToJson(result);
+    PrintJson(WithReport(std::move(json), report));
+  } else {
+    PrintValues(result, std::cout);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Input InputOf(const Operand& operand) {
+  const auto* host = std::get_if<HostArray>(&operand);
+  return host != nullptr ? host->input() : Input(std::get<BufferInfo>(operand));
+}
+
+bool IsList(const std::string& text) {
+  if (text.starts_with('@')) return false;
+  if (text.empty() || ParseList(text, Dtype::kFloat64).ok()) return true;
+  // It is wrong either way. Choose the error that helps.
+  std::error_code error;
+  return !std::filesystem::exists(text, error) && text.find('/') == std::string::npos &&
+         (text.find(',') != std::string::npos ||
+          (text != "-" && text.find_first_not_of("0123456789+-.eE ") == std::string::npos));
+}
+
+absl::StatusOr<Operand> LoadOperand(const Shell& shell, const Client& client,
+                                    const std::string& text, std::optional<Dtype> dtype,
+                                    Dtype list_dtype) {
+  if (IsList(text)) return ParseList(text, list_dtype);
+  if (!text.starts_with('@')) return ReadArray(text, {.dtype = dtype});
+  GF_ASSIGN_OR_RETURN(BufferInfo buffer, client.GetBuffer(text.substr(1), shell.call));
+  if (dtype.value_or(buffer.spec.dtype) != buffer.spec.dtype) {
+    return absl::InvalidArgumentError(absl::StrCat("the buffer holds ", NameOf(buffer.spec.dtype),
+                                                   ", not ", NameOf(*dtype)));
+  }
+  return buffer;
+}
+
+absl::Status WriteResult(const Shell& shell, const OutputFlags& flags, const ArraySpec& spec,
+                         const char* label, const Producer& produce) {
+  if (flags.path == "-" && shell.json) {
+    return absl::InvalidArgumentError("-o - and --json cannot both have standard output");
+  }
+  GF_ASSIGN_OR_RETURN(const ArrayWriter writer, ArrayWriter::Create(flags.path, flags.format, spec));
+  GF_ASSIGN_OR_RETURN(const Report report, Produce(shell, label, produce, writer.array));
+  GF_RETURN_IF_ERROR(writer.file->Commit());
+  if (shell.json) {
+    Json json = ToJson(spec);
+    json["path"] = flags.path;
+    PrintJson(WithReport(std::move(json), report));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DeliverResult(const Shell& shell, const Client& client, const OutputFlags& flags,
+                           const ArraySpec& spec, const char* label, const Producer& produce) {
+  if (flags.keep) {
+    GF_ASSIGN_OR_RETURN(Buffer buffer, client.CreateBuffer(spec, shell.call));
+    GF_ASSIGN_OR_RETURN(const Report report, Produce(shell, label, produce, buffer));
+    return HandOver(shell, std::move(buffer), report);
+  }
+  if (flags.path.empty()) return PrintResult(shell, spec, label, produce);
+  if (!flags.path.starts_with('@')) return WriteResult(shell, flags, spec, label, produce);
+  GF_ASSIGN_OR_RETURN(const BufferInfo buffer, client.GetBuffer(flags.path.substr(1), shell.call));
+  GF_ASSIGN_OR_RETURN(const Report report, Produce(shell, label, produce, buffer));
+  if (shell.json) PrintJson(WithReport(ToJson(buffer), report));
+  return absl::OkStatus();
+}
+
+absl::Status HandOver(const Shell& shell, Buffer buffer, const Report& report) {
+  if (shell.json) {
+    PrintJson(WithReport(ToJson(buffer.info()), report));
+  } else {
+    std::cout << buffer.id() << '\n';
+  }
+  if (!std::cout.flush()) return absl::DataLossError("cannot print the id, so the buffer was freed");
+  buffer.Release();
+  return absl::OkStatus();
+}
+
+}  // namespace gpuferry::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "google/protobuf/message.h"
+#include "gpuferry/buffer_info.h"
+#include "gpuferry/options.h"
+#include "nlohmann/json.hpp"
+
+namespace gpuferry::cli {
+
+using Json = nlohmann::ordered_json;
+
+// Unlike protobuf's own JSON, this has every field, and 64-bit integers as numbers.
+Json ToJson(const google::protobuf::Message& message);
+Json ToJson(const ArraySpec& spec);
+Json ToJson(const BufferInfo& buffer);
+// Adds the report's fields to `json`.
+Json WithReport(Json json, const Report& report);
+void PrintJson(const Json& json);
+
+// "PCIe 5 x16", or "unknown" if either is 0.
+std::string FormatLink(uint32_t generation, uint32_t width);
+
+using Row = std::vector<std::string>;
+
+// Prints aligned columns. `align` has an 'l' or an 'r' for each.
+void PrintTable(const std::vector<Row>& rows, const std::string& align);
+
+}  // namespace gpuferry::cli

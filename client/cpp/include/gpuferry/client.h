@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gpuferry/array_ref.h"
+#include "gpuferry/buffer.h"
+#include "gpuferry/options.h"
+#include "gpuferry/v1/gpuferry.pb.h"
+
+namespace gpuferry {
+
+// Talks to one daemon. Thread-safe; copies share their connections.
+//
+// Each function blocks until it is done, and uses the caller's memory only until it returns. After
+// an error its output holds a mixture of old and new values, no buffer has been created, and the
+// client is still usable. gpuferry.proto lists the status codes.
+class Client {
+ public:
+  // Fails unless the daemon answers.
+  static absl::StatusOr<Client> Connect(const ClientOptions& options = {});
+
+  const std::string& address() const;
+  absl::StatusOr<v1::GetServerInfoResponse> GetServerInfo(const CallOptions& options = {}) const;
+
+  // The buffer reads as zero.
+  absl::StatusOr<Buffer> CreateBuffer(const ArraySpec& spec, const CallOptions& options = {}) const;
+  absl::StatusOr<BufferInfo> GetBuffer(const std::string& id, const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<BufferInfo>> ListBuffers(const CallOptions& options = {}) const;
+  absl::Status RenewBuffer(const std::string& id, const CallOptions& options = {}) const;
+  absl::Status FreeBuffer(const std::string& id, const CallOptions& options = {}) const;
+
+  // Into a new buffer.
+  absl::StatusOr<Buffer> Upload(const Input& from, const CallOptions& options = {}) const;
+
+  // Both sides have one dtype and one size; their shapes may differ.
+  absl::Status UploadInto(const Input& from, const BufferInfo& to,
+                          const CallOptions& options = {}) const;
+  absl::Status Download(const BufferInfo& from, const Output& to,
+                        const CallOptions& options = {}) const;
+
+  // Part of a buffer, as plain bytes.
+  absl::Status UploadRange(std::span<const std::byte> from, const BufferInfo& to, uint64_t offset,
+                           const CallOptions& options = {}) const;
+  absl::Status DownloadRange(const BufferInfo& from, uint64_t offset, std::span<std::byte> to,
+                             const CallOptions& options = {}) const;
+
+  // out = a * b + c, rounded once. All four have one shape and one dtype, float32 or float64.
+  // `out` may be one of the operands. Arrays in the caller's memory may exceed the GPU's.
+  absl::Status FusedMultiplyAdd(const Input& a, const Input& b, const Input& c, const Output& out,
+                                const CallOptions& options = {}) const;
+
+ private:
+  explicit Client(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+
+  std::shared_ptr<Session> session_;
+};
+
+}  // namespace gpuferry

@@ -1,0 +1,138 @@
+#include "client/cpp/src/call.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "gpuferry/status_macros.h"
+#include "gpuferry/text.h"
+#include "gpuferry/wire.h"
+#include "grpcpp/generic/generic_stub.h"
+
+namespace gpuferry {
+namespace {
+
+constexpr absl::Duration kCheckPeriod = absl::Milliseconds(20);
+constexpr absl::Duration kGrace = absl::Seconds(1);
+
+}  // namespace
+
+Call::Call(Connections& connections, Operation& operation, const char* method, Kind kind)
+    : connections_(connections),
+      operation_(operation),
+      method_(MethodPath(method)),
+      grace_(kind == kChangesBuffer ? kGrace : absl::ZeroDuration()),
+      channel_(connections.Take()) {
+  if (operation.deadline() != absl::InfiniteFuture()) {
+    context_.set_deadline(absl::ToChronoTime(operation.deadline() + grace_));
+  }
+}
+
+Call::~Call() {
+  queue_.Shutdown();
+  void* tag = nullptr;
+  for (bool ok = false; queue_.Next(&tag, &ok);) {
+  }
+}
+
+absl::Status Call::Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response) {
+  GF_RETURN_IF_ERROR(operation_.Check());
+  grpc::ByteBuffer reply;
+  grpc::Status status;
+  const auto rpc =
+      grpc::GenericStub(*channel_).PrepareUnaryCall(&context_, method_, request, &queue_);
+  rpc->StartCall();
+  rpc->Finish(&reply, &status, &status);
+  bool ok = false;
+  Next(ok);
+  if (!status.ok()) return Outcome(status);
+  return Chunk::Parse(reply, {}, response).status();
+}
+
+absl::Status Call::Unary(const google::protobuf::MessageLite& request,
+                         google::protobuf::MessageLite& response) {
+  return Unary(ChunkWriter().Add(request).Finish(), response);
+}
+
+absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
+  GF_RETURN_IF_ERROR(operation_.Check());
+  const auto rpc = grpc::GenericStub(*channel_).PrepareCall(&context_, method_, &queue_);
+  bool ok = false;
+  rpc->StartCall(this);
+  Next(ok);
+
+  // Each flag's address is its operation's tag.
+  bool reading = ok;
+  bool writing = false;
+  bool closing = false;
+  grpc::ByteBuffer incoming;
+  const auto write_next = [&] {
+    if (const std::optional<grpc::ByteBuffer> message = stopping_.ok() ? produce() : std::nullopt) {
+      writing = true;
+      rpc->Write(*message, &writing);
+    } else {
+      closing = true;
+      rpc->WritesDone(&closing);
+    }
+  };
+  if (ok) {
+    rpc->Read(&incoming, &reading);
+    write_next();
+  }
+  while (reading || writing || closing) {
+    void* tag = Next(ok);
+    *static_cast<bool*>(tag) = false;
+    if (!ok || cancelled_) continue;
+    if (tag == &writing && reading) {
+      write_next();
+    } else if (tag == &reading) {
+      grpc::ByteBuffer message;
+      message.Swap(&incoming);
+      reading = true;
+      rpc->Read(&incoming, &reading);
+      if (absl::Status status = consume(message); !status.ok()) Abort(std::move(status));
+    }
+  }
+
+  grpc::Status status;
+  rpc->Finish(&status, &status);
+  Next(ok);
+  return Outcome(status);
+}
+
+absl::Status Call::Stream(const google::protobuf::MessageLite& request, const Consumer& consume) {
+  std::optional<grpc::ByteBuffer> only = ChunkWriter().Add(request).Finish();
+  return Stream([&] { return std::exchange(only, std::nullopt); }, consume);
+}
+
+void* Call::Next(bool& ok) {
+  while (true) {
+    stopping_.Update(operation_.Check());
+    if (!stopping_.ok()) {
+      give_up_ = std::min(give_up_, absl::Now() + grace_);
+      if (absl::Now() >= give_up_) Abort(stopping_);
+    }
+    void* tag = nullptr;
+    if (queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(absl::Now() + kCheckPeriod)) ==
+        grpc::CompletionQueue::GOT_EVENT) {
+      return tag;
+    }
+  }
+}
+
+void Call::Abort(absl::Status why) {
+  stopping_.Update(std::move(why));
+  if (!std::exchange(cancelled_, true)) context_.TryCancel();
+}
+
+absl::Status Call::Outcome(const grpc::Status& status) const {
+  if (!stopping_.ok() && (cancelled_ || !status.ok())) return stopping_;
+  if (status.error_code() == grpc::StatusCode::UNAVAILABLE) {
+    return Annotate(FromGrpc(status), connections_.address());
+  }
+  // The daemon's end of an expired call can arrive as a bare cancellation.
+  if (status.error_code() == grpc::StatusCode::CANCELLED) GF_RETURN_IF_ERROR(operation_.Check());
+  return FromGrpc(status);
+}
+
+}  // namespace gpuferry

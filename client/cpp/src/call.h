@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/src/connections.h"
+#include "client/cpp/src/operation.h"
+#include "gpuferry/chunk_codec.h"
+#include "grpcpp/client_context.h"
+#include "grpcpp/completion_queue.h"
+
+namespace gpuferry {
+
+// One RPC of an operation, as raw messages. It sends and receives at once on the caller's thread.
+// Call Unary or Stream, once.
+class Call {
+ public:
+  enum Kind {
+    kPlain,
+    // Cancelled outright, such a call could leave a buffer whose id nobody knows, or still be
+    // writing when the user's next call starts. So it gets a moment to end in order.
+    kChangesBuffer,
+  };
+  // Gives the next message, or nothing after the last.
+  using Producer = std::function<std::optional<grpc::ByteBuffer>()>;
+  // An error cancels the call and becomes its result.
+  using Consumer = std::function<absl::Status(const grpc::ByteBuffer&)>;
+
+  Call(Connections& connections, Operation& operation, const char* method, Kind kind = kPlain);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  absl::Status Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response);
+  absl::Status Unary(const google::protobuf::MessageLite& request,
+                     google::protobuf::MessageLite& response);
+  absl::Status Stream(const Producer& produce, const Consumer& consume);
+  // For a stream with one request.
+  absl::Status Stream(const google::protobuf::MessageLite& request, const Consumer& consume);
+
+ private:
+  // Waits for the next completion, and cancels the call if the operation should stop.
+  void* Next(bool& ok);
+  void Abort(absl::Status why);
+  absl::Status Outcome(const grpc::Status& status) const;
+
+  const Connections& connections_;
+  Operation& operation_;
+  const std::string method_;
+  const absl::Duration grace_;
+  const Connections::Lease channel_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  absl::Time give_up_ = absl::InfiniteFuture();
+  absl::Status stopping_;  // why the call is ending early
+  bool cancelled_ = false;
+};
+
+}  // namespace gpuferry

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "gpuferry/transport.h"
+#include "grpcpp/channel.h"
+
+namespace gpuferry {
+
+// Separate connections to one daemon: a single one tops out at what one core can copy.
+// Thread-safe.
+class Connections {
+ public:
+  using Lease = std::unique_ptr<std::shared_ptr<grpc::Channel>,
+                                std::function<void(std::shared_ptr<grpc::Channel>*)>>;
+
+  Connections(const Address& address, int count);
+
+  // The first of the least busy, so that calls made one at a time share one connection.
+  Lease Take();
+
+  const std::string& address() const { return address_; }
+  int count() const { return static_cast<int>(channels_.size()); }
+
+ private:
+  const std::string address_;
+  std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  std::mutex mutex_;
+  std::vector<int> calls_;
+};
+
+}  // namespace gpuferry

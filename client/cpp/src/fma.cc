@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <array>
+
+#include "client/cpp/src/checks.h"
+#include "client/cpp/src/loan.h"
+#include "client/cpp/src/receiver.h"
+#include "client/cpp/src/session.h"
+#include "gpuferry/client.h"
+#include "gpuferry/wire.h"
+
+namespace gpuferry {
+namespace {
+
+using Inputs = std::array<const Input*, 3>;
+using UnaryRequest = v1::FusedMultiplyAddRequest;
+using StreamRequest = v1::StreamFusedMultiplyAddRequest;
+
+// Per operand. Three of these and their result fill one of the daemon's slots.
+constexpr uint64_t kChunkBytes = 512 * kKiB;
+
+Call::Kind KindOf(const Output& out) { return out.in_daemon ? Call::kChangesBuffer : Call::kPlain; }
+
+absl::Status RunUnary(Session& session, Operation& operation, const Inputs& inputs,
+                      const Output& out) {
+  constexpr std::array<int, 3> kFields = {UnaryRequest::kAFieldNumber, UnaryRequest::kBFieldNumber,
+                                          UnaryRequest::kCFieldNumber};
+  Loan loan;
+  ChunkWriter wire;
+  UnaryRequest request;
+  const std::array operands = {request.mutable_a(), request.mutable_b(), request.mutable_c()};
+  uint64_t moved = out.bytes.size();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i]->in_daemon) {
+      operands[i]->set_buffer_id(inputs[i]->buffer_id);
+      continue;
+    }
+    operands[i]->set_dtype(ToProto(out.spec.dtype));
+    SetShape(out.spec.shape, *operands[i]);
+    wire.AddNestedPayload(kFields[i], v1::Operand::kRawFieldNumber, loan.Lend(inputs[i]->bytes));
+    moved += inputs[i]->bytes.size();
+  }
+  if (out.in_daemon) {
+    request.set_output_buffer_id(out.buffer_id);
+  } else {
+    request.set_result_form(v1::RESULT_FORM_RAW);
+  }
+
+  v1::FusedMultiplyAddResponse response;
+  GF_RETURN_IF_ERROR(Call(session.connections(), operation, "FusedMultiplyAdd", KindOf(out))
+                         .Unary(wire.Add(request).Finish(), response));
+  const std::string& raw = response.result().raw();
+  if (raw.size() != out.bytes.size()) {
+    return absl::DataLossError(
+        absl::StrCat("the daemon sent ", raw.size(), " bytes instead of ", out.bytes.size()));
+  }
+  std::ranges::copy(std::as_bytes(std::span(raw)), out.bytes.begin());
+  operation.Advance(moved);
+  operation.AddTiming(response.timing());
+  return absl::OkStatus();
+}
+
+StreamRequest MakeHeader(const Inputs& inputs, const Output& out, uint64_t start, uint64_t size) {
+  StreamRequest request;
+  v1::StreamFusedMultiplyAddHeader& header = *request.mutable_header();
+  header.set_dtype(ToProto(out.spec.dtype));
+  header.set_element_count(size / SizeOf(out.spec.dtype));
+  const auto place = [start](v1::BufferPosition* position, const std::string& id) {
+    position->set_buffer_id(id);
+    position->set_offset_bytes(start);
+  };
+  if (inputs[0]->in_daemon) place(header.mutable_a(), inputs[0]->buffer_id);
+  if (inputs[1]->in_daemon) place(header.mutable_b(), inputs[1]->buffer_id);
+  if (inputs[2]->in_daemon) place(header.mutable_c(), inputs[2]->buffer_id);
+  if (out.in_daemon) place(header.mutable_output(), out.buffer_id);
+  return request;
+}
+
+absl::Status RunStripe(Session& session, Operation& operation, const Inputs& inputs,
+                       const Output& out, uint64_t start, uint64_t size) {
+  constexpr std::array<int, 3> kFields = {
+      StreamRequest::kAFieldNumber, StreamRequest::kBFieldNumber, StreamRequest::kCFieldNumber};
+  Loan loan;
+  bool first = true;
+  uint64_t sent = 0;
+  uint64_t next = std::ranges::all_of(inputs, &Input::in_daemon) ? size : 0;
+  const auto produce = [&]() -> std::optional<grpc::ByteBuffer> {
+    operation.Advance(std::exchange(sent, 0));
+    if (!first && next == size) return std::nullopt;
+    ChunkWriter chunk;
+    if (std::exchange(first, false)) chunk.Add(MakeHeader(inputs, out, start, size));
+    const uint64_t length = std::min(size - next, kChunkBytes);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i]->in_daemon) continue;
+      chunk.AddPayload(kFields[i], loan.Lend(inputs[i]->bytes.subspan(start + next, length)));
+      sent += length;
+    }
+    next += length;
+    return chunk.Finish();
+  };
+  Receiver<v1::StreamFusedMultiplyAddResponse> receiver(
+      operation, out.in_daemon ? out.bytes : out.bytes.subspan(start, size));
+  GF_RETURN_IF_ERROR(Call(session.connections(), operation, "StreamFusedMultiplyAdd", KindOf(out))
+                         .Stream(produce, std::ref(receiver)));
+  return receiver.CheckComplete();
+}
+
+}  // namespace
+
+absl::Status Client::FusedMultiplyAdd(const Input& a, const Input& b, const Input& c,
+                                      const Output& out, const CallOptions& options) const {
+  const Inputs inputs = {&a, &b, &c};
+  uint64_t host_bytes = out.bytes.size();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    GF_RETURN_IF_ERROR(CheckedSize(kFmaOperandNames[i], *inputs[i]).status());
+    GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, kFmaOperandNames[i], inputs[i]->spec));
+    if (OverlapInPart(inputs[i]->bytes, out.bytes)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the output overlaps part of ", kFmaOperandNames[i]));
+    }
+    host_bytes += inputs[i]->bytes.size();
+  }
+  GF_ASSIGN_OR_RETURN(const uint64_t size, CheckedSize("the output", out));
+  GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, "the output", out.spec));
+
+  Operation operation(options, host_bytes);
+  if (size <= kChunkBytes || host_bytes == 0) {
+    return operation.Finish(RunUnary(*session_, operation, inputs, out));
+  }
+  return operation.Finish(
+      operation.RunStripes(size, session_->max_stripes(), [&](uint64_t start, uint64_t length) {
+        return RunStripe(*session_, operation, inputs, out, start, length);
+      }));
+}
+
+}  // namespace gpuferry

@@ -1,0 +1,81 @@
+#include "client/cpp/src/operation.h"
+
+#include <algorithm>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "gpuferry/wire.h"
+
+namespace gpuferry {
+namespace {
+
+// Below this, another thread and call cost more than they gain.
+constexpr uint64_t kMinStripeBytes = 2 * kMiB;
+constexpr uint64_t kStripeAlignment = 4 * kKiB;
+
+}  // namespace
+
+absl::Status Operation::Check() const {
+  if (options_.stop.stop_requested()) return absl::CancelledError("the call was cancelled");
+  if (absl::Now() >= options_.deadline) return absl::DeadlineExceededError("the deadline passed");
+  const std::lock_guard lock(mutex_);
+  return failure_;
+}
+
+void Operation::Advance(uint64_t bytes) {
+  if (!options_.progress) return;
+  const std::lock_guard lock(progress_mutex_);
+  done_bytes_ += bytes;
+  options_.progress(done_bytes_, total_bytes_);
+}
+
+void Operation::AddTiming(const v1::Timing& timing) {
+  const Timing part = FromProto(timing);
+  const std::lock_guard lock(mutex_);
+  Timing& sum = report_.timing;
+  sum.backend = part.backend;
+  sum.total = std::max(sum.total, part.total);
+  for (const auto stage : {&Timing::wait, &Timing::network, &Timing::staging, &Timing::copy_in,
+                           &Timing::kernel, &Timing::copy_out}) {
+    sum.*stage += part.*stage;
+  }
+  ++report_.stripes;
+}
+
+absl::Status Operation::RunStripes(uint64_t size, int most,
+                                   const std::function<absl::Status(uint64_t, uint64_t)>& run) {
+  const uint64_t count = std::clamp<uint64_t>(size / kMinStripeBytes, 1, most);
+  const uint64_t stride = size / count / kStripeAlignment * kStripeAlignment;
+  const auto run_stripe = [&](uint64_t index) {
+    Fail(run(index * stride, index + 1 < count ? stride : size - index * stride));
+  };
+  {
+    std::vector<std::jthread> threads;
+    try {
+      for (uint64_t index = 1; index < count; ++index) threads.emplace_back(run_stripe, index);
+    } catch (const std::system_error& error) {
+      Fail(absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what())));
+    }
+    run_stripe(0);
+  }
+  const std::lock_guard lock(mutex_);
+  return failure_;
+}
+
+absl::Status Operation::Finish(absl::Status status) {
+  const std::lock_guard lock(mutex_);
+  if (status.ok() && options_.report != nullptr) *options_.report = report_;
+  return status;
+}
+
+void Operation::Fail(const absl::Status& status) {
+  const std::lock_guard lock(mutex_);
+  // A failed stripe discards a pending buffer, so its siblings may report that loss first.
+  if (absl::IsNotFound(failure_) && !status.ok()) failure_ = absl::OkStatus();
+  failure_.Update(status);
+}
+
+}  // namespace gpuferry

@@ -1,0 +1,68 @@
+#include "client/cpp/src/session.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "gpuferry/wire.h"
+
+namespace gpuferry {
+namespace {
+
+absl::StatusOr<Address> ChooseAddress(const std::string& given) {
+  if (!given.empty()) return Address::Parse(given);
+  const char* variable = std::getenv("GPUFERRY_SERVER");
+  return Address::Parse(variable != nullptr && *variable != 0 ? variable : kDefaultAddress);
+}
+
+absl::Status CannotConnect(const Address& address, const absl::Status& cause,
+                           absl::Duration timeout) {
+  // gRPC puts the system's own words at the end of a long message.
+  std::string why(cause.message());
+  if (absl::IsDeadlineExceeded(cause)) {
+    why = "no answer within " + absl::FormatDuration(timeout);
+  } else if (absl::IsUnimplemented(cause)) {
+    why = "what answers there is not gpuferry";
+  } else if (const size_t colon = why.rfind(": "); colon != std::string::npos) {
+    why.erase(0, colon + 2);
+  }
+  return absl::UnavailableError(absl::StrCat(
+      "cannot connect to ", address.ToString(), " (", why, "); start a daemon with `gpuferryd",
+      address.ToString() == kDefaultAddress ? "" : " --listen " + address.ToString(),
+      "`, or name another in GPUFERRY_SERVER"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const ClientOptions& options) {
+  if (options.connections < 1 || options.connections > 64) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a client has 1 to 64 connections, not ", options.connections));
+  }
+  GF_ASSIGN_OR_RETURN(const Address address, ChooseAddress(options.address));
+  auto session = std::make_shared<Session>(address, options.connections);
+  const auto info = session->Unary<v1::GetServerInfoResponse>(
+      "GetServerInfo", v1::GetServerInfoRequest(),
+      {.deadline = absl::Now() + options.connect_timeout});
+  if (!info.ok()) return CannotConnect(address, info.status(), options.connect_timeout);
+  session->renewer_.emplace(session->connections_,
+                            absl::Milliseconds(info->limits().buffer_ttl_ms()));
+  // Half of the limit, because the daemon may still count the previous transfer's streams.
+  session->max_stripes_ =
+      static_cast<int>(std::clamp<int64_t>(info->limits().streams() / 2, 1, options.connections));
+  return session;
+}
+
+absl::StatusOr<BufferInfo> Session::CreateBuffer(const ArraySpec& spec, bool pending,
+                                                 const CallOptions& options) {
+  v1::CreateBufferRequest request;
+  *request.mutable_spec() = ToProto(spec);
+  request.set_pending(pending);
+  GF_ASSIGN_OR_RETURN(
+      const auto response,
+      Unary<v1::CreateBufferResponse>("CreateBuffer", request, options, Call::kChangesBuffer));
+  return FromProto(response.buffer());
+}
+
+}  // namespace gpuferry

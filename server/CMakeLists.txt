@@ -1,0 +1,42 @@
+add_library(gpuferry_kernels OBJECT device/cuda/kernels.cu)
+target_include_directories(gpuferry_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+
+add_library(gpuferry_device
+  device/cpu/cpu_device.cc
+  device/cpu/cpu_kernels.cc
+  device/cuda/context.cc
+  device/cuda/cuda_device.cc
+  device/cuda/cuda_stream.cc
+  device/cuda/diagnosis.cc
+  device/cuda/pcie_link.cc
+  device/host_memory.cc)
+target_include_directories(gpuferry_device PUBLIC ${PROJECT_SOURCE_DIR})
+# The static runtime opens the driver on demand, so the daemon also starts without one.
+target_link_libraries(gpuferry_device
+  PUBLIC gpuferry_core absl::inlined_vector PRIVATE gpuferry_kernels CUDA::cudart_static)
+
+add_library(gpuferry_engine
+  engine/allocator.cc
+  engine/buffer_table.cc
+  engine/engine.cc
+  engine/job.cc
+  engine/pipeline.cc
+  engine/staging_pool.cc)
+target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map absl::log)
+
+add_library(gpuferry_rpc
+  rpc/fma.cc
+  rpc/gate.cc
+  rpc/listen.cc
+  rpc/operands.cc
+  rpc/server.cc
+  rpc/service.cc
+  rpc/stream_call.cc
+  rpc/stream_job.cc
+  rpc/stream_server.cc
+  rpc/transfers.cc
+  supervise.cc)
+target_link_libraries(gpuferry_rpc PUBLIC gpuferry_engine gpuferry_wire gRPC::grpc++_reflection)
+
+add_executable(gpuferryd main.cc)
+target_link_libraries(gpuferryd PRIVATE gpuferry_rpc CLI11::CLI11 absl::log_initialize)

@@ -1,0 +1,38 @@
+#include "server/device/cpu/cpu_kernels.h"
+
+#include <cmath>
+
+namespace gpuferry::server {
+namespace {
+
+template <typename T>
+[[gnu::always_inline]] inline void Fma(const KernelArgs& args) {
+  const auto* a = reinterpret_cast<const T*>(args.inputs[0]);
+  const auto* b = reinterpret_cast<const T*>(args.inputs[1]);
+  const auto* c = reinterpret_cast<const T*>(args.inputs[2]);
+  auto* out = reinterpret_cast<T*>(args.output);
+  for (uint64_t i = 0, count = args.count; i < count; ++i) out[i] = std::fma(a[i], b[i], c[i]);
+}
+
+#ifdef __x86_64__
+template <typename T>
+[[gnu::target("avx,fma")]] void HardwareFma(const KernelArgs& args) {
+  Fma<T>(args);
+}
+#endif
+
+template <typename T>
+CpuKernel ChooseFma() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("fma")) return CpuKernel(HardwareFma<T>);
+#endif
+  return CpuKernel([](const KernelArgs& args) { Fma<T>(args); });
+}
+
+}  // namespace
+
+CpuKernel MakeCpuKernel(const FmaKernel& spec) {
+  return spec.dtype == Dtype::kFloat32 ? ChooseFma<float>() : ChooseFma<double>();
+}
+
+}  // namespace gpuferry::server

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+
+#include "server/device/device.h"
+
+namespace gpuferry::server {
+
+struct CpuKernel final : Kernel {
+  explicit CpuKernel(std::function<void(const KernelArgs&)> function) : run(std::move(function)) {}
+  std::function<void(const KernelArgs&)> run;
+};
+
+CpuKernel MakeCpuKernel(const FmaKernel& spec);
+
+}  // namespace gpuferry::server

@@ -1,0 +1,180 @@
+#include "server/device/cuda/cuda_device.h"
+
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "gpuferry/status_macros.h"
+#include "server/device/cuda/context.h"
+#include "server/device/cuda/cuda_stream.h"
+#include "server/device/cuda/diagnosis.h"
+#include "server/device/cuda/kernels.h"
+#include "server/device/cuda/pcie_link.h"
+
+namespace gpuferry::server {
+namespace {
+
+// The pool keeps this much for reuse and returns the rest to the driver.
+constexpr uint64_t kPoolReleaseThreshold = 8 * kGiB;
+
+class CudaMemory final : public Memory {
+ public:
+  CudaMemory(void* data, uint64_t size, std::function<void()> release)
+      : bytes_(static_cast<std::byte*>(data), size), release_(std::move(release)) {}
+  CudaMemory(const CudaMemory&) = delete;
+  CudaMemory& operator=(const CudaMemory&) = delete;
+  ~CudaMemory() override { release_(); }
+
+  std::span<std::byte> bytes() const override { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+  std::function<void()> release_;
+};
+
+std::unique_ptr<Memory> EmptyMemory() {
+  return std::make_unique<CudaMemory>(nullptr, 0, [] {});
+}
+
+template <typename T>
+cudaError_t LaunchFmaOn(const KernelArgs& args, cudaStream_t stream) {
+  const auto input = [&](int i) { return reinterpret_cast<const T*>(args.inputs[i]); };
+  return LaunchFma(input(0), input(1), input(2), reinterpret_cast<T*>(args.output), args.count,
+                   stream);
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal) : context_(ordinal) {}
+
+  absl::Status Start(int ordinal, int driver_version) {
+    GF_RETURN_IF_ERROR(Describe(ordinal, driver_version));
+    GF_ASSIGN_OR_RETURN(allocator_, CudaStream::Create(context_));
+
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location = {cudaMemLocationTypeDevice, ordinal};
+    cudaMemPool_t pool = nullptr;
+    GF_RETURN_IF_ERROR(
+        context_.Call("creating a memory pool", cudaMemPoolCreate, &pool, &properties));
+    pool_.reset(pool);
+    uint64_t threshold = kPoolReleaseThreshold;
+    GF_RETURN_IF_ERROR(context_.Call("configuring the memory pool", cudaMemPoolSetAttribute, pool,
+                                     cudaMemPoolAttrReleaseThreshold, &threshold));
+    return WarmUp();
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  absl::Status health() const override { return context_.health(); }
+
+  PcieLink ReadLink() const override {
+    return ReadPcieLink("/sys/bus/pci/devices/" + info_.pci_address);
+  }
+
+  absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) override {
+    if (size == 0) return EmptyMemory();
+    cudaStream_t stream = allocator_->handle();
+    void* data = nullptr;
+    GF_RETURN_IF_ERROR(context_.Call("allocating GPU memory", [&] {
+      return cudaMallocFromPoolAsync(&data, size, pool_.get(), stream);
+    }));
+    auto memory = std::make_unique<CudaMemory>(data, size, [this, data, size, stream] {
+      context_.Call("freeing GPU memory", cudaFreeAsync, data, stream).IgnoreError();
+      // The pool shrinks only when a stream is synchronised.
+      if (size >= 64 * kMiB) allocator_->BlockUntilDone().IgnoreError();
+    });
+    GF_RETURN_IF_ERROR(
+        context_.Call("clearing GPU memory", cudaMemsetAsync, data, 0, size, stream));
+    GF_RETURN_IF_ERROR(allocator_->BlockUntilDone());
+    return memory;
+  }
+
+  absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) override {
+    if (size == 0) return EmptyMemory();
+    void* data = nullptr;
+    GF_RETURN_IF_ERROR(context_.Call("pinning memory", [&] {
+      return cudaHostAlloc(&data, size, cudaHostAllocMapped);
+    }));
+    std::memset(data, 0, size);
+    return std::make_unique<CudaMemory>(data, size, [this, data] {
+      context_.Call("freeing pinned memory", cudaFreeHost, data).IgnoreError();
+    });
+  }
+
+  absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {
+    return CudaStream::Create(context_);
+  }
+
+  absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override {
+    return CudaEvent::Create(context_);
+  }
+
+  absl::StatusOr<std::shared_ptr<const Kernel>> GetKernel(const KernelSpec& spec) override {
+    return std::visit([](const auto& kind) { return MakeKernel(kind); }, spec);
+  }
+
+ private:
+  static std::shared_ptr<const Kernel> MakeKernel(const FmaKernel& spec) {
+    return std::make_shared<CudaKernel>(spec.dtype == Dtype::kFloat32 ? LaunchFmaOn<float>
+                                                                      : LaunchFmaOn<double>);
+  }
+
+  absl::Status Describe(int ordinal, int driver_version) {
+    constexpr char kWhat[] = "opening the GPU";
+    cudaDeviceProp gpu{};
+    GF_RETURN_IF_ERROR(context_.Call(kWhat, cudaGetDeviceProperties, &gpu, ordinal));
+    GF_RETURN_IF_ERROR(DiagnoseArchitecture(gpu.name, gpu.major, gpu.minor));
+    size_t free = 0;
+    size_t total = 0;
+    GF_RETURN_IF_ERROR(context_.Call(kWhat, cudaMemGetInfo, &free, &total));
+    std::array<char, 32> address{};
+    GF_RETURN_IF_ERROR(
+        context_.Call(kWhat, cudaDeviceGetPCIBusId, address.data(), address.size(), ordinal));
+    info_ = {.backend = "cuda",
+             .name = gpu.name,
+             .ordinal = static_cast<uint32_t>(ordinal),
+             .compute_capability = absl::StrCat(gpu.major, ".", gpu.minor),
+             .cuda_driver_version = FormatCudaVersion(driver_version),
+             .pci_address = absl::AsciiStrToLower(address.data()),
+             .memory_bytes = total,
+             .spare_memory_bytes = free / 10 * 9};
+    return absl::OkStatus();
+  }
+
+  // CUDA loads a kernel at its first launch, which can stall every stream. This also finds out at
+  // start if the binary has no code for this GPU.
+  absl::Status WarmUp() {
+    GF_ASSIGN_OR_RETURN(const auto scratch, AllocateDevice(64));
+    for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat64}) {
+      for (std::byte* data : {scratch->data(), scratch->data() + 8}) {  // aligned and not
+        GF_RETURN_IF_ERROR(
+            allocator_->Launch(*MakeKernel(FmaKernel{dtype}), {{data, data, data}, data, 1}));
+      }
+    }
+    return allocator_->BlockUntilDone();
+  }
+
+  CudaContext context_;
+  DeviceInfo info_;
+  CudaOwner<cudaMemPool_t, cudaMemPoolDestroy> pool_{nullptr, {&context_}};
+  std::unique_ptr<CudaStream> allocator_;  // shared by all threads, as CUDA allows
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal) {
+  // Streams that share a hardware queue wait for each other, and the default is only 8 queues.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
+  int driver_version = 0;
+  int count = 0;
+  cudaDriverGetVersion(&driver_version);
+  const cudaError_t count_error = cudaGetDeviceCount(&count);
+  GF_RETURN_IF_ERROR(DiagnoseDriver(driver_version, count_error, count, ordinal));
+  auto device = std::make_unique<CudaDevice>(ordinal);
+  GF_RETURN_IF_ERROR(device->Start(ordinal, driver_version));
+  return device;
+}
+
+}  // namespace gpuferry::server

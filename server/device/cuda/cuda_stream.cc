@@ -1,0 +1,86 @@
+#include "server/device/cuda/cuda_stream.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/time/clock.h"
+#include "gpuferry/status_macros.h"
+#include "gpuferry/timing.h"
+
+namespace gpuferry::server {
+namespace {
+
+cudaEvent_t HandleOf(Event& event) { return static_cast<CudaEvent&>(event).handle(); }
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<CudaEvent>> CudaEvent::Create(CudaContext& context) {
+  cudaEvent_t event = nullptr;
+  GF_RETURN_IF_ERROR(
+      context.Call("creating an event", cudaEventCreateWithFlags, &event, cudaEventDefault));
+  return std::make_unique<CudaEvent>(context, event);
+}
+
+absl::StatusOr<bool> CudaEvent::IsReached() {
+  bool reached = false;
+  GF_RETURN_IF_ERROR(context_.Call("work on the GPU", [&] {
+    const cudaError_t error = cudaEventQuery(handle());
+    reached = error == cudaSuccess;
+    return error == cudaErrorNotReady ? cudaSuccess : error;
+  }));
+  return reached;
+}
+
+// CUDA's own waits either spin on a core throughout or pay for an interrupt each time. This one
+// spins through the short waits, and oversleeps a long one by a small fraction.
+absl::Status CudaEvent::BlockUntilReached() {
+  for (const Stopwatch watch;;) {
+    GF_ASSIGN_OR_RETURN(const bool reached, IsReached());
+    if (reached) return absl::OkStatus();
+    if (const absl::Duration waited = watch.elapsed(); waited < absl::Microseconds(200)) {
+      std::this_thread::yield();
+    } else {
+      absl::SleepFor(std::min(waited / 32, absl::Microseconds(200)));
+    }
+  }
+}
+
+absl::StatusOr<absl::Duration> CudaEvent::Since(Event& start) {
+  float ms = 0;
+  GF_RETURN_IF_ERROR(
+      context_.Call("timing an event", cudaEventElapsedTime, &ms, HandleOf(start), handle()));
+  return absl::Milliseconds(ms);
+}
+
+absl::StatusOr<std::unique_ptr<CudaStream>> CudaStream::Create(CudaContext& context) {
+  cudaStream_t stream = nullptr;
+  GF_RETURN_IF_ERROR(
+      context.Call("creating a stream", cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking));
+  return std::make_unique<CudaStream>(context, stream);
+}
+
+absl::Status CudaStream::Copy(std::byte* to, const std::byte* from, uint64_t size) {
+  if (size == 0) return absl::OkStatus();
+  return context_.Call("a copy", cudaMemcpyAsync, to, from, size, cudaMemcpyDefault, handle());
+}
+
+absl::Status CudaStream::Launch(const Kernel& kernel, const KernelArgs& args) {
+  if (args.count == 0) return absl::OkStatus();
+  return context_.Call("a kernel launch", [&] {
+    return static_cast<const CudaKernel&>(kernel).launch(args, handle());
+  });
+}
+
+absl::Status CudaStream::Record(Event& event) {
+  return context_.Call("recording an event", cudaEventRecord, HandleOf(event), handle());
+}
+
+absl::Status CudaStream::WaitFor(Event& event) {
+  return context_.Call("ordering two streams", cudaStreamWaitEvent, handle(), HandleOf(event), 0U);
+}
+
+absl::Status CudaStream::BlockUntilDone() {
+  return context_.Call("work on the GPU", cudaStreamSynchronize, handle());
+}
+
+}  // namespace gpuferry::server

@@ -1,0 +1,58 @@
+#include <algorithm>
+
+#include "server/device/cuda/kernels.h"
+
+namespace gpuferry::server {
+namespace {
+
+constexpr unsigned kBlockThreads = 256;
+constexpr uint64_t kMaxBlocks = 1U << 30;
+
+template <typename T, int kWidth>
+struct alignas(sizeof(T) * kWidth) Vector {
+  T lane[kWidth];
+};
+
+// No __restrict__: the output may be one of the inputs.
+template <typename T, int kWidth>
+__global__ void __launch_bounds__(kBlockThreads)
+    Fma(const T* a, const T* b, const T* c, T* out, uint64_t count) {
+  using V = Vector<T, kWidth>;
+  const uint64_t first = uint64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+  const uint64_t vectors = count / kWidth;
+  for (uint64_t i = first; i < vectors; i += uint64_t{gridDim.x} * kBlockThreads) {
+    const V x = reinterpret_cast<const V*>(a)[i];
+    const V y = reinterpret_cast<const V*>(b)[i];
+    V z = reinterpret_cast<const V*>(c)[i];
+#pragma unroll
+    for (int k = 0; k < kWidth; ++k) z.lane[k] = fma(x.lane[k], y.lane[k], z.lane[k]);
+    reinterpret_cast<V*>(out)[i] = z;
+  }
+  if (const uint64_t i = vectors * kWidth + first; i < count) out[i] = fma(a[i], b[i], c[i]);
+}
+
+template <typename T, int kWidth>
+cudaError_t Launch(const T* a, const T* b, const T* c, T* out, uint64_t count,
+                   cudaStream_t stream) {
+  const uint64_t blocks = std::min((count - 1) / (kWidth * kBlockThreads) + 1, kMaxBlocks);
+  void* args[] = {&a, &b, &c, &out, &count};
+  return cudaLaunchKernel(Fma<T, kWidth>, dim3(blocks), dim3(kBlockThreads), args, 0, stream);
+}
+
+}  // namespace
+
+template <typename T>
+cudaError_t LaunchFma(const T* a, const T* b, const T* c, T* out, uint64_t count,
+                      cudaStream_t stream) {
+  const auto bits = [](const T* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+  const bool aligned = (bits(a) | bits(b) | bits(c) | bits(out)) % 16 == 0;
+  return aligned ? Launch<T, 16 / sizeof(T)>(a, b, c, out, count, stream)
+                 : Launch<T, 1>(a, b, c, out, count, stream);
+}
+
+template cudaError_t LaunchFma(const float*, const float*, const float*, float*, uint64_t,
+                               cudaStream_t);
+template cudaError_t LaunchFma(const double*, const double*, const double*, double*, uint64_t,
+                               cudaStream_t);
+
+}  // namespace gpuferry::server

@@ -1,0 +1,115 @@
+#pragma once
+
+// The seam between the engine and whatever computes. cuda/ and cpu/ implement it.
+//
+// A Device is thread-safe and must outlive everything it makes. A Stream or Event is used by one
+// thread at a time. Only functions that allocate, or have "Block" in their name, wait.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "gpuferry/array.h"
+
+namespace gpuferry::server {
+
+// gpuferry.v1.PcieLink describes the fields.
+struct PcieLink {
+  uint32_t generation = 0;
+  uint32_t width = 0;
+  uint32_t max_generation = 0;
+  uint32_t max_width = 0;
+};
+
+// gpuferry.v1.DeviceInfo describes most fields.
+struct DeviceInfo {
+  std::string backend;  // "cuda" or "cpu"
+  std::string name;
+  uint32_t ordinal = 0;
+  std::string compute_capability;
+  std::string cuda_driver_version;
+  std::string pci_address;
+  uint64_t memory_bytes = 0;
+  uint64_t spare_memory_bytes = 0;  // what buffers can safely take, judged at start
+};
+
+// Owns memory that streams can reach. No queued work may still use it when it is destroyed.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+  virtual std::span<std::byte> bytes() const = 0;
+  std::byte* data() const { return bytes().data(); }
+};
+
+// out[i] = fma(inputs[0][i], inputs[1][i], inputs[2][i]).
+struct FmaKernel {
+  Dtype dtype;
+};
+
+using KernelSpec = std::variant<FmaKernel>;
+
+// Pointers are to device or pinned memory and aligned to their element type. The output may equal
+// an input, but not overlap it in part.
+struct KernelArgs {
+  absl::InlinedVector<const std::byte*, 4> inputs;
+  std::byte* output = nullptr;
+  uint64_t count = 0;
+};
+
+// Runs only on streams of the device that made it, and must outlive its launches.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+};
+
+// A point in a stream. Recording it again moves it, without affecting earlier waits.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual absl::StatusOr<bool> IsReached() = 0;
+  virtual absl::Status BlockUntilReached() = 0;
+  // Both events must have been reached.
+  virtual absl::StatusOr<absl::Duration> Since(Event& start) = 0;
+};
+
+// A queue whose work runs in order, later. Empty copies and launches do nothing.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  // Between any two kinds of memory. The ranges must not overlap.
+  virtual absl::Status Copy(std::byte* to, const std::byte* from, uint64_t size) = 0;
+  virtual absl::Status Launch(const Kernel& kernel, const KernelArgs& args) = 0;
+  virtual absl::Status Record(Event& event) = 0;
+  // Holds back this stream's later work until `event` is reached.
+  virtual absl::Status WaitFor(Event& event) = 0;
+  // Even after an error, no queued work touches memory any more.
+  virtual absl::Status BlockUntilDone() = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual PcieLink ReadLink() const = 0;
+
+  // UNAVAILABLE from the first error that only a new process can recover from. After any other
+  // error the device stays usable.
+  virtual absl::Status health() const = 0;
+
+  // Both read as zero, and fail with RESOURCE_EXHAUSTED if there is not enough memory.
+  virtual absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;
+  virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent() = 0;
+  virtual absl::StatusOr<std::shared_ptr<const Kernel>> GetKernel(const KernelSpec& spec) = 0;
+};
+
+}  // namespace gpuferry::server

@@ -1,0 +1,204 @@
+#include "server/engine/buffer_table.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "gpuferry/status_macros.h"
+#include "gpuferry/text.h"
+#include "server/engine/random_token.h"
+
+namespace gpuferry::server {
+namespace {
+
+constexpr size_t kPrefixBytes = 4;
+constexpr size_t kSecretBytes = 16;
+constexpr size_t kIdLength = 2 * (kPrefixBytes + kSecretBytes);
+constexpr size_t kMaxPendingRuns = 1024;
+
+void Touch(const Buffer& buffer) { buffer.last_used = std::chrono::steady_clock::now(); }
+
+absl::Duration IdleTime(const Buffer& buffer) {
+  return absl::FromChrono(std::chrono::steady_clock::now() - buffer.last_used.load());
+}
+
+}  // namespace
+
+absl::Status Buffer::CheckRange(uint64_t offset, uint64_t length) const {
+  if (offset <= size() && length <= size() - offset) return absl::OkStatus();
+  return absl::OutOfRangeError(absl::StrCat(length, " bytes at offset ", offset,
+                                            " end past the buffer, which has ", size(), " bytes"));
+}
+
+BufferTable::BufferTable(Allocator& allocator, absl::Duration ttl)
+    : allocator_(allocator),
+      ttl_(ttl),
+      id_prefix_(RandomToken(kPrefixBytes)),
+      reaper_([this] { ExpireUntilStopped(); }) {}
+
+BufferTable::~BufferTable() {
+  const absl::MutexLock lock(mutex_);
+  stopping_ = true;
+}
+
+absl::StatusOr<BufferRef> BufferTable::Allocate(const ArraySpec& spec) {
+  GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
+  std::optional<Budget::Share> count = count_.TryTake(1);
+  if (!count) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the daemon holds its limit of ", kMaxBuffers, " buffers; free some"));
+  }
+  GF_ASSIGN_OR_RETURN(Allocation allocation, allocator_.Allocate(size));
+  auto buffer = std::make_shared<Buffer>();
+  buffer->id = id_prefix_ + RandomToken(kSecretBytes);
+  buffer->spec = spec;
+  buffer->count = *std::move(count);
+  buffer->allocation = std::move(allocation);
+  return buffer;
+}
+
+BufferInfo BufferTable::Publish(const BufferRef& buffer, bool pending) {
+  Touch(*buffer);
+  const absl::MutexLock lock(mutex_);
+  Entry& entry = entries_[buffer->id] = {buffer, ++last_sequence_};
+  if (pending && buffer->size() > 0) entry.pending.emplace();
+  order_.emplace(entry.sequence, buffer->id);
+  return DescribeEntry(entry);
+}
+
+absl::StatusOr<BufferRef> BufferTable::Open(std::string_view id) { return OpenEntry(id, false); }
+
+absl::StatusOr<BufferRef> BufferTable::OpenForUpload(std::string_view id) {
+  return OpenEntry(id, true);
+}
+
+absl::StatusOr<BufferRef> BufferTable::OpenEntry(std::string_view id, bool allow_pending) {
+  const absl::MutexLock lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return NotFound(id);
+  const Entry& entry = found->second;
+  if (entry.pending && !allow_pending) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("buffer ", id, " is still being uploaded: ", entry.pending->bytes(), " of ",
+                     entry.buffer->size(), " bytes have arrived"));
+  }
+  Touch(*entry.buffer);
+  return BufferRef(entry.buffer.get(), [owner = entry.buffer](const Buffer*) { Touch(*owner); });
+}
+
+absl::StatusOr<BufferInfo> BufferTable::FinishUpload(const Buffer& buffer, uint64_t offset,
+                                                     uint64_t length) {
+  Touch(buffer);
+  const absl::MutexLock lock(mutex_);
+  const auto found = entries_.find(buffer.id);
+  if (found == entries_.end()) return Describe(buffer);
+  if (std::optional<Coverage>& pending = found->second.pending) {
+    pending->Add(offset, offset + length);
+    if (pending->runs() > kMaxPendingRuns) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "a pending buffer takes at most ", kMaxPendingRuns, " separate ranges; close the gaps"));
+    }
+    if (pending->bytes() == buffer.size()) pending.reset();
+  }
+  return DescribeEntry(found->second);
+}
+
+void BufferTable::FailUpload(const Buffer& buffer) {
+  BufferRef removed;
+  const absl::MutexLock lock(mutex_);
+  const auto found = entries_.find(buffer.id);
+  if (found != entries_.end() && found->second.pending) removed = Remove(buffer.id);
+}
+
+absl::StatusOr<BufferInfo> BufferTable::Describe(std::string_view id) const {
+  const absl::MutexLock lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return NotFound(id);
+  return DescribeEntry(found->second);
+}
+
+BufferInfo BufferTable::Describe(const Buffer& buffer) const {
+  return {.id = buffer.id, .spec = buffer.spec, .size_bytes = buffer.size(), .expires_in = ttl_};
+}
+
+BufferInfo BufferTable::DescribeEntry(const Entry& entry) const {
+  BufferInfo info = Describe(*entry.buffer);
+  info.pending = entry.pending.has_value();
+  if (entry.buffer.use_count() == 1) {
+    info.expires_in = std::max(ttl_ - IdleTime(*entry.buffer), absl::ZeroDuration());
+  }
+  return info;
+}
+
+absl::StatusOr<BufferTable::Page> BufferTable::List(uint32_t page_size,
+                                                    std::string_view token) const {
+  uint64_t first = 0;
+  if (std::string_view rest = token; !token.empty() && !(absl::ConsumePrefix(&rest, id_prefix_) &&
+                                                         absl::SimpleAtoi(rest, &first))) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the page token ", Quote(token), " is not from this daemon; start again without one"));
+  }
+  page_size = page_size == 0 ? 100 : std::min(page_size, 1000U);
+  Page page;
+  const absl::MutexLock lock(mutex_);
+  for (auto next = order_.lower_bound(first); next != order_.end(); ++next) {
+    const Entry& entry = entries_.at(next->second);
+    if (entry.pending) continue;
+    if (page.buffers.size() == page_size) {
+      page.next_token = absl::StrCat(id_prefix_, next->first);
+      break;
+    }
+    page.buffers.push_back(DescribeEntry(entry));
+  }
+  return page;
+}
+
+bool BufferTable::Renew(std::string_view id) {
+  const absl::MutexLock lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found != entries_.end()) Touch(*found->second.buffer);
+  return found != entries_.end();
+}
+
+absl::Status BufferTable::Free(std::string_view id) {
+  BufferRef removed;
+  const absl::MutexLock lock(mutex_);
+  removed = Remove(id);
+  return removed ? absl::OkStatus() : NotFound(id);
+}
+
+absl::Status BufferTable::NotFound(std::string_view id) const {
+  std::string why = absl::StrCat("it was freed, or expired after ", absl::FormatDuration(ttl_),
+                                 " without use");
+  if (id.size() != kIdLength) {
+    why = absl::StrCat("an id has ", kIdLength, " hexadecimal digits");
+  } else if (!id.starts_with(id_prefix_)) {
+    why = "it is from another daemon, or was lost when this one restarted";
+  }
+  return absl::NotFoundError(absl::StrCat("no buffer ", Quote(id), ": ", why));
+}
+
+BufferRef BufferTable::Remove(std::string_view id) {
+  auto node = entries_.extract(id);
+  if (node.empty()) return nullptr;
+  order_.erase(node.mapped().sequence);
+  return std::move(node.mapped().buffer);
+}
+
+void BufferTable::ExpireUntilStopped() {
+  const absl::Duration period = std::clamp(ttl_ / 10, absl::Milliseconds(5), absl::Seconds(5));
+  while (true) {
+    std::vector<BufferRef> expired;
+    const absl::MutexLock lock(mutex_);
+    if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), period)) return;
+    for (const auto& [id, entry] : entries_) {
+      if (entry.buffer.use_count() == 1 && IdleTime(*entry.buffer) >= ttl_) {
+        expired.push_back(entry.buffer);
+      }
+    }
+    for (const BufferRef& buffer : expired) Remove(buffer->id);
+  }
+}
+
+}  // namespace gpuferry::server

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "gpuferry/buffer_info.h"
+#include "server/engine/allocator.h"
+#include "server/engine/budget.h"
+#include "server/engine/coverage.h"
+
+namespace gpuferry::server {
+
+// An array in the daemon. Its memory lives as long as any BufferRef to it.
+struct Buffer {
+  std::byte* data() const { return allocation.memory->data(); }
+  uint64_t size() const { return allocation.memory->bytes().size(); }
+
+  // Checks that `length` bytes from `offset` lie inside.
+  absl::Status CheckRange(uint64_t offset, uint64_t length) const;
+
+  std::string id;
+  ArraySpec spec;
+  Budget::Share count;
+  Allocation allocation;
+  mutable std::atomic<std::chrono::steady_clock::time_point> last_used;
+};
+
+using BufferRef = std::shared_ptr<const Buffer>;
+
+// The buffers that clients can name, and their expiry. Thread-safe; must outlive every BufferRef.
+class BufferTable {
+ public:
+  static constexpr uint32_t kMaxBuffers = 65536;
+
+  struct Page {
+    std::vector<BufferInfo> buffers;
+    std::string next_token;
+  };
+
+  BufferTable(Allocator& allocator, absl::Duration ttl);
+  ~BufferTable();
+
+  // Makes a buffer that nobody can name until it is published.
+  absl::StatusOr<BufferRef> Allocate(const ArraySpec& spec);
+  BufferInfo Publish(const BufferRef& buffer, bool pending = false);
+
+  // A buffer does not expire while it is open, and closing it renews it.
+  absl::StatusOr<BufferRef> Open(std::string_view id);
+  // Unlike Open, this takes a pending buffer too. Follow it with FinishUpload or FailUpload.
+  absl::StatusOr<BufferRef> OpenForUpload(std::string_view id);
+  absl::StatusOr<BufferInfo> FinishUpload(const Buffer& buffer, uint64_t offset, uint64_t length);
+  // Discards the buffer if it is pending.
+  void FailUpload(const Buffer& buffer);
+
+  absl::StatusOr<BufferInfo> Describe(std::string_view id) const;
+  // Describes a buffer that is open, even if it has been freed since.
+  BufferInfo Describe(const Buffer& buffer) const;
+  absl::StatusOr<Page> List(uint32_t page_size, std::string_view token) const;
+  bool Renew(std::string_view id);
+  absl::Status Free(std::string_view id);
+
+  absl::Duration ttl() const { return ttl_; }
+  uint32_t count() const { return count_.used(); }
+
+ private:
+  struct Entry {
+    BufferRef buffer;
+    uint64_t sequence = 0;
+    std::optional<Coverage> pending;
+  };
+
+  absl::Status NotFound(std::string_view id) const;
+  BufferInfo DescribeEntry(const Entry& entry) const;
+  absl::StatusOr<BufferRef> OpenEntry(std::string_view id, bool allow_pending);
+  // Returns the reference, for the caller to drop after it has unlocked: freeing can be slow.
+  BufferRef Remove(std::string_view id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ExpireUntilStopped();
+
+  Allocator& allocator_;
+  const absl::Duration ttl_;
+  const std::string id_prefix_;  // differs from one start of the daemon to the next
+  Budget count_{kMaxBuffers};
+
+  mutable absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::map<uint64_t, std::string> order_ ABSL_GUARDED_BY(mutex_);  // sequence to id
+  uint64_t last_sequence_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::jthread reaper_;
+};
+
+}  // namespace gpuferry::server

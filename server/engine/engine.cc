@@ -1,0 +1,33 @@
+#include "server/engine/engine.h"
+
+#include <algorithm>
+
+#include "absl/memory/memory.h"
+#include "gpuferry/status_macros.h"
+
+namespace gpuferry::server {
+namespace {
+
+// The twins of the pinned slots are on the device too.
+uint64_t DefaultMemoryLimit(const DeviceInfo& device, uint64_t pool_bytes) {
+  return device.spare_memory_bytes - std::min(device.spare_memory_bytes, pool_bytes);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Device> device,
+                                                       const Options& options) {
+  GF_ASSIGN_OR_RETURN(auto pool, StagingPool::Create(*device, options.pinned_pool_bytes));
+  return absl::WrapUnique(new Engine(std::move(device), std::move(pool), options));
+}
+
+Engine::Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool,
+               const Options& options)
+    : device_(std::move(device)),
+      pool_(std::move(pool)),
+      lanes_(*device_),
+      allocator_(*device_, options.memory_limit_bytes.value_or(
+                               DefaultMemoryLimit(device_->info(), options.pinned_pool_bytes))),
+      buffers_(allocator_, options.buffer_ttl) {}
+
+}  // namespace gpuferry::server

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "server/device/device.h"
+#include "server/engine/allocator.h"
+#include "server/engine/buffer_table.h"
+#include "server/engine/pipeline.h"
+#include "server/engine/staging_pool.h"
+
+namespace gpuferry::server {
+
+// Owns a device and everything on it that calls share. A Job does one call's work. Thread-safe.
+class Engine {
+ public:
+  struct Options {
+    uint64_t pinned_pool_bytes = 256 * kMiB;
+    std::optional<uint64_t> memory_limit_bytes;  // by default, what the device can spare
+    absl::Duration buffer_ttl = absl::Minutes(10);
+  };
+
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Device> device,
+                                                        const Options& options);
+
+  Device& device() { return *device_; }
+  StagingPool& pool() { return *pool_; }
+  LanePool& lanes() { return lanes_; }
+  Allocator& allocator() { return allocator_; }
+  BufferTable& buffers() { return buffers_; }
+
+ private:
+  Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool, const Options& options);
+
+  const std::unique_ptr<Device> device_;
+  const std::unique_ptr<StagingPool> pool_;
+  LanePool lanes_;
+  Allocator allocator_;
+  BufferTable buffers_;
+};
+
+}  // namespace gpuferry::server

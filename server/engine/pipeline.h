@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/device/device.h"
+
+namespace gpuferry::server {
+
+enum Stage { kCopyIn, kKernel, kCopyOut, kStageCount };
+
+// One chunk's way through the device. Any of the three stages may be empty.
+struct Step {
+  struct Copy {
+    std::byte* to = nullptr;
+    const std::byte* from = nullptr;
+    uint64_t size = 0;
+  };
+
+  Copy in;
+  const Kernel* kernel = nullptr;
+  KernelArgs args;
+  Copy out;
+};
+
+// How long each stage of a step ran, by device events.
+using StepTimes = std::array<absl::Duration, kStageCount>;
+
+// A stream for each stage, and spare events.
+struct Lane {
+  std::array<std::unique_ptr<Stream>, kStageCount> streams;
+  std::vector<std::unique_ptr<Event>> events;
+};
+
+// Keeps idle lanes, because making one costs more than a small call. Thread-safe.
+class LanePool {
+ public:
+  explicit LanePool(Device& device) : device_(device) {}
+
+  absl::StatusOr<std::unique_ptr<Lane>> Take();
+  void Return(std::unique_ptr<Lane> lane);
+  Device& device() const { return device_; }
+
+ private:
+  Device& device_;
+  absl::Mutex mutex_;
+  std::vector<std::unique_ptr<Lane>> idle_ ABSL_GUARDED_BY(mutex_);
+};
+
+// Runs steps with their stages overlapped: while one step's kernel runs, the next is copied in
+// and the previous is copied out. Within a step the stages are ordered by events, never by a wait
+// on the host. Steps in flight must not write memory that another of them uses.
+//
+// A step's memory must stay valid until it is popped or the pipeline is destroyed. After an error
+// the pipeline can only be destroyed. For one thread.
+class Pipeline {
+ public:
+  explicit Pipeline(LanePool& lanes) : lanes_(lanes) {}
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  // Waits for the steps in flight.
+  ~Pipeline();
+
+  // Queues a step, which must have at least one stage.
+  absl::Status Push(const Step& step);
+
+  // These concern the oldest step in flight.
+  absl::StatusOr<bool> CanPop();
+  absl::StatusOr<StepTimes> BlockAndPop();
+
+  size_t in_flight() const { return flights_.size(); }
+
+ private:
+  struct Flight {
+    std::array<std::unique_ptr<Event>, kStageCount> start;
+    std::array<std::unique_ptr<Event>, kStageCount> end;
+    Event* last = nullptr;
+  };
+
+  absl::Status Enqueue(Stage stage, const Step& step, Flight& flight);
+  absl::StatusOr<std::unique_ptr<Event>> RecordEvent(Stream& stream);
+
+  LanePool& lanes_;
+  std::unique_ptr<Lane> lane_;
+  std::deque<Flight> flights_;
+};
+
+}  // namespace gpuferry::server

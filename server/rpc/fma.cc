@@ -1,0 +1,214 @@
+#include "server/rpc/fma.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "gpuferry/text.h"
+#include "server/rpc/operands.h"
+#include "server/rpc/stream_job.h"
+
+namespace gpuferry::server {
+namespace {
+
+using StreamRequest = v1::StreamFusedMultiplyAddRequest;
+
+constexpr std::array<int, 3> kStreamPayloads = {
+    StreamRequest::kAFieldNumber, StreamRequest::kBFieldNumber, StreamRequest::kCFieldNumber};
+
+absl::StatusOr<std::array<Operand, 3>> ResolveOperands(Job& job,
+                                                       const v1::FusedMultiplyAddRequest& request) {
+  const std::array present = {request.has_a(), request.has_b(), request.has_c()};
+  const std::array protos = {&request.a(), &request.b(), &request.c()};
+  std::array<Operand, 3> operands;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    absl::StatusOr<Operand> operand = present[i] ? Operand::Resolve(job, *protos[i])
+                                                 : absl::InvalidArgumentError("it is missing");
+    if (!operand.ok()) {
+      return Annotate(operand.status(), absl::StrCat("operand ", kFmaOperandNames[i]));
+    }
+    operands[i] = *std::move(operand);
+  }
+  const auto* typed = std::ranges::find_if(operands, &Operand::typed);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!operands[i].typed && typed != operands.end()) operands[i].spec.dtype = typed->spec.dtype;
+    GF_RETURN_IF_ERROR(CheckFmaOperand(operands[0].spec, kFmaOperandNames[i], operands[i].spec));
+  }
+  return operands;
+}
+
+v1::ResultForm FormOf(const v1::FusedMultiplyAddRequest& request) {
+  if (request.result_form() != v1::RESULT_FORM_UNSPECIFIED) return request.result_form();
+  const bool numbers =
+      request.a().raw().empty() && request.b().raw().empty() && request.c().raw().empty();
+  return numbers ? v1::RESULT_FORM_NUMBERS : v1::RESULT_FORM_RAW;
+}
+
+// Finds `size` bytes of `dtype` elements in a buffer.
+absl::StatusOr<std::byte*> Locate(Job& job, const char* name, const v1::BufferPosition& position,
+                                  Dtype dtype, uint64_t size) {
+  const auto locate = [&]() -> absl::StatusOr<std::byte*> {
+    GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(position.buffer_id()));
+    if (buffer->spec.dtype != dtype) {
+      return absl::InvalidArgumentError(absl::StrCat("its buffer is ", NameOf(buffer->spec.dtype),
+                                                     " but the header says ", NameOf(dtype)));
+    }
+    if (position.offset_bytes() % SizeOf(dtype) != 0) {
+      return absl::InvalidArgumentError(absl::StrCat("offset ", position.offset_bytes(),
+                                                     " is not a multiple of ", SizeOf(dtype)));
+    }
+    GF_RETURN_IF_ERROR(buffer->CheckRange(position.offset_bytes(), size));
+    return buffer->data() + position.offset_bytes();
+  };
+  absl::StatusOr<std::byte*> data = locate();
+  if (!data.ok()) return Annotate(data.status(), name);
+  return data;
+}
+
+// The number of elements in one message of a stream.
+absl::StatusOr<uint64_t> CountElements(Chunk& chunk, const std::array<bool, 3>& resident,
+                                       size_t element_size) {
+  std::optional<uint64_t> size;
+  for (size_t i = 0; i < resident.size(); ++i) {
+    const uint64_t length = chunk.payload(i).remaining();
+    if (resident[i] && length > 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(kFmaOperandNames[i], " comes from a buffer, but was also sent"));
+    }
+    if (resident[i]) continue;
+    if (size.value_or(length) != length || length % element_size != 0) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "a message has ", chunk.payload(0).remaining(), ", ", chunk.payload(1).remaining(),
+          " and ", chunk.payload(2).remaining(),
+          " bytes of a, b and c; streamed operands need equal lengths that are multiples of ",
+          element_size));
+    }
+    size = length;
+  }
+  return size.value_or(0) / element_size;
+}
+
+// One streamed FMA.
+class FmaStream {
+ public:
+  FmaStream(Engine& engine, StreamCall& call)
+      : job_(engine, call),
+        slot_bytes_(engine.pool().slot_bytes()),
+        sink_(job_.SendAs(v1::StreamFusedMultiplyAddResponse::kDataFieldNumber)) {}
+
+  absl::Status Run() {
+    StreamRequest request;
+    GF_ASSIGN_OR_RETURN(std::optional<Chunk> chunk, job_.ReceiveFirst(kStreamPayloads, request));
+    if (!request.has_header()) {
+      return absl::InvalidArgumentError("the first message must set `header`");
+    }
+    GF_RETURN_IF_ERROR(Open(request.header()));
+    const uint64_t total = request.header().element_count();
+    uint64_t done = 0;
+    for (request.Clear(); chunk;) {
+      if (request.has_header()) {
+        return absl::InvalidArgumentError("only the first message may set `header`");
+      }
+      GF_ASSIGN_OR_RETURN(const uint64_t count,
+                          CountElements(*chunk, resident_, target_.element_size));
+      if (count > total - done) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("the stream is too long: ", total, " elements were declared, but at least ",
+                         done + count, " were sent"));
+      }
+      for (size_t i = 0; i < sources_.size(); ++i) {
+        if (!resident_[i]) sources_[i].staged = &chunk->payload(i);
+      }
+      GF_RETURN_IF_ERROR(Compute(count));
+      done += count;
+      chunk.reset();
+      GF_ASSIGN_OR_RETURN(chunk, job_.Receive(kStreamPayloads, request));
+    }
+    if (resident_ == std::array{true, true, true}) {
+      GF_RETURN_IF_ERROR(Compute(total));
+    } else if (done < total) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the stream ended after ", done, " of ", total, " elements"));
+    }
+    return job_.SendLast(v1::StreamFusedMultiplyAddResponse());
+  }
+
+ private:
+  absl::Status Open(const v1::StreamFusedMultiplyAddHeader& header) {
+    GF_ASSIGN_OR_RETURN(const Dtype dtype, FromProto(header.dtype()));
+    GF_RETURN_IF_ERROR(CheckFmaDtype(dtype));
+    GF_ASSIGN_OR_RETURN(const uint64_t size,
+                        (ArraySpec{dtype, {header.element_count()}}.SizeBytes()));
+    GF_ASSIGN_OR_RETURN(kernel_, job_.GetKernel(FmaKernel{dtype}));
+    target_ = {.element_size = SizeOf(dtype), .sink = header.has_output() ? nullptr : &sink_};
+    if (header.has_output()) {
+      GF_ASSIGN_OR_RETURN(target_.resident, Locate(job_, "output", header.output(), dtype, size));
+    }
+    resident_ = {header.has_a(), header.has_b(), header.has_c()};
+    const std::array positions = {&header.a(), &header.b(), &header.c()};
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      sources_[i].element_size = SizeOf(dtype);
+      if (!resident_[i]) continue;
+      GF_ASSIGN_OR_RETURN(sources_[i].resident,
+                          Locate(job_, kFmaOperandNames[i], *positions[i], dtype, size));
+      if (header.has_output() &&
+          OverlapInPart({sources_[i].resident, size}, {target_.resident, size})) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("the output overlaps part of ", kFmaOperandNames[i]));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Compute(uint64_t count) {
+    const uint64_t most = target_.sink != nullptr ? slot_bytes_ / target_.element_size : count;
+    for (uint64_t done = 0; done < count; done += most) {
+      GF_RETURN_IF_ERROR(job_.Throttle());
+      GF_RETURN_IF_ERROR(job_.Compute(*kernel_, sources_, target_, std::min(most, count - done)));
+    }
+    return absl::OkStatus();
+  }
+
+  StreamJob job_;
+  const uint64_t slot_bytes_;
+  const Sink sink_;
+  const Kernel* kernel_ = nullptr;
+  std::array<bool, 3> resident_{};
+  std::array<Source, 3> sources_;
+  Target target_;
+};
+
+}  // namespace
+
+absl::Status ServeFma(Engine& engine, const Interrupt& interrupt,
+                      const v1::FusedMultiplyAddRequest& request,
+                      v1::FusedMultiplyAddResponse& response) {
+  Job job(engine, interrupt);
+  GF_ASSIGN_OR_RETURN(auto operands, ResolveOperands(job, request));
+  const ArraySpec& spec = operands[0].spec;
+  Result result(engine, job, *response.mutable_result());
+  Target target;
+  if (request.has_output_buffer_id()) {
+    const absl::StatusOr<const Buffer*> output = job.Open(request.output_buffer_id());
+    GF_RETURN_IF_ERROR(Annotate(output.status(), "output"));
+    GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", (*output)->spec));
+    target = result.Reuse(**output);
+  } else {
+    GF_ASSIGN_OR_RETURN(target, result.Create(FormOf(request), spec));
+  }
+
+  GF_ASSIGN_OR_RETURN(const Kernel* kernel, job.GetKernel(FmaKernel{spec.dtype}));
+  std::array sources = {operands[0].AsSource(), operands[1].AsSource(), operands[2].AsSource()};
+  GF_RETURN_IF_ERROR(job.Compute(*kernel, sources, target, spec.ElementCount()));
+  GF_RETURN_IF_ERROR(job.Settle());
+  if (request.result_form() == v1::RESULT_FORM_NEW_BUFFER) GF_RETURN_IF_ERROR(interrupt());
+  if (const auto buffer = result.Commit()) *response.mutable_buffer() = ToProto(*buffer);
+  *response.mutable_timing() = ToProto(job.timing());
+  return absl::OkStatus();
+}
+
+absl::Status ServeStreamFma(Engine& engine, StreamCall& call) {
+  return FmaStream(engine, call).Run();
+}
+
+}  // namespace gpuferry::server

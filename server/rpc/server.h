@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gpuferry/transport.h"
+#include "grpcpp/server.h"
+#include "server/engine/engine.h"
+#include "server/rpc/gate.h"
+#include "server/rpc/service.h"
+#include "server/rpc/stream_server.h"
+
+namespace gpuferry::server {
+
+// Serves an engine over gRPC, with reflection and health.
+class Server {
+ public:
+  struct Options {
+    std::vector<Address> listen;
+    bool insecure = false;  // allows addresses beyond this machine
+    uint32_t max_streams = 512;
+    Service::Options service;
+  };
+
+  // The engine must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Engine& engine, const Options& options);
+
+  // Cancels the calls that are still open.
+  ~Server();
+
+  // As in the options, with each port 0 replaced by the one chosen.
+  const std::vector<Address>& addresses() const { return addresses_; }
+
+  // Reports NOT_SERVING and refuses new calls. Open ones go on.
+  void StartDraining();
+  uint64_t open_calls() const { return gate_.open_calls(); }
+
+ private:
+  Server(Engine& engine, const Options& options);
+  absl::Status Listen(const Options& options);
+
+  std::vector<Address> addresses_;
+  Gate gate_;
+  Service service_;
+  std::optional<StreamServer> streams_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace gpuferry::server

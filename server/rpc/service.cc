@@ -1,0 +1,139 @@
+#include "server/rpc/service.h"
+
+#include "absl/strings/str_cat.h"
+#include "google/protobuf/descriptor.h"
+#include "gpuferry/status_macros.h"
+#include "gpuferry/transport.h"
+#include "gpuferry/version.h"
+#include "gpuferry/wire.h"
+#include "server/rpc/call_status.h"
+#include "server/rpc/fma.h"
+#include "server/rpc/transfers.h"
+
+namespace gpuferry::server {
+namespace {
+
+void DescribeDevice(const Device& device, v1::DeviceInfo& proto) {
+  const DeviceInfo& info = device.info();
+  proto.set_name(info.name);
+  proto.set_ordinal(info.ordinal);
+  proto.set_compute_capability(info.compute_capability);
+  proto.set_cuda_driver_version(info.cuda_driver_version);
+  proto.set_memory_bytes(info.memory_bytes);
+  proto.set_pci_address(info.pci_address);
+  if (info.pci_address.empty()) return;
+  const PcieLink link = device.ReadLink();
+  proto.mutable_link()->set_generation(link.generation);
+  proto.mutable_link()->set_width(link.width);
+  proto.mutable_link()->set_max_generation(link.max_generation);
+  proto.mutable_link()->set_max_width(link.max_width);
+}
+
+}  // namespace
+
+Service::Service(Engine& engine, Gate& gate, Options options)
+    : engine_(engine), gate_(gate), options_(std::move(options)) {
+  const auto* service = v1::Buffer::descriptor()->file()->FindServiceByName("GpuFerry");
+  for (int i = 0; i < service->method_count(); ++i) {
+    if (service->method(i)->client_streaming() || service->method(i)->server_streaming()) {
+      MarkMethodGeneric(i);
+    }
+  }
+}
+
+StreamServer::Routes Service::StreamRoutes() {
+  const auto route = [this](const char* method, auto serve) {
+    return std::pair(MethodPath(method), std::bind_front(serve, std::ref(engine_)));
+  };
+  return {route("Upload", ServeUpload), route("Download", ServeDownload),
+          route("StreamFusedMultiplyAdd", ServeStreamFma)};
+}
+
+grpc::Status Service::Admit(absl::FunctionRef<absl::Status()> body) {
+  const absl::StatusOr<Gate::Pass> pass = gate_.AdmitUnary();
+  return ToGrpc(pass.ok() ? body() : pass.status());
+}
+
+grpc::Status Service::GetServerInfo(grpc::ServerContext*, const v1::GetServerInfoRequest*,
+                                    v1::GetServerInfoResponse* response) {
+  return Admit([&] {
+    response->set_version(kVersion);
+    response->set_backend(engine_.device().info().backend);
+    response->set_fallback_reason(options_.fallback_reason);
+    DescribeDevice(engine_.device(), *response->mutable_device());
+
+    const StagingPool& pool = engine_.pool();
+    v1::Limits& limits = *response->mutable_limits();
+    limits.set_memory_bytes(engine_.allocator().budget().limit());
+    limits.set_pinned_pool_bytes(pool.slots() * pool.slot_bytes());
+    limits.set_pinned_slots(pool.slots());
+    limits.set_message_bytes(kMaxMessageBytes);
+    limits.set_buffers(BufferTable::kMaxBuffers);
+    limits.set_streams(gate_.streams().limit());
+    limits.set_buffer_ttl_ms(absl::ToDoubleMilliseconds(engine_.buffers().ttl()));
+    limits.set_stall_timeout_ms(absl::ToDoubleMilliseconds(options_.stall_timeout));
+
+    v1::Usage& usage = *response->mutable_usage();
+    usage.set_memory_bytes(engine_.allocator().budget().used());
+    usage.set_pinned_slots(pool.slots_in_use());
+    usage.set_buffers(engine_.buffers().count());
+    usage.set_streams(gate_.streams().used());
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status Service::CreateBuffer(grpc::ServerContext* context,
+                                   const v1::CreateBufferRequest* request,
+                                   v1::CreateBufferResponse* response) {
+  return Admit([&] {
+    GF_ASSIGN_OR_RETURN(const ArraySpec spec, FromProto(request->spec()));
+    GF_ASSIGN_OR_RETURN(const BufferRef buffer, engine_.buffers().Allocate(spec));
+    GF_RETURN_IF_ERROR(InterruptOf(*context)());
+    *response->mutable_buffer() = ToProto(engine_.buffers().Publish(buffer, request->pending()));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status Service::GetBuffer(grpc::ServerContext*, const v1::GetBufferRequest* request,
+                                v1::GetBufferResponse* response) {
+  return Admit([&] {
+    GF_ASSIGN_OR_RETURN(const BufferInfo info, engine_.buffers().Describe(request->buffer_id()));
+    *response->mutable_buffer() = ToProto(info);
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status Service::ListBuffers(grpc::ServerContext*, const v1::ListBuffersRequest* request,
+                                  v1::ListBuffersResponse* response) {
+  return Admit([&] {
+    GF_ASSIGN_OR_RETURN(const BufferTable::Page page,
+                        engine_.buffers().List(request->page_size(), request->page_token()));
+    for (const BufferInfo& info : page.buffers) *response->add_buffers() = ToProto(info);
+    response->set_next_page_token(page.next_token);
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status Service::RenewBuffers(grpc::ServerContext*, const v1::RenewBuffersRequest* request,
+                                   v1::RenewBuffersResponse* response) {
+  return Admit([&] {
+    for (const std::string& id : request->buffer_ids()) {
+      if (!engine_.buffers().Renew(id)) response->add_missing_buffer_ids(id);
+    }
+    response->set_expires_in_ms(absl::ToDoubleMilliseconds(engine_.buffers().ttl()));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status Service::FreeBuffer(grpc::ServerContext*, const v1::FreeBufferRequest* request,
+                                 v1::FreeBufferResponse*) {
+  return Admit([&] { return engine_.buffers().Free(request->buffer_id()); });
+}
+
+grpc::Status Service::FusedMultiplyAdd(grpc::ServerContext* context,
+                                       const v1::FusedMultiplyAddRequest* request,
+                                       v1::FusedMultiplyAddResponse* response) {
+  return Admit([&] { return ServeFma(engine_, InterruptOf(*context), *request, *response); });
+}
+
+}  // namespace gpuferry::server

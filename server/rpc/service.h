@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+
+#include "gpuferry/v1/gpuferry.grpc.pb.h"
+#include "server/engine/engine.h"
+#include "server/rpc/gate.h"
+#include "server/rpc/stream_server.h"
+
+namespace gpuferry::server {
+
+// gpuferry.v1.GpuFerry. gRPC calls the unary methods; a StreamServer serves the others.
+class Service final : public v1::GpuFerry::Service {
+ public:
+  struct Options {
+    absl::Duration stall_timeout = absl::Seconds(60);
+    std::string fallback_reason;
+  };
+
+  Service(Engine& engine, Gate& gate, Options options);
+
+  StreamServer::Routes StreamRoutes();
+
+ private:
+  grpc::Status GetServerInfo(grpc::ServerContext* context, const v1::GetServerInfoRequest* request,
+                             v1::GetServerInfoResponse* response) override;
+  grpc::Status CreateBuffer(grpc::ServerContext* context, const v1::CreateBufferRequest* request,
+                            v1::CreateBufferResponse* response) override;
+  grpc::Status GetBuffer(grpc::ServerContext* context, const v1::GetBufferRequest* request,
+                         v1::GetBufferResponse* response) override;
+  grpc::Status ListBuffers(grpc::ServerContext* context, const v1::ListBuffersRequest* request,
+                           v1::ListBuffersResponse* response) override;
+  grpc::Status RenewBuffers(grpc::ServerContext* context, const v1::RenewBuffersRequest* request,
+                            v1::RenewBuffersResponse* response) override;
+  grpc::Status FreeBuffer(grpc::ServerContext* context, const v1::FreeBufferRequest* request,
+                          v1::FreeBufferResponse* response) override;
+  grpc::Status FusedMultiplyAdd(grpc::ServerContext* context,
+                                const v1::FusedMultiplyAddRequest* request,
+                                v1::FusedMultiplyAddResponse* response) override;
+
+  // Runs `body` if the gate admits the call.
+  grpc::Status Admit(absl::FunctionRef<absl::Status()> body);
+
+  Engine& engine_;
+  Gate& gate_;
+  const Options options_;
+};
+
+}  // namespace gpuferry::server

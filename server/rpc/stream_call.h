@@ -1,0 +1,80 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "grpcpp/generic/async_generic_service.h"
+
+namespace gpuferry::server {
+
+// One streaming call, for straight-line code on one thread. Unlike gRPC's synchronous streams it
+// reads ahead, writes behind, and gives up on a client that stands still.
+class StreamCall {
+ public:
+  explicit StreamCall(absl::Duration stall_timeout) : stall_timeout_(stall_timeout) {}
+  StreamCall(const StreamCall&) = delete;
+  StreamCall& operator=(const StreamCall&) = delete;
+  ~StreamCall();
+
+  // Waits for a client to start a call. False if the server has shut down. After true, Finish
+  // must be called.
+  bool Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& arrivals);
+
+  const grpc::GenericServerContext& context() const { return context_; }
+
+  // True if Read would not wait.
+  bool CanRead();
+  // The next message, or nothing after the last.
+  absl::StatusOr<std::optional<grpc::ByteBuffer>> Read();
+
+  // Queues a message without waiting.
+  void Write(grpc::ByteBuffer message);
+  size_t unsent() const { return outbox_.size(); }
+  absl::Status WaitUntilUnsentAtMost(size_t count);
+
+  // An error once the call has been cancelled or is past its deadline.
+  absl::Status Poll();
+
+  // `undo` runs if the client is known to have missed the call's successful end.
+  void OnUndelivered(std::function<void()> undo) { undo_ = std::move(undo); }
+
+  // Sends the status, after the queued messages if it is OK, and waits until gRPC is done.
+  void Finish(absl::Status status);
+
+  // Time spent waiting for the client.
+  absl::Duration waited() const { return waited_; }
+
+ private:
+  // Each flag's address is its operation's tag.
+  struct Pending {
+    bool read = false;
+    bool write = false;
+    bool finish = false;
+    bool done = false;
+  };
+
+  void StartRead();
+  void StartWrite();
+  // Handles one completion. False if there was none in time.
+  bool Step(absl::Duration patience);
+  absl::Status Await(const std::function<bool()>& ready, const char* stalled);
+
+  const absl::Duration stall_timeout_;
+  grpc::CompletionQueue queue_;
+  grpc::GenericServerContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  Pending pending_;
+  grpc::ByteBuffer inbox_;
+  bool has_message_ = false;
+  bool input_ended_ = false;
+  std::deque<grpc::ByteBuffer> outbox_;  // the front is being sent
+  bool broken_ = false;
+  absl::Duration waited_;
+  std::function<void()> undo_;
+};
+
+}  // namespace gpuferry::server

@@ -1,0 +1,53 @@
+#include "server/rpc/stream_job.h"
+
+namespace gpuferry::server {
+namespace {
+
+// One message on the wire and one ready to follow it.
+constexpr size_t kMaxUnsent = 2;
+// A smaller result is cheaper to copy than to keep a whole slot for.
+constexpr size_t kMinLentBytes = 8 * kKiB;
+
+grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot) {
+  if (bytes.size() < kMinLentBytes || !slot.TryLend()) return {bytes.data(), bytes.size()};
+  return {const_cast<std::byte*>(bytes.data()), bytes.size(),
+          [](void* owner) { delete static_cast<Slot*>(owner); }, new Slot(std::move(slot))};
+}
+
+}  // namespace
+
+StreamJob::StreamJob(Engine& engine, StreamCall& call)
+    : Job(engine, [&call] { return call.Poll(); }), call_(call) {}
+
+absl::StatusOr<std::optional<Chunk>> StreamJob::Receive(std::span<const int> payload_fields,
+                                                        google::protobuf::MessageLite& message) {
+  if (!call_.CanRead()) GF_RETURN_IF_ERROR(Settle());
+  GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call_.Read());
+  if (!wire) return std::nullopt;
+  return Chunk::Parse(*wire, payload_fields, message);
+}
+
+absl::StatusOr<Chunk> StreamJob::ReceiveFirst(std::span<const int> payload_fields,
+                                              google::protobuf::MessageLite& message) {
+  GF_ASSIGN_OR_RETURN(std::optional<Chunk> chunk, Receive(payload_fields, message));
+  if (!chunk) return absl::InvalidArgumentError("the stream ended before its first message");
+  return *std::move(chunk);
+}
+
+void StreamJob::Send(const google::protobuf::MessageLite& message) {
+  call_.Write(ChunkWriter().Add(message).Finish());
+}
+
+Sink StreamJob::SendAs(int field) {
+  return [this, field](std::span<const std::byte> bytes, Slot& slot) {
+    call_.Write(ChunkWriter().AddPayload(field, ToSlice(bytes, slot)).Finish());
+  };
+}
+
+absl::Status StreamJob::Throttle() {
+  if (call_.unsent() < kMaxUnsent) return absl::OkStatus();
+  GF_RETURN_IF_ERROR(Settle());
+  return call_.WaitUntilUnsentAtMost(kMaxUnsent - 1);
+}
+
+}  // namespace gpuferry::server

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "gpuferry/chunk_codec.h"
+#include "gpuferry/status_macros.h"
+#include "gpuferry/wire.h"
+#include "server/engine/job.h"
+#include "server/rpc/stream_call.h"
+
+namespace gpuferry::server {
+
+// A Job that a streaming call feeds and drains. It settles before each wait for the client.
+class StreamJob : public Job {
+ public:
+  StreamJob(Engine& engine, StreamCall& call);
+
+  // Parses the next message as Chunk::Parse does. Nothing after the last message.
+  absl::StatusOr<std::optional<Chunk>> Receive(std::span<const int> payload_fields,
+                                               google::protobuf::MessageLite& message);
+  // Likewise, but the message must exist.
+  absl::StatusOr<Chunk> ReceiveFirst(std::span<const int> payload_fields,
+                                     google::protobuf::MessageLite& message);
+
+  void Send(const google::protobuf::MessageLite& message);
+  // A sink that sends each result as `field` of a message, without a copy where it can.
+  Sink SendAs(int field);
+  // Waits while the client is behind with its reading.
+  absl::Status Throttle();
+
+  // Settles, and sends `last` with the call's timing in it.
+  template <typename Response>
+  absl::Status SendLast(Response last) {
+    GF_RETURN_IF_ERROR(Settle());
+    Timing result = timing();
+    result.network = call_.waited();
+    *last.mutable_timing() = ToProto(result);
+    Send(last);
+    return absl::OkStatus();
+  }
+
+ private:
+  StreamCall& call_;
+};
+
+}  // namespace gpuferry::server

@@ -1,0 +1,67 @@
+#include "server/rpc/stream_server.h"
+
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "gpuferry/text.h"
+
+namespace gpuferry::server {
+
+StreamServer::StreamServer(grpc::ServerBuilder& builder, Gate& gate, Routes routes,
+                           absl::Duration stall_timeout)
+    : gate_(gate),
+      routes_(std::move(routes)),
+      stall_timeout_(stall_timeout),
+      arrivals_(builder.AddCompletionQueue(/*is_frequently_polled=*/false)) {
+  builder.RegisterAsyncGenericService(&service_);
+}
+
+StreamServer::~StreamServer() {
+  arrivals_->Shutdown();
+  void* tag = nullptr;
+  for (bool ok = false; arrivals_->Next(&tag, &ok);) {
+  }
+}
+
+void StreamServer::Start() {
+  acceptor_ = std::jthread([this] { AcceptUntilShutdown(); });
+}
+
+void StreamServer::Join() {
+  if (acceptor_.joinable()) acceptor_.join();
+  const auto idle = [this] { return threads_ == 0; };
+  const absl::MutexLock lock(mutex_, absl::Condition(&idle));
+}
+
+void StreamServer::AcceptUntilShutdown() {
+  while (true) {
+    auto call = std::make_shared<StreamCall>(stall_timeout_);
+    if (!call->Accept(service_, *arrivals_)) return;
+    try {
+      const absl::MutexLock lock(mutex_);
+      std::thread([this, call]() mutable {
+        Serve(*call);
+        call.reset();
+        const absl::MutexLock done(mutex_);
+        --threads_;
+      }).detach();
+      ++threads_;
+    } catch (const std::system_error& error) {
+      call->Finish(absl::ResourceExhaustedError(
+          absl::StrCat("the daemon cannot start a thread: ", error.what())));
+    }
+  }
+}
+
+void StreamServer::Serve(StreamCall& call) {
+  const std::string& method = call.context().method();
+  const auto route = routes_.find(method);
+  if (route == routes_.end()) {
+    call.Finish(absl::UnimplementedError(absl::StrCat("this daemon has no method ", Quote(method))));
+    return;
+  }
+  absl::StatusOr<Gate::Pass> pass = gate_.AdmitStream();
+  call.Finish(pass.ok() ? route->second(call) : pass.status());
+}
+
+}  // namespace gpuferry::server

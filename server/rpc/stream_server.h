@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "grpcpp/server_builder.h"
+#include "server/rpc/gate.h"
+#include "server/rpc/stream_call.h"
+
+namespace gpuferry::server {
+
+// Serves each streaming call on a thread of its own, as raw messages.
+class StreamServer {
+ public:
+  using Handler = std::function<absl::Status(StreamCall&)>;
+  using Routes = absl::flat_hash_map<std::string, Handler>;  // by "/package.Service/Method"
+
+  StreamServer(grpc::ServerBuilder& builder, Gate& gate, Routes routes,
+               absl::Duration stall_timeout);
+  ~StreamServer();
+
+  // Call this once the gRPC server has started.
+  void Start();
+  // Call this once the gRPC server has shut down. Waits for the calls' threads.
+  void Join();
+
+ private:
+  void AcceptUntilShutdown();
+  void Serve(StreamCall& call);
+
+  Gate& gate_;
+  const Routes routes_;
+  const absl::Duration stall_timeout_;
+  grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> arrivals_;
+  std::jthread acceptor_;
+  absl::Mutex mutex_;
+  int threads_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace gpuferry::server

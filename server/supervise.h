@@ -1,0 +1,17 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "server/device/device.h"
+#include "server/rpc/server.h"
+
+namespace gpuferry::server {
+
+// Keeps SIGTERM and SIGINT for Supervise. Call it before any thread starts.
+void BlockStopSignals();
+
+// Waits for a stop signal or the loss of the device, then drains the server: until its calls have
+// ended, `drain_timeout` has passed or another signal comes. Returns the device's health.
+absl::Status Supervise(Server& server, const Device& device, absl::Duration drain_timeout);
+
+}  // namespace gpuferry::server
