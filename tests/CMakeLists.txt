@@ -1,0 +1,43 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+add_library(test_support support/backend.cc support/faulty_device.cc)
+target_link_libraries(test_support PUBLIC gpuferry_engine GTest::gmock)
+
+# No gRPC in here, so it also runs under compute-sanitizer and ThreadSanitizer.
+add_executable(engine_tests
+  device/cuda_test.cc
+  device/device_test.cc
+  engine/buffer_table_test.cc
+  engine/job_test.cc
+  engine/staging_pool_test.cc)
+target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
+
+add_executable(service_tests
+  client/client_test.cc
+  client/faults_test.cc
+  proto/shared_test.cc)
+target_link_libraries(service_tests PRIVATE test_support gpuferry_rpc gpuferry_client GTest::gmock_main)
+
+foreach(suite engine_tests service_tests)
+  gtest_discover_tests(${suite} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endforeach()
+
+# The end-to-end tests speak to the daemon through stock Python stubs.
+set(stubs ${PROJECT_BINARY_DIR}/python)
+add_custom_command(
+  OUTPUT ${stubs}/gpuferry/v1/gpuferry_pb2.py
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${stubs}
+  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR}/proto --python_out ${stubs} --grpc_out ${stubs}
+          --plugin protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_python_plugin>
+          gpuferry/v1/gpuferry.proto
+  DEPENDS ${PROJECT_SOURCE_DIR}/proto/gpuferry/v1/gpuferry.proto
+  VERBATIM)
+add_custom_target(python_stubs ALL DEPENDS ${stubs}/gpuferry/v1/gpuferry_pb2.py)
+
+add_executable(client_bench bench/client_bench.cc bench/raw_tcp.cc)
+target_include_directories(client_bench PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(client_bench
+  PRIVATE gpuferry_client CLI11::CLI11 absl::check)
+
+add_executable(cuda_bench bench/cuda_bench.cu)

@@ -1,0 +1,45 @@
+import os
+
+import pytest
+from harness import Daemon, why_no_gpu
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def backend(request):
+    if request.param == "cuda" and why_no_gpu():
+        (pytest.fail if os.environ.get("GPUFERRY_REQUIRE_GPU") == "1" else pytest.skip)(why_no_gpu())
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_daemon(backend):
+    daemon = Daemon("--backend", backend, "--pinned-pool", "32MiB", "--memory-limit", "512MiB")
+    yield daemon
+    daemon.stop()
+
+
+@pytest.fixture
+def daemon(shared_daemon):
+    """On each backend. After the test, every slot and byte must come back."""
+    yield shared_daemon
+    shared_daemon.free_all()
+    shared_daemon.assert_idle()
+
+
+@pytest.fixture
+def start():
+    """Starts daemons of the test's own, by default on the CPU."""
+    daemons = []
+
+    def start_daemon(*flags, backend="cpu", **options):
+        daemons.append(Daemon("--backend", backend, *flags, **options))
+        return daemons[-1]
+
+    yield start_daemon
+    for daemon in daemons:
+        daemon.stop()
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

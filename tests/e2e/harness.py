@@ -1,0 +1,98 @@
+"""Runs the real binaries."""
+
+import functools
+import os
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import grpc
+
+from gpuferry.v1 import gpuferry_pb2 as pb
+from gpuferry.v1 import gpuferry_pb2_grpc
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("GPUFERRY_BIN", ROOT / "build/bin"))
+MIB = 1 << 20
+
+
+def run(program, *args, status=0, text=True, env=None, **options):
+    done = subprocess.run(
+        [BIN / program, *map(str, args)],
+        capture_output=True,
+        text=text,
+        timeout=120,
+        env={**os.environ, **(env or {})},
+        **options,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+class Daemon:
+    """A gpuferryd on a free loopback port, with a stock stub."""
+
+    def __init__(self, *flags, listen="127.0.0.1:0", env=None):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 (closed by stop)
+        self.process = subprocess.Popen(
+            [BIN / "gpuferryd", "--listen", listen, *map(str, flags)],
+            stderr=self._log,
+            env={**os.environ, **(env or {})},
+        )
+        self.address = eventually(self._listening, 60)[1]
+        self.channel = grpc.insecure_channel(self.address)
+        self.stub = gpuferry_pb2_grpc.GpuFerryStub(self.channel)
+
+    def _listening(self):
+        assert self.process.poll() is None, self.log()
+        return re.search(r"listening on (.*)\n", self.log())
+
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def cli(self, *args, **options):
+        return run("gpuferry", "--server", self.address, *args, **options)
+
+    def usage(self):
+        return self.stub.GetServerInfo(pb.GetServerInfoRequest(), timeout=20).usage
+
+    def assert_idle(self):
+        eventually(lambda: self.usage() == pb.Usage())
+
+    def free_all(self):
+        while buffers := self.stub.ListBuffers(pb.ListBuffersRequest()).buffers:
+            for buffer in buffers:
+                self.stub.FreeBuffer(pb.FreeBufferRequest(buffer_id=buffer.id))
+
+    def peak_memory(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.search(r"Vm(?:HWM|RSS):\s*(\d+)", status)[1])
+
+    def stop(self):
+        self.channel.close()
+        if self.process.poll() is None:
+            self.process.terminate()
+            try:
+                assert self.process.wait(30) == 0, self.log()
+            finally:
+                self.process.kill()
+        self._log.close()
+
+
+@functools.cache
+def why_no_gpu():
+    daemon = Daemon("--pinned-pool", "64KiB")
+    try:
+        return daemon.stub.GetServerInfo(pb.GetServerInfoRequest()).fallback_reason
+    finally:
+        daemon.stop()
