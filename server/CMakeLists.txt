@@ -24,7 +24,17 @@ add_library(gpuferry_engine
   engine/staging_pool.cc)
 target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map absl::log)
 
+set(health ${PROJECT_BINARY_DIR}/generated/server/rpc/health.pb)
+add_custom_command(
+  OUTPUT ${health}.h ${health}.cc
+  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}/generated
+          server/rpc/health.proto
+  DEPENDS rpc/health.proto
+  VERBATIM)
+set_source_files_properties(${health}.cc PROPERTIES COMPILE_OPTIONS -w)
+
 add_library(gpuferry_rpc
+  ${health}.cc
   rpc/fma.cc
   rpc/gate.cc
   rpc/listen.cc

@@ -5,6 +5,7 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/log/log.h"
+
 #include "gpuferry/flags.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"

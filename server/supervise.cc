@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "absl/log/log.h"
+
 #include "gpuferry/timing.h"
 
 namespace gpuferry::server {

@@ -2,6 +2,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+
 #include "server/device/device.h"
 #include "server/rpc/server.h"
 

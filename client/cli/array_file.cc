@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+
 #include "client/cli/npy.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
@@ -26,7 +27,8 @@ absl::Status WhyNotNpy(std::span<const std::byte> file) {
   if (std::string_view("\x93NUMPY").starts_with(start)) {
     return absl::InvalidArgumentError("it is truncated inside its .npy header");
   }
-  if (std::ranges::all_of(start, [](char c) { return absl::ascii_isprint(c) || absl::ascii_isspace(c); })) {
+  if (std::ranges::all_of(
+          start, [](char c) { return absl::ascii_isprint(c) || absl::ascii_isspace(c); })) {
     return absl::InvalidArgumentError("it is text, not a .npy file; write it with numpy.save");
   }
   return absl::InvalidArgumentError(
@@ -52,10 +54,10 @@ absl::StatusOr<HostArray> FromRaw(Mapping file, Dtype dtype, const std::optional
   ArraySpec spec = {dtype, shape.value_or(Shape{bytes.size() / SizeOf(dtype)})};
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
   if (size != bytes.size()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "its ", bytes.size(), " bytes are not ",
-        shape ? absl::StrCat("the ", size, " of ", spec.ToString())
-              : absl::StrCat("a whole number of ", NameOf(dtype), " elements")));
+    return absl::InvalidArgumentError(
+        absl::StrCat("its ", bytes.size(), " bytes are not ",
+                     shape ? absl::StrCat("the ", size, " of ", spec.ToString())
+                           : absl::StrCat("a whole number of ", NameOf(dtype), " elements")));
   }
   return HostArray{std::move(spec), bytes, std::move(file)};
 }

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+
 #include "client/cli/files.h"
 #include "gpuferry/array_ref.h"
 

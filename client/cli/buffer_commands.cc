@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "absl/strings/str_join.h"
+
 #include "client/cli/commands.h"
 #include "client/cli/operands.h"
 #include "client/cli/output.h"

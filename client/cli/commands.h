@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+
 #include "client/cli/array_file.h"
 #include "client/cli/shell.h"
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/array.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
@@ -38,7 +39,8 @@ absl::StatusOr<Mapping> ReadPipe(int fd) {
 
 std::string TemporaryNameBeside(const std::filesystem::path& target) {
   std::random_device random;
-  return target.parent_path() / absl::StrCat(".gpuferry-", absl::Hex(random()), absl::Hex(random()));
+  return target.parent_path() /
+         absl::StrCat(".gpuferry-", absl::Hex(random()), absl::Hex(random()));
 }
 
 }  // namespace
@@ -83,7 +85,8 @@ absl::Status OutputFile::Open(uint64_t size) {
   if (const int code = size == 0 ? 0 : posix_fallocate(fd_.get(), 0, static_cast<off_t>(size))) {
     return absl::ErrnoToStatus(code, absl::StrCat("cannot reserve ", FormatBytes(size)));
   }
-  GF_ASSIGN_OR_RETURN(mapping_, Mapping::Create(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get()));
+  GF_ASSIGN_OR_RETURN(mapping_,
+                      Mapping::Create(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get()));
   return absl::OkStatus();
 }
 

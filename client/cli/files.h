@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+
 #include "gpuferry/mapping.h"
 #include "gpuferry/unique_fd.h"
 

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+
 #include "client/cli/commands.h"
 #include "client/cli/operands.h"
 #include "gpuferry/status_macros.h"

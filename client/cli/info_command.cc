@@ -1,4 +1,5 @@
 #include "absl/strings/str_cat.h"
+
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "gpuferry/status_macros.h"
@@ -30,12 +31,12 @@ std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoRes
   }
   rows.push_back({"memory", absl::StrCat(FormatBytes(usage.memory_bytes()), " of ",
                                          FormatBytes(limits.memory_bytes()), " in use")});
-  rows.push_back({"pinned pool", absl::StrCat(FormatBytes(limits.pinned_pool_bytes()), ", ",
-                                              usage.pinned_slots(), " of ", limits.pinned_slots(),
-                                              " slots in use")});
-  rows.push_back({"buffers", absl::StrCat(usage.buffers(), " of ", limits.buffers(),
-                                          "; idle ones expire after ",
-                                          Milliseconds(limits.buffer_ttl_ms()))});
+  rows.push_back({"pinned pool",
+                  absl::StrCat(FormatBytes(limits.pinned_pool_bytes()), ", ", usage.pinned_slots(),
+                               " of ", limits.pinned_slots(), " slots in use")});
+  rows.push_back(
+      {"buffers", absl::StrCat(usage.buffers(), " of ", limits.buffers(),
+                               "; idle ones expire after ", Milliseconds(limits.buffer_ttl_ms()))});
   rows.push_back({"streams", absl::StrCat(usage.streams(), " of ", limits.streams(),
                                           "; stalled ones end after ",
                                           Milliseconds(limits.stall_timeout_ms()))});

@@ -7,6 +7,7 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/time/clock.h"
+
 #include "client/cli/commands.h"
 #include "client/cli/numbers.h"
 #include "gpuferry/flags.h"
@@ -54,7 +55,8 @@ class CommandLine {
   std::pair<CLI::App&, Flags&> Add(const char* name, const char* summary, const char* examples,
                                    absl::Status (*run)(const Shell&, const Flags&)) {
     auto flags = std::make_shared<Flags>();
-    return {Add(name, summary, examples, [this, flags, run] { return run(shell_, *flags); }), *flags};
+    return {Add(name, summary, examples, [this, flags, run] { return run(shell_, *flags); }),
+            *flags};
   }
 
   CLI::App& Add(const char* name, const char* summary, const char* examples,
@@ -82,7 +84,8 @@ class CommandLine {
 
   static void AddFormat(CLI::App& command, OutputFlags& flags, CLI::Option* output) {
     output->check([](const std::string& path) { return path.empty() ? "it is empty" : ""; });
-    command.add_option("--format", flags.format, "The output's format [npy if named *.npy, or raw]")
+    command
+        .add_option("--format", flags.format, "The output's format [npy if named *.npy, or raw]")
         ->check(CLI::IsMember({"npy", "raw"}))
         ->needs(output);
   }

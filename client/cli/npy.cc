@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 
@@ -36,9 +37,10 @@ absl::Status ParseDescr(std::string_view descr, Npy& npy) {
         "it has the object dtype (pickled Python objects, as in a ragged array); save a numeric "
         "array instead");
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "its dtype ", Quote(descr), " is not supported; use bool, an integer, float16, float32, "
-      "float64, complex64 or complex128"));
+  return absl::InvalidArgumentError(
+      absl::StrCat("its dtype ", Quote(descr),
+                   " is not supported; use bool, an integer, float16, float32, "
+                   "float64, complex64 or complex128"));
 }
 
 // Reads the part of Python's syntax that a header uses.
@@ -182,9 +184,9 @@ absl::StatusOr<std::string> MakeNpyHeader(const ArraySpec& spec) {
     return absl::InvalidArgumentError(
         absl::StrCat(".npy has no ", traits.name, "; write a raw file instead"));
   }
-  std::string text =
-      absl::StrCat("{'descr': '", traits.size == 1 ? "|" : "<", std::string(1, traits.kind),
-                   traits.size, "', 'fortran_order': False, 'shape': ", FormatShape(spec.shape), ", }");
+  std::string text = absl::StrCat(
+      "{'descr': '", traits.size == 1 ? "|" : "<", std::string(1, traits.kind), traits.size,
+      "', 'fortran_order': False, 'shape': ", FormatShape(spec.shape), ", }");
   // Version 1 always does: 64 dimensions need far less than its 65535 bytes.
   const size_t unpadded = kMagic.size() + 4 + text.size() + 1;
   text.append(-unpadded % kHeaderAlignment, ' ').push_back('\n');

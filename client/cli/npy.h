@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+
 #include "gpuferry/array.h"
 
 namespace gpuferry::cli {

@@ -12,9 +12,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "nlohmann/json.hpp"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
-#include "nlohmann/json.hpp"
 
 namespace gpuferry::cli {
 namespace {
@@ -44,9 +45,11 @@ absl::Status ParseNumber(const std::string& text, std::byte* out) {
   } else {
     value = std::strtod(text.c_str(), &end);
   }
-  if (text.empty() || *end != 0) return absl::InvalidArgumentError(Quote(text) + " is not a number");
+  if (text.empty() || *end != 0)
+    return absl::InvalidArgumentError(Quote(text) + " is not a number");
   if (errno == ERANGE && std::isinf(value)) {
-    return absl::OutOfRangeError(absl::StrCat(Quote(text), " is too large for ", NameOf(DtypeOf<T>())));
+    return absl::OutOfRangeError(
+        absl::StrCat(Quote(text), " is too large for ", NameOf(DtypeOf<T>())));
   }
   std::memcpy(out, &value, sizeof(value));
   return absl::OkStatus();

@@ -6,8 +6,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "client/cli/array_file.h"
 #include "nlohmann/json_fwd.hpp"
+
+#include "client/cli/array_file.h"
 
 namespace gpuferry::cli {
 

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
+
 #include "client/cli/numbers.h"
 #include "client/cli/output.h"
 #include "client/cli/progress_bar.h"
@@ -65,8 +66,8 @@ absl::StatusOr<Operand> LoadOperand(const Shell& shell, const Client& client,
   if (!text.starts_with('@')) return ReadArray(text, {.dtype = dtype});
   GF_ASSIGN_OR_RETURN(BufferInfo buffer, client.GetBuffer(text.substr(1), shell.call));
   if (dtype.value_or(buffer.spec.dtype) != buffer.spec.dtype) {
-    return absl::InvalidArgumentError(absl::StrCat("the buffer holds ", NameOf(buffer.spec.dtype),
-                                                   ", not ", NameOf(*dtype)));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the buffer holds ", NameOf(buffer.spec.dtype), ", not ", NameOf(*dtype)));
   }
   return buffer;
 }
@@ -76,7 +77,8 @@ absl::Status WriteResult(const Shell& shell, const OutputFlags& flags, const Arr
   if (flags.path == "-" && shell.json) {
     return absl::InvalidArgumentError("-o - and --json cannot both have standard output");
   }
-  GF_ASSIGN_OR_RETURN(const ArrayWriter writer, ArrayWriter::Create(flags.path, flags.format, spec));
+  GF_ASSIGN_OR_RETURN(const ArrayWriter writer,
+                      ArrayWriter::Create(flags.path, flags.format, spec));
   GF_ASSIGN_OR_RETURN(const Report report, Produce(shell, label, produce, writer.array));
   GF_RETURN_IF_ERROR(writer.file->Commit());
   if (shell.json) {
@@ -108,7 +110,8 @@ absl::Status HandOver(const Shell& shell, Buffer buffer, const Report& report) {
   } else {
     std::cout << buffer.id() << '\n';
   }
-  if (!std::cout.flush()) return absl::DataLossError("cannot print the id, so the buffer was freed");
+  if (!std::cout.flush())
+    return absl::DataLossError("cannot print the id, so the buffer was freed");
   buffer.Release();
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/descriptor.h"
+
 #include "gpuferry/wire.h"
 
 namespace gpuferry::cli {
@@ -46,7 +47,9 @@ Json ToJson(const google::protobuf::Message& message) {
   return json;
 }
 
-Json ToJson(const ArraySpec& spec) { return {{"dtype", NameOf(spec.dtype)}, {"shape", spec.shape}}; }
+Json ToJson(const ArraySpec& spec) {
+  return {{"dtype", NameOf(spec.dtype)}, {"shape", spec.shape}};
+}
 
 Json ToJson(const BufferInfo& buffer) {
   Json json = {{"id", buffer.id}};

@@ -4,9 +4,10 @@
 #include <vector>
 
 #include "google/protobuf/message.h"
+#include "nlohmann/json.hpp"
+
 #include "gpuferry/buffer_info.h"
 #include "gpuferry/options.h"
-#include "nlohmann/json.hpp"
 
 namespace gpuferry::cli {
 

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
+
 #include "gpuferry/text.h"
 
 namespace gpuferry::cli {

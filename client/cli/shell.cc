@@ -11,8 +11,9 @@ namespace gpuferry::cli {
 
 absl::StatusOr<Client> Shell::Connect() const {
   ClientOptions options = client;
-  options.connect_timeout = std::clamp(absl::Ceil(call.deadline - absl::Now(), absl::Milliseconds(1)),
-                                       absl::ZeroDuration(), options.connect_timeout);
+  options.connect_timeout =
+      std::clamp(absl::Ceil(call.deadline - absl::Now(), absl::Milliseconds(1)),
+                 absl::ZeroDuration(), options.connect_timeout);
   return Client::Connect(options);
 }
 

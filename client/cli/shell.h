@@ -4,6 +4,7 @@
 #include <stop_token>
 
 #include "absl/status/statusor.h"
+
 #include "gpuferry/client.h"
 
 namespace gpuferry::cli {

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 
@@ -55,8 +56,8 @@ std::string FormatShape(const Shape& shape) {
 
 absl::StatusOr<uint64_t> ArraySpec::SizeBytes() const {
   if (shape.size() > kMaxDimensions) {
-    return absl::InvalidArgumentError(absl::StrCat("the shape has ", shape.size(),
-                                                   " dimensions; the limit is ", kMaxDimensions));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the shape has ", shape.size(), " dimensions; the limit is ", kMaxDimensions));
   }
   // As in NumPy, an extent of 0 does not excuse an overflow in the others.
   auto bytes = static_cast<int64_t>(SizeOf(dtype));
@@ -91,14 +92,14 @@ absl::Status CheckFmaDtype(Dtype dtype) {
 absl::Status CheckFmaOperand(const ArraySpec& first, const char* name, const ArraySpec& other) {
   GF_RETURN_IF_ERROR(CheckFmaDtype(first.dtype));
   if (other.dtype != first.dtype) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("dtypes differ: a is ", NameOf(first.dtype), " but ", name, " is ",
-                     NameOf(other.dtype), "; convert them to one dtype"));
+    return absl::InvalidArgumentError(absl::StrCat("dtypes differ: a is ", NameOf(first.dtype),
+                                                   " but ", name, " is ", NameOf(other.dtype),
+                                                   "; convert them to one dtype"));
   }
   if (other.shape != first.shape) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("shapes differ: a is ", FormatShape(first.shape), " but ", name, " is ",
-                     FormatShape(other.shape), "; operands are not broadcast"));
+    return absl::InvalidArgumentError(absl::StrCat("shapes differ: a is ", FormatShape(first.shape),
+                                                   " but ", name, " is ", FormatShape(other.shape),
+                                                   "; operands are not broadcast"));
   }
   return absl::OkStatus();
 }

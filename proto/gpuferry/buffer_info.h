@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/time/time.h"
+
 #include "gpuferry/array.h"
 
 namespace gpuferry {

@@ -9,9 +9,10 @@
 
 #include "absl/status/statusor.h"
 #include "google/protobuf/message_lite.h"
-#include "gpuferry/byte_reader.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/slice.h"
+
+#include "gpuferry/byte_reader.h"
 
 namespace gpuferry {
 

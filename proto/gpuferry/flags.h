@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "CLI/CLI.hpp"
+
 #include "gpuferry/text.h"
 
 namespace gpuferry {

@@ -11,8 +11,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "gpuferry/text.h"
 #include "grpc/grpc.h"
+
+#include "gpuferry/text.h"
 
 namespace gpuferry {
 
@@ -37,6 +38,9 @@ void TuneProcessForTransfers() {
   // to the kernel each time, and every page then faults in again.
   mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 64 * kMiB);
+  // Each arena keeps its own peak, and any thread may read a socket. With glibc's eight arenas a
+  // core, memory would creep up for a long time.
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 2);
   // Lets the thread that waits for a call read its socket, which saves several hand-offs a call.
   setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
 }

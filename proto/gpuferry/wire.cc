@@ -1,6 +1,7 @@
 #include "gpuferry/wire.h"
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/status_macros.h"
 
 namespace gpuferry {

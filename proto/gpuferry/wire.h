@@ -3,11 +3,12 @@
 // Conversions between the project's own types and those of the protocol and gRPC.
 
 #include "absl/status/statusor.h"
+#include "grpcpp/support/status.h"
+
 #include "gpuferry/array.h"
 #include "gpuferry/buffer_info.h"
 #include "gpuferry/timing.h"
 #include "gpuferry/v1/gpuferry.pb.h"
-#include "grpcpp/support/status.h"
 
 namespace gpuferry {
 

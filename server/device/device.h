@@ -15,6 +15,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+
 #include "gpuferry/array.h"
 
 namespace gpuferry::server {

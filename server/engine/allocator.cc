@@ -1,6 +1,7 @@
 #include "server/engine/allocator.h"
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/text.h"
 
 namespace gpuferry::server {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+
 #include "server/device/device.h"
 #include "server/engine/budget.h"
 

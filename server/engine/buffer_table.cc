@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "server/engine/random_token.h"
@@ -169,8 +170,8 @@ absl::Status BufferTable::Free(std::string_view id) {
 }
 
 absl::Status BufferTable::NotFound(std::string_view id) const {
-  std::string why = absl::StrCat("it was freed, or expired after ", absl::FormatDuration(ttl_),
-                                 " without use");
+  std::string why =
+      absl::StrCat("it was freed, or expired after ", absl::FormatDuration(ttl_), " without use");
   if (id.size() != kIdLength) {
     why = absl::StrCat("an id has ", kIdLength, " hexadecimal digits");
   } else if (!id.starts_with(id_prefix_)) {

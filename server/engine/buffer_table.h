@@ -14,6 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+
 #include "gpuferry/buffer_info.h"
 #include "server/engine/allocator.h"
 #include "server/engine/budget.h"

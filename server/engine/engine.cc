@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/memory/memory.h"
+
 #include "gpuferry/status_macros.h"
 
 namespace gpuferry::server {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+
 #include "server/device/device.h"
 #include "server/engine/allocator.h"
 #include "server/engine/buffer_table.h"

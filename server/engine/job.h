@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+
 #include "gpuferry/byte_reader.h"
 #include "gpuferry/timing.h"
 #include "server/engine/engine.h"

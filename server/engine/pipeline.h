@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+
 #include "server/device/device.h"
 
 namespace gpuferry::server {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "server/device/host_memory.h"
@@ -41,9 +42,9 @@ void Slot::Swap(Slot& other) noexcept {
 
 absl::StatusOr<std::unique_ptr<StagingPool>> StagingPool::Create(Device& device, uint64_t size) {
   if (const uint64_t most = HostMemoryBytes() / 2; size < kMinBytes || size > most) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the pinned pool cannot be ", FormatBytes(size), "; it takes from ",
-        FormatBytes(kMinBytes), " to half of the RAM, which is ", FormatBytes(most)));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the pinned pool cannot be ", FormatBytes(size), "; it takes from ",
+                     FormatBytes(kMinBytes), " to half of the RAM, which is ", FormatBytes(most)));
   }
   const uint64_t slot_bytes = std::min(kMaxSlotBytes, std::bit_floor(size / 4));
   size -= size % slot_bytes;

@@ -4,6 +4,7 @@
 
 #include "absl/status/status.h"
 #include "grpcpp/server_context.h"
+
 #include "server/engine/interrupt.h"
 
 namespace gpuferry::server {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/text.h"
 #include "server/rpc/operands.h"
 #include "server/rpc/stream_job.h"
@@ -112,9 +113,9 @@ class FmaStream {
       GF_ASSIGN_OR_RETURN(const uint64_t count,
                           CountElements(*chunk, resident_, target_.element_size));
       if (count > total - done) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("the stream is too long: ", total, " elements were declared, but at least ",
-                         done + count, " were sent"));
+        return absl::InvalidArgumentError(absl::StrCat("the stream is too long: ", total,
+                                                       " elements were declared, but at least ",
+                                                       done + count, " were sent"));
       }
       for (size_t i = 0; i < sources_.size(); ++i) {
         if (!resident_[i]) sources_[i].staged = &chunk->payload(i);

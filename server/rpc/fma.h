@@ -1,6 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
+
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "server/engine/engine.h"
 #include "server/engine/interrupt.h"

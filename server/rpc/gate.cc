@@ -1,6 +1,7 @@
 #include "server/rpc/gate.h"
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/status_macros.h"
 
 namespace gpuferry::server {

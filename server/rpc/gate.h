@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/status/statusor.h"
+
 #include "server/device/device.h"
 #include "server/engine/budget.h"
 

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/text.h"
 #include "gpuferry/unique_fd.h"
 
@@ -22,7 +23,8 @@ absl::Status InUse() {
 
 absl::Status CheckUnix(const std::string& path) {
   if (struct stat file{}; lstat(path.c_str(), &file) == 0) {
-    if (!S_ISSOCK(file.st_mode)) return absl::AlreadyExistsError("a file that is no socket is there");
+    if (!S_ISSOCK(file.st_mode))
+      return absl::AlreadyExistsError("a file that is no socket is there");
     sockaddr_un name = {.sun_family = AF_UNIX};
     path.copy(name.sun_path, sizeof(name.sun_path) - 1);
     const UniqueFd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
+
 #include "gpuferry/transport.h"
 
 namespace gpuferry::server {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "gpuferry/transport.h"
@@ -76,9 +77,7 @@ absl::StatusOr<Operand> Operand::Resolve(Job& job, const v1::Operand& proto) {
   return Operand{.spec = buffer->spec, .resident = buffer->data()};
 }
 
-Source Operand::AsSource() {
-  return {SizeOf(spec.dtype), values ? &*values : nullptr, resident};
-}
+Source Operand::AsSource() { return {SizeOf(spec.dtype), values ? &*values : nullptr, resident}; }
 
 absl::StatusOr<Target> Result::Create(v1::ResultForm form, const ArraySpec& spec) {
   if (form == v1::RESULT_FORM_NUMBERS || form == v1::RESULT_FORM_RAW) {
@@ -99,9 +98,9 @@ Target Result::Reuse(const Buffer& buffer) {
 absl::StatusOr<Target> Result::CreateInline(v1::ResultForm form, const ArraySpec& spec) {
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
   if (size > kMaxInlineResultBytes) {
-    return absl::OutOfRangeError(
-        absl::StrCat("the result has ", size, " bytes, but only ", kMaxInlineResultBytes,
-                     " fit in a reply; ask for a buffer and download it"));
+    return absl::OutOfRangeError(absl::StrCat("the result has ", size, " bytes, but only ",
+                                              kMaxInlineResultBytes,
+                                              " fit in a reply; ask for a buffer and download it"));
   }
   SetShape(spec.shape, proto_);
   if (form == v1::RESULT_FORM_RAW || size == 0) proto_.set_dtype(ToProto(spec.dtype));

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "server/engine/job.h"
 
@@ -26,7 +27,8 @@ struct Operand {
 // Where a result goes: into the response, or into a buffer that the response names.
 class Result {
  public:
-  Result(Engine& engine, Job& job, v1::Operand& proto) : engine_(engine), job_(job), proto_(proto) {}
+  Result(Engine& engine, Job& job, v1::Operand& proto)
+      : engine_(engine), job_(job), proto_(proto) {}
   Result(const Result&) = delete;
   Result& operator=(const Result&) = delete;
 

@@ -5,11 +5,13 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
-#include "gpuferry/status_macros.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
+
+#include "gpuferry/status_macros.h"
+#include "server/rpc/health.pb.h"
 #include "server/rpc/listen.h"
 
 namespace gpuferry::server {
@@ -46,6 +48,7 @@ absl::Status Server::Listen(const Options& options) {
   static std::once_flag plugins;
   std::call_once(plugins, [] {
     grpc::EnableDefaultHealthCheckService(true);
+    google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
 

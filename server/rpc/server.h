@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "gpuferry/transport.h"
 #include "grpcpp/server.h"
+
+#include "gpuferry/transport.h"
 #include "server/engine/engine.h"
 #include "server/rpc/gate.h"
 #include "server/rpc/service.h"

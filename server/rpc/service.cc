@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/descriptor.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/transport.h"
 #include "gpuferry/version.h"

@@ -1,6 +1,7 @@
 #include "server/rpc/stream_call.h"
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/timing.h"
 #include "gpuferry/wire.h"
@@ -128,8 +129,8 @@ absl::Status StreamCall::Await(const std::function<bool()>& ready, const char* s
   waited_ += watch.elapsed();
   if (broken_) return WhyCancelled(context_);
   if (moving) return absl::OkStatus();
-  return absl::DeadlineExceededError(absl::StrCat("the stream stalled: ", stalled, " for ",
-                                                  absl::FormatDuration(stall_timeout_)));
+  return absl::DeadlineExceededError(
+      absl::StrCat("the stream stalled: ", stalled, " for ", absl::FormatDuration(stall_timeout_)));
 }
 
 }  // namespace gpuferry::server

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+
 #include "gpuferry/chunk_codec.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/wire.h"

@@ -3,6 +3,7 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/text.h"
 
 namespace gpuferry::server {
@@ -57,7 +58,8 @@ void StreamServer::Serve(StreamCall& call) {
   const std::string& method = call.context().method();
   const auto route = routes_.find(method);
   if (route == routes_.end()) {
-    call.Finish(absl::UnimplementedError(absl::StrCat("this daemon has no method ", Quote(method))));
+    call.Finish(
+        absl::UnimplementedError(absl::StrCat("this daemon has no method ", Quote(method))));
     return;
   }
   absl::StatusOr<Gate::Pass> pass = gate_.AdmitStream();

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/server_builder.h"
+
 #include "server/rpc/gate.h"
 #include "server/rpc/stream_call.h"
 

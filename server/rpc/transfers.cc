@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+
 #include "server/rpc/stream_job.h"
 
 namespace gpuferry::server {

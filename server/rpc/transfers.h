@@ -1,6 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
+
 #include "server/engine/engine.h"
 #include "server/rpc/stream_call.h"
 

@@ -4,6 +4,7 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/log/check.h"
+
 #include "gpuferry/client.h"
 #include "gpuferry/flags.h"
 #include "gpuferry/transport.h"
@@ -24,7 +25,10 @@ struct Settings {
 
 struct Arrays {
   explicit Arrays(size_t count)
-      : a(RandomFloats(count, 1)), b(RandomFloats(count, 2)), c(RandomFloats(count, 3)), out(count) {}
+      : a(RandomFloats(count, 1)),
+        b(RandomFloats(count, 2)),
+        c(RandomFloats(count, 3)),
+        out(count) {}
   void Verify() const { VerifyFma(a, b, c, out); }
 
   std::vector<float> a, b, c, out;
@@ -43,7 +47,8 @@ void Transfers(const Settings& settings) {
 void HostFma(const Settings& settings) {
   const Client client = settings.Connect();
   Arrays x(settings.count());
-  Print("fma", Time(settings.repeats, [&] { CHECK_OK(client.FusedMultiplyAdd(x.a, x.b, x.c, x.out)); }));
+  Print("fma",
+        Time(settings.repeats, [&] { CHECK_OK(client.FusedMultiplyAdd(x.a, x.b, x.c, x.out)); }));
   x.Verify();
   const std::array buffers = {client.Upload(x.a).value(), client.Upload(x.b).value(),
                               client.Upload(x.c).value()};
@@ -77,7 +82,8 @@ void SmallCalls(const Settings& settings) {
   Arrays x(1000);
   const Buffer buffer = client.CreateBuffer({Dtype::kUint8, {0}}).value();
   Print("empty", Time(settings.repeats, [&] { CHECK_OK(client.RenewBuffer(buffer.id())); }));
-  Print("fma", Time(settings.repeats, [&] { CHECK_OK(client.FusedMultiplyAdd(x.a, x.b, x.c, x.out)); }));
+  Print("fma",
+        Time(settings.repeats, [&] { CHECK_OK(client.FusedMultiplyAdd(x.a, x.b, x.c, x.out)); }));
   x.Verify();
 }
 
@@ -86,9 +92,11 @@ void RawTcp(const Settings& settings) {
 }
 
 int Main(int argc, char** argv) {
-  const std::map<std::string, void (*)(const Settings&)> cases = {
-      {"transfers", Transfers}, {"fma", HostFma}, {"resident", ResidentFma},
-      {"small", SmallCalls},    {"raw-tcp", RawTcp}};
+  const std::map<std::string, void (*)(const Settings&)> cases = {{"transfers", Transfers},
+                                                                  {"fma", HostFma},
+                                                                  {"resident", ResidentFma},
+                                                                  {"small", SmallCalls},
+                                                                  {"raw-tcp", RawTcp}};
   Settings settings;
   std::string name;
   CLI::App app;

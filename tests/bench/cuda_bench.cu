@@ -1,5 +1,5 @@
-// The hardware's limits, and plain CUDA C++ as a peer, for run.py. It shares no code with the daemon.
-// Usage: cuda_bench BYTES_PER_ARRAY REPEATS
+// The hardware's limits, and plain CUDA C++ as a peer, for run.py. It shares no code with the
+// daemon. Usage: cuda_bench BYTES_PER_ARRAY REPEATS
 
 #include <memory>
 
@@ -78,7 +78,8 @@ void MeasureFma(const char* name, float* host, size_t count, int repeats) {
           Copy(host + 3 * count, d + 3 * count, count);
           Check(cudaDeviceSynchronize());
         }));
-  VerifyFma({host, count}, {host + count, count}, {host + 2 * count, count}, {host + 3 * count, count});
+  VerifyFma({host, count}, {host + count, count}, {host + 2 * count, count},
+            {host + 3 * count, count});
 }
 
 }  // namespace

@@ -51,7 +51,8 @@ inline std::vector<float> RandomFloats(size_t count, uint64_t seed) {
 inline void VerifyFma(std::span<const float> a, std::span<const float> b, std::span<const float> c,
                       std::span<const float> out) {
   InParallel(a.size(), [&](size_t begin, size_t end) {
-    for (size_t i = begin; i < end; ++i) Require(out[i] == std::fma(a[i], b[i], c[i]), "FMA result");
+    for (size_t i = begin; i < end; ++i)
+      Require(out[i] == std::fma(a[i], b[i], c[i]), "FMA result");
   });
 }
 

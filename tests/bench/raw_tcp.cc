@@ -57,7 +57,8 @@ void MeasureRawTcp(size_t count, int connections, int repeats) {
               threads.emplace_back(Send, pairs[i].first.get(),
                                    std::as_bytes(std::span(from).subspan(begin, size)));
               threads.emplace_back(Receive, pairs[i].second.get(),
-                                   std::as_writable_bytes(std::span(to).subspan(begin, size)), keep);
+                                   std::as_writable_bytes(std::span(to).subspan(begin, size)),
+                                   keep);
             }
           }));
   }

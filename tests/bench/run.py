@@ -21,7 +21,9 @@ def network(daemon: Daemon) -> Iterator[Comparison]:
         rate = GIB / seconds / 1e9
         yield Comparison(f"TCP {name}, 1 GiB", rate, "raw TCP, 8 connections", raw, "GB/s", 0.45)
     ms = {name: 1e3 * seconds for name, seconds in daemon.bench("fma", 256 * MIB).items()}
-    yield Comparison("Streamed FMA", ms["fma"], "uploading its inputs", ms["inputs"], "ms", at_most=1.4)
+    yield Comparison(
+        "Streamed FMA", ms["fma"], "uploading its inputs", ms["inputs"], "ms", at_most=1.4
+    )
 
 
 SECTIONS: list[Callable[[Daemon], Iterator[Comparison]]] = [resident, network]

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "absl/time/clock.h"
+
 #include "tests/support/data.h"
 #include "tests/support/service.h"
 
@@ -107,10 +108,12 @@ TEST_P(ClientTest, RefusesMismatchedArrays) {
   std::vector<double> doubles(4);
   std::vector<int> ints(4);
   EXPECT_TRUE(Fails(client_->FusedMultiplyAdd(four, five, four, four), kInvalid, "shapes differ"));
-  EXPECT_TRUE(Fails(client_->FusedMultiplyAdd(four, four, four, doubles), kInvalid, "dtypes differ"));
+  EXPECT_TRUE(
+      Fails(client_->FusedMultiplyAdd(four, four, four, doubles), kInvalid, "dtypes differ"));
   EXPECT_TRUE(Fails(client_->FusedMultiplyAdd(ints, ints, ints, ints), kInvalid, "not int32"));
-  EXPECT_TRUE(Fails(client_->FusedMultiplyAdd(four, four, std::span(five).first(4), std::span(five).last(4)),
-                    kInvalid, "overlaps part of c"));
+  EXPECT_TRUE(Fails(
+      client_->FusedMultiplyAdd(four, four, std::span(five).first(4), std::span(five).last(4)),
+      kInvalid, "overlaps part of c"));
   EXPECT_TRUE(Fails(client_->Upload({four, Shape{2, 3}}), kInvalid, "has 16 bytes"));
   EXPECT_TRUE(Fails(client_->Download(client_->Upload(four).value(), ints), kInvalid, "int32"));
 }
@@ -125,14 +128,16 @@ TEST_P(ClientTest, ReportsProgressAndTiming) {
     EXPECT_EQ(total, 32 * kMiB);
     seen.push_back(done);
   };
-  ASSERT_OK(client_->FusedMultiplyAdd(data.a, data.b, data.c, out, {.progress = progress, .report = &report}));
+  ASSERT_OK(client_->FusedMultiplyAdd(data.a, data.b, data.c, out,
+                                      {.progress = progress, .report = &report}));
   EXPECT_TRUE(std::ranges::is_sorted(seen));
   EXPECT_EQ(seen.back(), 32 * kMiB);
   EXPECT_EQ(report.stripes, 4);
   const Timing& timing = report.timing;
   EXPECT_EQ(timing.backend, GetParam());
-  EXPECT_THAT((std::array{timing.total, timing.staging, timing.copy_in, timing.kernel, timing.copy_out}),
-              testing::Each(testing::Gt(absl::ZeroDuration())));
+  EXPECT_THAT(
+      (std::array{timing.total, timing.staging, timing.copy_in, timing.kernel, timing.copy_out}),
+      testing::Each(testing::Gt(absl::ZeroDuration())));
 }
 
 TEST_P(ClientTest, AHeldBufferIsRenewedAndAReleasedOneExpires) {

@@ -4,9 +4,11 @@
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "gpuferry/chunk_codec.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
+
+#include "gpuferry/chunk_codec.h"
+#include "server/rpc/health.pb.h"
 #include "server/supervise.h"
 #include "tests/support/data.h"
 #include "tests/support/service.h"
@@ -15,6 +17,7 @@ namespace gpuferry {
 namespace {
 
 using absl::StatusCode;
+using grpc::health::v1::HealthCheckResponse;
 
 class FaultTest : public ServiceTest {
  protected:
@@ -32,20 +35,20 @@ class FaultTest : public ServiceTest {
     return absl::OkStatus();
   }
 
-  // The standard health service's answer: 1 for SERVING, 2 for NOT_SERVING.
-  int Health() const {
-    grpc::GenericStub stub(grpc::CreateChannel(server_->addresses()[0].ToUri(),
-                                               grpc::InsecureChannelCredentials()));
+  HealthCheckResponse::ServingStatus Health() const {
+    grpc::GenericStub stub(
+        grpc::CreateChannel(server_->addresses()[0].ToUri(), grpc::InsecureChannelCredentials()));
     grpc::ClientContext context;
     grpc::ByteBuffer reply;
-    const grpc::ByteBuffer request = ChunkWriter().Add(v1::GetServerInfoRequest()).Finish();
+    const grpc::ByteBuffer request =
+        ChunkWriter().Add(grpc::health::v1::HealthCheckRequest()).Finish();
     absl::Notification done;
     stub.UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &reply,
                    [&](const grpc::Status&) { done.Notify(); });
     done.WaitForNotification();
-    v1::ListBuffersRequest same_layout;  // Its first field is a number too.
-    EXPECT_OK(Chunk::Parse(reply, {}, same_layout));
-    return static_cast<int>(same_layout.page_size());
+    HealthCheckResponse response;
+    EXPECT_OK(Chunk::Parse(reply, {}, response));
+    return response.status();
   }
 };
 
@@ -83,9 +86,12 @@ TEST_P(FaultTest, ACancelledUploadHasStoppedWritingWhenItReturns) {
   const std::vector<uint8_t> bytes = RandomBytes(24 * kMiB, 1);
   const Buffer buffer = client_->CreateBuffer({Dtype::kUint8, {bytes.size()}}).value();
   std::stop_source source;
-  const auto stop_early = [&](uint64_t done, uint64_t) { if (done >= 4 * kMiB) source.request_stop(); };
-  EXPECT_TRUE(Fails(Connect(1).UploadInto(bytes, buffer, {.stop = source.get_token(), .progress = stop_early}),
-                    StatusCode::kCancelled));
+  const auto stop_early = [&](uint64_t done, uint64_t) {
+    if (done >= 4 * kMiB) source.request_stop();
+  };
+  EXPECT_TRUE(Fails(
+      Connect(1).UploadInto(bytes, buffer, {.stop = source.get_token(), .progress = stop_early}),
+      StatusCode::kCancelled));
   EXPECT_EQ(engine_->pool().slots_in_use(), 0);
 }
 
@@ -109,7 +115,8 @@ TEST_P(FaultTest, EachDeviceCallCanFail) {
     faults_.FailAfter(calls);
     const absl::Status status = RunMainJob(*client_, data);
     failed = faults_.Disarm();
-    ASSERT_TRUE(failed ? Fails(status, StatusCode::kInternal, "injected") : Fails(status, StatusCode::kOk));
+    ASSERT_TRUE(failed ? Fails(status, StatusCode::kInternal, "injected")
+                       : Fails(status, StatusCode::kOk));
     ASSERT_TRUE(EverythingIsBack());
   }
   EXPECT_GT(calls, 50);
@@ -117,12 +124,13 @@ TEST_P(FaultTest, EachDeviceCallCanFail) {
 
 TEST_P(FaultTest, ALostDeviceStopsTheDaemon) {
   Start();
-  EXPECT_EQ(Health(), 1);
+  EXPECT_EQ(Health(), HealthCheckResponse::SERVING);
   faults_.FailAfter(0, /*fatal=*/true);
   EXPECT_TRUE(Fails(RunMainJob(*client_, FmaCase<float>(10, 1)), StatusCode::kUnavailable, "loss"));
   EXPECT_TRUE(Fails(client_->ListBuffers(), StatusCode::kUnavailable, "loss"));
-  EXPECT_TRUE(Fails(server::Supervise(*server_, engine_->device(), absl::Seconds(1)), StatusCode::kUnavailable));
-  EXPECT_EQ(Health(), 2);
+  EXPECT_TRUE(Fails(server::Supervise(*server_, engine_->device(), absl::Seconds(1)),
+                    StatusCode::kUnavailable));
+  EXPECT_EQ(Health(), HealthCheckResponse::NOT_SERVING);
 }
 
 ON_BACKENDS(FaultTest, "cpu", "cuda");

@@ -20,7 +20,9 @@ class DeviceTest : public BackendTest {
     const std::span bytes = std::as_writable_bytes(std::span(host));
 
     const auto memory = device_->AllocateDevice(bytes.size()).value();
-    const auto at = [&](size_t part) { return memory->data() + (part * stride + offset) * sizeof(T); };
+    const auto at = [&](size_t part) {
+      return memory->data() + (part * stride + offset) * sizeof(T);
+    };
     const auto stream = device_->CreateStream().value();
     const auto kernel = device_->GetKernel(FmaKernel{DtypeOf<T>()}).value();
     const size_t out = in_place ? 0 : 3;
@@ -108,7 +110,8 @@ TEST_P(DeviceTest, AnEventOrdersTwoStreams) {
 }
 
 TEST_P(DeviceTest, WorksAfterRunningOutOfMemory) {
-  EXPECT_TRUE(Fails(device_->AllocateDevice(uint64_t{1} << 60), absl::StatusCode::kResourceExhausted));
+  EXPECT_TRUE(
+      Fails(device_->AllocateDevice(uint64_t{1} << 60), absl::StatusCode::kResourceExhausted));
   EXPECT_OK(device_->health());
   CheckFma<float>(100, 0, false);
 }

@@ -7,7 +7,9 @@ from harness import Daemon, why_no_gpu
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def backend(request):
     if request.param == "cuda" and why_no_gpu():
-        (pytest.fail if os.environ.get("GPUFERRY_REQUIRE_GPU") == "1" else pytest.skip)(why_no_gpu())
+        (pytest.fail if os.environ.get("GPUFERRY_REQUIRE_GPU") == "1" else pytest.skip)(
+            why_no_gpu()
+        )
     return request.param
 
 

@@ -28,7 +28,9 @@ def upload(stub, *messages):
 
 def upload_floats(stub, values):
     values = np.float32(values)
-    return upload(stub, {"create": spec(*values.shape, dtype=F32), "data": values.tobytes()}).buffer.id
+    return upload(
+        stub, {"create": spec(*values.shape, dtype=F32), "data": values.tobytes()}
+    ).buffer.id
 
 
 def download(stub, buffer_id, **part):

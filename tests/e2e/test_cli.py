@@ -35,7 +35,9 @@ def test_json(daemon, backend):
     assert (result["dtype"], result["shape"], result["values"]) == ("float64", [2], [5, "Infinity"])
     assert result["timing"]["backend"] == backend
     kept = json.loads(daemon.cli("--json", "fma", 1, 2, 3, "--keep").stdout)
-    assert [b["id"] for b in json.loads(daemon.cli("list", "--json").stdout)["buffers"]] == [kept["id"]]
+    assert [b["id"] for b in json.loads(daemon.cli("list", "--json").stdout)["buffers"]] == [
+        kept["id"]
+    ]
     info = json.loads(daemon.cli("info", "--json").stdout)
     assert (info["backend"], info["usage"]["memory_bytes"]) == (backend, 8)
     assert info["limits"]["pinned_pool_bytes"] == 32 * MIB
@@ -53,13 +55,19 @@ def test_the_life_of_a_buffer(daemon):
 
 def test_raw_files_and_pipes(daemon):
     data = np.random.default_rng(1).bytes(24)
-    buffer = daemon.cli("upload", "-", "--dtype", "bfloat16", "--shape", "3,4", input=data, text=False).stdout.decode().strip()
+    buffer = (
+        daemon.cli("upload", "-", "--dtype", "bfloat16", "--shape", "3,4", input=data, text=False)
+        .stdout.decode()
+        .strip()
+    )
     assert daemon.cli("download", buffer, "-o", "-", text=False).stdout == data
     daemon.cli("download", buffer, "-o", "raw.bin")
     assert Path("raw.bin").read_bytes() == data
     assert "no bfloat16" in daemon.cli("download", buffer, "-o", "x.npy", status=1).stderr
     assert "needs --dtype" in daemon.cli("upload", "raw.bin", status=1).stderr
-    assert "whole number" in daemon.cli("upload", "raw.bin", "--dtype", "complex128", status=1).stderr
+    assert (
+        "whole number" in daemon.cli("upload", "raw.bin", "--dtype", "complex128", status=1).stderr
+    )
     assert os.listdir() == ["raw.bin"]
 
 
@@ -104,7 +112,9 @@ def test_no_room_for_the_output(daemon):
     assert os.listdir() == []
 
 
-@pytest.mark.parametrize("args", ["", "nothing", "fma 1 2", "download id", "upload f --dtype x", "--server x info"])
+@pytest.mark.parametrize(
+    "args", ["", "nothing", "fma 1 2", "download id", "upload f --dtype x", "--server x info"]
+)
 def test_usage_errors(args):
     done = run("gpuferry", *args.split(), status=2)
     assert (done.stdout, "--help" in done.stderr) == ("", True)

@@ -1,5 +1,6 @@
 """The protocol through stock stubs with default settings, and through grpcurl."""
 
+import itertools
 import json
 import subprocess
 
@@ -7,7 +8,17 @@ import numpy as np
 import pytest
 from harness import MIB, eventually
 from messages import (
-    F32, Code, OpenUpload, create, download, fails, fma, spec, stream_fma, upload, upload_floats,
+    F32,
+    Code,
+    OpenUpload,
+    create,
+    download,
+    fails,
+    fma,
+    spec,
+    stream_fma,
+    upload,
+    upload_floats,
 )
 
 from gpuferry.v1 import gpuferry_pb2 as pb
@@ -22,7 +33,9 @@ def grpcurl(*args):
 
 def test_grpcurl_needs_nothing_but_reflection(daemon, backend):
     request = '{"a":{"floats":[1,2,3]},"b":{"floats":[4,5,6]},"c":{"floats":[7,8,9]}}'
-    reply = json.loads(grpcurl("-d", request, daemon.address, "gpuferry.v1.GpuFerry/FusedMultiplyAdd"))
+    reply = json.loads(
+        grpcurl("-d", request, daemon.address, "gpuferry.v1.GpuFerry/FusedMultiplyAdd")
+    )
     assert reply["result"] == {"floats": [11, 18, 27]}
     assert reply["timing"]["backend"] == backend
     for service in ["", "gpuferry.v1.GpuFerry"]:
@@ -34,7 +47,7 @@ def test_grpcurl_needs_nothing_but_reflection(daemon, backend):
 def test_transfers_fit_the_default_message_limit(daemon):
     data = np.random.default_rng(1).bytes(9 * MIB + 5)
     cuts = [0, 1, 1, 4 * MIB - 64, 7 * MIB, len(data)]
-    chunks = [{"data": data[a:b]} for a, b in zip(cuts, cuts[1:], strict=False)]
+    chunks = [{"data": data[a:b]} for a, b in itertools.pairwise(cuts)]
     reply = upload(daemon.stub, {"create": spec(len(data))}, *chunks)
     assert reply.timing.copy_in_ms > 0
     assert download(daemon.stub, reply.buffer.id) == data
@@ -47,7 +60,9 @@ def test_transfers_fit_the_default_message_limit(daemon):
 def test_a_pending_buffer_appears_when_whole(daemon):
     stub = daemon.stub
     buffer = create(stub, 4, pending=True)
-    assert upload(stub, {"range": {"buffer_id": buffer, "offset_bytes": 2}, "data": b"cd"}).buffer.pending
+    assert upload(
+        stub, {"range": {"buffer_id": buffer, "offset_bytes": 2}, "data": b"cd"}
+    ).buffer.pending
     with fails(Code.FAILED_PRECONDITION, "2 of 4 bytes"):
         download(stub, buffer)
     upload(stub, {"range": {"buffer_id": buffer, "size_bytes": 2}, "data": b"ab"})
@@ -85,14 +100,23 @@ def test_every_form_of_operand_and_result(daemon):
     assert download(stub, a["buffer_id"]) == want.tobytes()
     scalar = {"doubles": [3], "zero_dim": True}
     assert fma(stub, scalar, scalar, scalar).result == pb.Operand(doubles=[12], zero_dim=True)
-    assert fma(stub, {}, {"dtype": pb.DTYPE_FLOAT64}, {}).result == pb.Operand(dtype=pb.DTYPE_FLOAT64)
+    assert fma(stub, {}, {"dtype": pb.DTYPE_FLOAT64}, {}).result == pb.Operand(
+        dtype=pb.DTYPE_FLOAT64
+    )
 
 
 def test_a_streamed_fma_takes_chunks_of_any_length(daemon):
     x = np.arange(1000, dtype=np.float32)
-    header = {"dtype": F32, "element_count": 990, "b": {"buffer_id": upload_floats(daemon.stub, x), "offset_bytes": 40}}
+    header = {
+        "dtype": F32,
+        "element_count": 990,
+        "b": {"buffer_id": upload_floats(daemon.stub, x), "offset_bytes": 40},
+    }
     chunks = [{"a": part.tobytes(), "c": part.tobytes()} for part in np.split(x[:990], [1, 1, 500])]
-    assert stream_fma(daemon.stub, {"header": header}, *chunks) == (x[:990] * x[10:] + x[:990]).tobytes()
+    assert (
+        stream_fma(daemon.stub, {"header": header}, *chunks)
+        == (x[:990] * x[10:] + x[:990]).tobytes()
+    )
 
 
 def test_listing_is_paged(daemon):
@@ -136,26 +160,62 @@ BAD_CALLS = [
     (INVALID, "must set `create` or `range`", lambda s, _: upload(s, {"data": b"x"})),
     (INVALID, "only the first message", lambda s, _: upload(s, *[{"create": spec(1)}] * 2)),
     (INVALID, "after 2 of 3 bytes", lambda s, _: upload(s, {"create": spec(3), "data": b"ab"})),
-    (INVALID, "upload is too long", lambda s, _: upload(s, {"create": spec(1), "data": b"a"}, {"data": b"b"})),
+    (
+        INVALID,
+        "upload is too long",
+        lambda s, _: upload(s, {"create": spec(1), "data": b"a"}, {"data": b"b"}),
+    ),
     (INVALID, "must set `header`", lambda s, _: stream_fma(s, chunk(4))),
     (INVALID, "may set `header`", lambda s, _: stream_fma(s, header(1), header(1))),
     (INVALID, "after 1 of 2 elements", lambda s, _: stream_fma(s, header(2), chunk(4))),
     (INVALID, "stream is too long", lambda s, _: stream_fma(s, header(1), chunk(8))),
-    (INVALID, "4, 8 and 4 bytes", lambda s, _: stream_fma(s, header(2), {**chunk(4), "b": bytes(8)})),
+    (
+        INVALID,
+        "4, 8 and 4 bytes",
+        lambda s, _: stream_fma(s, header(2), {**chunk(4), "b": bytes(8)}),
+    ),
     (INVALID, "6, 6 and 6 bytes", lambda s, _: stream_fma(s, header(2), chunk(6))),
     (INVALID, "was also sent", lambda s, x: stream_fma(s, header(1, a=at(x)), chunk(4))),
     (INVALID, "not a multiple of 4", lambda s, x: stream_fma(s, header(1, a=at(x, 2)))),
-    (INVALID, "overlaps part of a", lambda s, x: stream_fma(s, header(2, a=at(x), output=at(x, 4)))),
-    (Code.NOT_FOUND, 'operand c: no buffer "x\\n"', lambda s, _: fma(s, ONE, ONE, {"buffer_id": "x\n"})),
+    (
+        INVALID,
+        "overlaps part of a",
+        lambda s, x: stream_fma(s, header(2, a=at(x), output=at(x, 4))),
+    ),
+    (
+        Code.NOT_FOUND,
+        'operand c: no buffer "x\\n"',
+        lambda s, _: fma(s, ONE, ONE, {"buffer_id": "x\n"}),
+    ),
     (Code.NOT_FOUND, "restarted", lambda s, _: download(s, "x" * 40)),
-    (Code.NOT_FOUND, "freed", lambda s, x: [s.FreeBuffer(pb.FreeBufferRequest(buffer_id=x)) for _ in "ab"]),
+    (
+        Code.NOT_FOUND,
+        "freed",
+        lambda s, x: [s.FreeBuffer(pb.FreeBufferRequest(buffer_id=x)) for _ in "ab"],
+    ),
     (Code.OUT_OF_RANGE, "overflows", lambda s, _: create(s, 1 << 40, 1 << 40)),
     (Code.OUT_OF_RANGE, "overflows", lambda s, _: stream_fma(s, header(1 << 62))),
     (Code.OUT_OF_RANGE, "at offset 17", lambda s, x: download(s, x, offset_bytes=17)),
-    (Code.OUT_OF_RANGE, "end past", lambda s, x: download(s, x, offset_bytes=2**64 - 1, size_bytes=2)),
-    (Code.OUT_OF_RANGE, "17 bytes at", lambda s, x: upload(s, {"range": {"buffer_id": x, "size_bytes": 17}})),
-    (Code.OUT_OF_RANGE, "c: 16 bytes at offset 4", lambda s, x: stream_fma(s, header(4, c=at(x, 4)))),
-    (Code.OUT_OF_RANGE, "ask for a buffer", lambda s, _: fma(s, *[{"buffer_id": create(s, MIB, dtype=F32)}] * 3)),
+    (
+        Code.OUT_OF_RANGE,
+        "end past",
+        lambda s, x: download(s, x, offset_bytes=2**64 - 1, size_bytes=2),
+    ),
+    (
+        Code.OUT_OF_RANGE,
+        "17 bytes at",
+        lambda s, x: upload(s, {"range": {"buffer_id": x, "size_bytes": 17}}),
+    ),
+    (
+        Code.OUT_OF_RANGE,
+        "c: 16 bytes at offset 4",
+        lambda s, x: stream_fma(s, header(4, c=at(x, 4))),
+    ),
+    (
+        Code.OUT_OF_RANGE,
+        "ask for a buffer",
+        lambda s, _: fma(s, *[{"buffer_id": create(s, MIB, dtype=F32)}] * 3),
+    ),
     (Code.RESOURCE_EXHAUSTED, "--memory-limit", lambda s, _: create(s, 512 * MIB)),
     (Code.RESOURCE_EXHAUSTED, "allocate 1 TiB", lambda s, _: upload(s, {"create": spec(1 << 40)})),
 ]

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "absl/time/clock.h"
+
 #include "server/device/cpu/cpu_device.h"
 #include "tests/support/backend.h"
 
@@ -75,7 +76,8 @@ TEST_F(BufferTableTest, PagesSurviveFreesInBetween) {
 
 TEST_F(BufferTableTest, LimitsTheNumberOfBuffers) {
   for (uint32_t i = 0; i < BufferTable::kMaxBuffers; ++i) Create(table_, 0);
-  EXPECT_TRUE(Fails(table_.Allocate({Dtype::kUint8, {0}}), StatusCode::kResourceExhausted, "65536"));
+  EXPECT_TRUE(
+      Fails(table_.Allocate({Dtype::kUint8, {0}}), StatusCode::kResourceExhausted, "65536"));
 }
 
 TEST(Coverage, AgreesWithABitmap) {

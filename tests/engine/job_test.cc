@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "absl/time/clock.h"
+
 #include "tests/support/backend.h"
 #include "tests/support/data.h"
 #include "tests/support/faulty_device.h"
@@ -62,7 +63,8 @@ class JobTest : public BackendTest {
 
   template <typename T>
   void CheckBoundaries() {
-    // A slot holds one to four arrays, and the same goes for a step small enough to skip the copies.
+    // A slot holds one to four arrays, and the same goes for a step small enough to skip the
+    // copies.
     const size_t slot = engine_->pool().slot_bytes() / sizeof(T);
     const size_t direct = 64 * kKiB / sizeof(T);
     for (const size_t count : Around({1, 16, direct / 4, direct / 48 * 16, direct / 2, direct,

@@ -36,7 +36,8 @@ TEST(ChunkCodec, ReadsAsProtobufDoesEvenWhenDamaged) {
     original.mutable_create()->add_shape(random());
     original.set_data(std::string(random() % 200, 'x'));
     std::string wire = original.SerializeAsString();
-    if (seed % 3 == 1) wire[random() % std::min<size_t>(wire.size(), 14)] = static_cast<char>(random());
+    if (seed % 3 == 1)
+      wire[random() % std::min<size_t>(wire.size(), 14)] = static_cast<char>(random());
     if (seed % 3 == 2) wire += wire.substr(0, random() % (wire.size() + 1));
 
     v1::UploadRequest ours;
@@ -72,8 +73,10 @@ TEST(ArraySpec, ChecksItsSize) {
   EXPECT_EQ((ArraySpec{Dtype::kComplex128, {}}.SizeBytes().value()), 16);
   EXPECT_EQ((ArraySpec{Dtype::kInt16, {3, 0, 5}}.SizeBytes().value()), 0);
   EXPECT_TRUE(Fails(ArraySpec{Dtype::kInt16, {1ULL << 62}}.SizeBytes(), StatusCode::kOutOfRange));
-  EXPECT_TRUE(Fails(ArraySpec{Dtype::kBool, {1ULL << 32, 1ULL << 32}}.SizeBytes(), StatusCode::kOutOfRange));
-  EXPECT_TRUE(Fails(ArraySpec{Dtype::kBool, Shape(65, 1)}.SizeBytes(), StatusCode::kInvalidArgument));
+  EXPECT_TRUE(Fails(ArraySpec{Dtype::kBool, {1ULL << 32, 1ULL << 32}}.SizeBytes(),
+                    StatusCode::kOutOfRange));
+  EXPECT_TRUE(
+      Fails(ArraySpec{Dtype::kBool, Shape(65, 1)}.SizeBytes(), StatusCode::kInvalidArgument));
 }
 
 TEST(Text, ReadsSizesAndDurations) {

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "absl/time/clock.h"
+
 #include "gpuferry/timing.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_device.h"

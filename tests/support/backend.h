@@ -4,6 +4,7 @@
 #include <string>
 
 #include "gmock/gmock.h"
+
 #include "gpuferry/status_macros.h"
 #include "server/device/device.h"
 
@@ -20,7 +21,8 @@ const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
 
 // Passes if `result` has this code, and `text` in its message.
 template <typename T>
-testing::AssertionResult Fails(const T& result, absl::StatusCode code, const std::string& text = "") {
+testing::AssertionResult Fails(const T& result, absl::StatusCode code,
+                               const std::string& text = "") {
   const absl::Status& status = StatusOf(result);
   if (status.code() == code && status.message().find(text) != std::string::npos) {
     return testing::AssertionSuccess();
@@ -39,7 +41,7 @@ class BackendTest : public testing::TestWithParam<std::string> {
   std::unique_ptr<server::Device> device_;
 };
 
-#define ON_BACKENDS(suite, ...)                                    \
+#define ON_BACKENDS(suite, ...)                                   \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(__VA_ARGS__), \
                            [](const auto& test) { return test.param; })
 

@@ -19,8 +19,12 @@ template <typename T>
 std::vector<T> RandomValues(size_t count, uint64_t seed) {
   using Limits = std::numeric_limits<T>;
   using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  constexpr std::array<T, 6> kSpecial = {0,           Limits::infinity(),   Limits::quiet_NaN(),
-                                         Limits::max(), Limits::denorm_min(), Limits::min()};
+  constexpr std::array<T, 6> kSpecial = {0,
+                                         Limits::infinity(),
+                                         Limits::quiet_NaN(),
+                                         Limits::max(),
+                                         Limits::denorm_min(),
+                                         Limits::min()};
   std::mt19937_64 random(seed);
   std::vector<T> values(count);
   for (T& value : values) {
@@ -28,8 +32,12 @@ std::vector<T> RandomValues(size_t count, uint64_t seed) {
     const auto bits = static_cast<Bits>(random());
     const T denormal = std::bit_cast<T>(static_cast<Bits>(bits >> 12));
     const T ordinary = std::bit_cast<T>(static_cast<Bits>(std::bit_cast<Bits>(T{1}) ^ bits >> 7));
-    const std::array<T, 6> kinds = {kSpecial[bits % kSpecial.size()], std::bit_cast<T>(bits),
-                                    denormal, ordinary, ordinary, ordinary};
+    const std::array<T, 6> kinds = {kSpecial[bits % kSpecial.size()],
+                                    std::bit_cast<T>(bits),
+                                    denormal,
+                                    ordinary,
+                                    ordinary,
+                                    ordinary};
     value = std::copysign(kinds[choice % kinds.size()], static_cast<T>(choice >> 63) - T{0.5});
   }
   return values;

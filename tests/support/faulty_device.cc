@@ -29,7 +29,8 @@ struct FaultyEvent final : Event {
 };
 
 struct FaultyStream final : Stream {
-  FaultyStream(std::unique_ptr<Stream> stream, Faults& plan) : real(std::move(stream)), faults(plan) {}
+  FaultyStream(std::unique_ptr<Stream> stream, Faults& plan)
+      : real(std::move(stream)), faults(plan) {}
 
   absl::Status Copy(std::byte* to, const std::byte* from, uint64_t size) override {
     GF_RETURN_IF_ERROR(faults.Next());
@@ -58,7 +59,8 @@ struct FaultyStream final : Stream {
 };
 
 struct FaultyDevice final : Device {
-  FaultyDevice(std::unique_ptr<Device> device, Faults& plan) : real(std::move(device)), faults(plan) {}
+  FaultyDevice(std::unique_ptr<Device> device, Faults& plan)
+      : real(std::move(device)), faults(plan) {}
 
   const DeviceInfo& info() const override { return real->info(); }
   PcieLink ReadLink() const override { return real->ReadLink(); }
@@ -119,7 +121,8 @@ void Faults::BlockWhileHeld() const {
   const absl::MutexLock lock(mutex_, absl::Condition(&released));
 }
 
-std::unique_ptr<server::Device> InjectFaults(std::unique_ptr<server::Device> device, Faults& faults) {
+std::unique_ptr<server::Device> InjectFaults(std::unique_ptr<server::Device> device,
+                                             Faults& faults) {
   return std::make_unique<server::FaultyDevice>(std::move(device), faults);
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "absl/synchronization/mutex.h"
+
 #include "server/device/device.h"
 
 namespace gpuferry {
@@ -40,6 +41,7 @@ class Faults {
 };
 
 // Forwards to `device`, except where `faults` says otherwise.
-std::unique_ptr<server::Device> InjectFaults(std::unique_ptr<server::Device> device, Faults& faults);
+std::unique_ptr<server::Device> InjectFaults(std::unique_ptr<server::Device> device,
+                                             Faults& faults);
 
 }  // namespace gpuferry

@@ -4,10 +4,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "grpcpp/generic/generic_stub.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "gpuferry/wire.h"
-#include "grpcpp/generic/generic_stub.h"
 
 namespace gpuferry {
 namespace {

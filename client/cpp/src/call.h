@@ -4,11 +4,12 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "grpcpp/client_context.h"
+#include "grpcpp/completion_queue.h"
+
 #include "client/cpp/src/connections.h"
 #include "client/cpp/src/operation.h"
 #include "gpuferry/chunk_codec.h"
-#include "grpcpp/client_context.h"
-#include "grpcpp/completion_queue.h"
 
 namespace gpuferry {
 

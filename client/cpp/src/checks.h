@@ -2,6 +2,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/array_ref.h"
 #include "gpuferry/status_macros.h"
 
@@ -15,8 +16,8 @@ absl::StatusOr<uint64_t> CheckedSize(const char* name, const ArrayRef<Byte>& arr
     return absl::InvalidArgumentError(absl::StrCat(name, " is an empty Buffer object"));
   }
   if (!array.in_daemon && array.bytes.size() != size) {
-    return absl::InvalidArgumentError(absl::StrCat(name, " has ", array.bytes.size(), " bytes, but ",
-                                                   array.spec.ToString(), " takes ", size));
+    return absl::InvalidArgumentError(absl::StrCat(
+        name, " has ", array.bytes.size(), " bytes, but ", array.spec.ToString(), " takes ", size));
   }
   return size;
 }

@@ -3,6 +3,7 @@
 #include "gpuferry/client.h"
 
 #include "absl/time/clock.h"
+
 #include "client/cpp/src/session.h"
 #include "gpuferry/wire.h"
 

@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "gpuferry/transport.h"
 #include "grpcpp/channel.h"
+
+#include "gpuferry/transport.h"
 
 namespace gpuferry {
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
+
 #include "client/cpp/src/operation.h"
 #include "gpuferry/chunk_codec.h"
 #include "gpuferry/status_macros.h"

@@ -4,6 +4,7 @@
 #include <condition_variable>
 
 #include "absl/time/clock.h"
+
 #include "client/cpp/src/call.h"
 
 namespace gpuferry {
@@ -11,7 +12,8 @@ namespace gpuferry {
 void Renewer::Add(const std::string& id) {
   const std::lock_guard lock(mutex_);
   ids_.insert(id);
-  if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+  if (!thread_.joinable())
+    thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
 
 void Renewer::Remove(const std::string& id) {

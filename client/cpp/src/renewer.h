@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "absl/time/time.h"
+
 #include "client/cpp/src/connections.h"
 
 namespace gpuferry {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+
 #include "client/cpp/src/call.h"
 #include "client/cpp/src/connections.h"
 #include "client/cpp/src/renewer.h"

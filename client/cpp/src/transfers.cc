@@ -61,8 +61,7 @@ absl::StatusOr<BufferInfo> UploadStripe(Session& session, Operation& operation,
     return chunk.Finish();
   };
   v1::UploadResponse response;
-  Call call(session.connections(), operation, "Upload",
-            Call::kChangesBuffer);
+  Call call(session.connections(), operation, "Upload", Call::kChangesBuffer);
   GF_RETURN_IF_ERROR(call.Stream(produce, [&](const grpc::ByteBuffer& wire) {
     return Chunk::Parse(wire, {}, response).status();
   }));
@@ -82,7 +81,8 @@ absl::StatusOr<Buffer> Client::Upload(const Input& from, const CallOptions& opti
     GF_RETURN_IF_ERROR(operation.Finish(info.status()));
     return Buffer(session_, *std::move(info));
   }
-  GF_ASSIGN_OR_RETURN(BufferInfo info, session_->CreateBuffer(from.spec, /*pending=*/true, options));
+  GF_ASSIGN_OR_RETURN(BufferInfo info,
+                      session_->CreateBuffer(from.spec, /*pending=*/true, options));
   info.pending = false;
   Buffer buffer(session_, std::move(info));
   GF_RETURN_IF_ERROR(UploadRange(from.bytes, buffer, 0, options));

@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+
 #include "gpuferry/mapping.h"
 #include "gpuferry/status_macros.h"
 #include "server/device/cpu/cpu_kernels.h"

@@ -1,6 +1,7 @@
 #include "server/device/cuda/context.h"
 
 #include "absl/strings/str_cat.h"
+
 #include "server/device/cuda/diagnosis.h"
 
 namespace gpuferry::server {

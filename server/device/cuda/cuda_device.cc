@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+
 #include "gpuferry/status_macros.h"
 #include "server/device/cuda/context.h"
 #include "server/device/cuda/cuda_stream.h"
@@ -94,9 +95,8 @@ class CudaDevice final : public Device {
   absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) override {
     if (size == 0) return EmptyMemory();
     void* data = nullptr;
-    GF_RETURN_IF_ERROR(context_.Call("pinning memory", [&] {
-      return cudaHostAlloc(&data, size, cudaHostAllocMapped);
-    }));
+    GF_RETURN_IF_ERROR(context_.Call(
+        "pinning memory", [&] { return cudaHostAlloc(&data, size, cudaHostAllocMapped); }));
     std::memset(data, 0, size);
     return std::make_unique<CudaMemory>(data, size, [this, data] {
       context_.Call("freeing pinned memory", cudaFreeHost, data).IgnoreError();

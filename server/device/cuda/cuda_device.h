@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+
 #include "server/device/device.h"
 
 namespace gpuferry::server {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "absl/time/clock.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/timing.h"
 

@@ -38,9 +38,9 @@ absl::Status DiagnoseDriver(int driver_version, int count_error, int count, int 
 
 absl::Status DiagnoseArchitecture(const std::string& name, int major, int minor) {
   if (major * 10 + minor >= 75) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat(name, " has compute capability ", major, ".", minor,
-                   "; CUDA 13 needs 7.5 (Turing) or newer"));
+  return absl::FailedPreconditionError(absl::StrCat(name, " has compute capability ", major, ".",
+                                                    minor,
+                                                    "; CUDA 13 needs 7.5 (Turing) or newer"));
 }
 
 bool IsStickyCudaError(int error) {

@@ -13,9 +13,9 @@
 namespace gpuferry {
 
 template <typename Range, typename Byte>
-concept RangeOver = std::ranges::contiguous_range<Range> &&
-                    (std::is_const_v<Byte> ||
-                     std::ranges::output_range<Range, std::ranges::range_value_t<Range>>);
+concept RangeOver =
+    std::ranges::contiguous_range<Range> &&
+    (std::is_const_v<Byte> || std::ranges::output_range<Range, std::ranges::range_value_t<Range>>);
 
 // Names an array in the caller's memory or in the daemon. It owns nothing. A vector, span or
 // buffer converts to it by itself.

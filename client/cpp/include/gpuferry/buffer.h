@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+
 #include "gpuferry/buffer_info.h"
 
 namespace gpuferry {

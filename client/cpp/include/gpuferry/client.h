@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+
 #include "gpuferry/array_ref.h"
 #include "gpuferry/buffer.h"
 #include "gpuferry/options.h"
@@ -30,7 +31,8 @@ class Client {
 
   // The buffer reads as zero.
   absl::StatusOr<Buffer> CreateBuffer(const ArraySpec& spec, const CallOptions& options = {}) const;
-  absl::StatusOr<BufferInfo> GetBuffer(const std::string& id, const CallOptions& options = {}) const;
+  absl::StatusOr<BufferInfo> GetBuffer(const std::string& id,
+                                       const CallOptions& options = {}) const;
   absl::StatusOr<std::vector<BufferInfo>> ListBuffers(const CallOptions& options = {}) const;
   absl::Status RenewBuffer(const std::string& id, const CallOptions& options = {}) const;
   absl::Status FreeBuffer(const std::string& id, const CallOptions& options = {}) const;

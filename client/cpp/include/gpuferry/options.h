@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/time/time.h"
+
 #include "gpuferry/timing.h"
 
 namespace gpuferry {
