@@ -14,7 +14,7 @@ constexpr uint64_t kAlignment = 16;
 // Up to here, a kernel that reads the pinned slot over the bus beats two copies around it.
 constexpr uint64_t kDirectBytes = 64 * kKiB;
 // Resident work is cut too, so that it can be cancelled.
-constexpr uint64_t kResidentStepElements = 64 * kMiB;
+constexpr uint64_t kResidentStepElements = 256 * kMiB;
 
 // The bytes of slot that one element of a step takes.
 uint64_t SlotBytesPerElement(std::span<const Source> sources, const Target& target) {

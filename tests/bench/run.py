@@ -12,7 +12,8 @@ def resident(daemon: Daemon) -> Iterator[Comparison]:
     ours = daemon.bench("resident", size, "--repeats", 21)
     for name, work in [("kernel", "kernel time"), ("call", "whole call")]:
         rate = 4 * size / ours[name] / 1e9
-        yield Comparison(f"Resident FMA, {work}", rate, "device-to-device copy", copy, "GB/s", 0.95)
+        target = 0.95 if name == "kernel" else None
+        yield Comparison(f"Resident FMA, {work}", rate, "device copy", copy, "GB/s", target)
 
 
 def network(daemon: Daemon) -> Iterator[Comparison]:

@@ -170,7 +170,7 @@ TEST_P(HugeTest, ResidentFmaReachesPastFourBillionElements) {
   FmaCase<float> data(5000, 1);
   data.b = data.c = data.a;
   // Across the first cut of resident work, and across element 2^32.
-  const std::array offsets = {4 * (64 * kMiB - 2500), 4 * (count - 5000)};
+  const std::array offsets = {4 * (256 * kMiB - 2500), 4 * (count - 5000)};
   for (const uint64_t offset : offsets) {
     ASSERT_OK(client_->UploadRange(std::as_bytes(std::span(data.a)), buffer, offset));
   }
