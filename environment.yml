@@ -13,6 +13,7 @@ dependencies:
   - cuda-nvcc
   - cuda-cudart-dev
   - cuda-cudart-static
+  - cuda-nvrtc-dev
   - libgrpc=1.83 # also fixes the versions of Protobuf and Abseil
   - libprotobuf
   - libabseil
@@ -23,6 +24,7 @@ dependencies:
   - gtest=1.17
   - gmock=1.17
   - clang-tools=22.1
+  - clang-22=22.1 # has the compiler headers that clang-tidy needs
   - buf=1.66
   - grpcurl=1.9
   - shellcheck=0.11

@@ -79,7 +79,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Flags& flags,
   return OpenCpuDevice();
 }
 
-absl::Status Run(Flags flags) {
+// Returns the exit status, or why the daemon could not start.
+absl::StatusOr<int> Run(Flags flags) {
   GF_ASSIGN_OR_RETURN(auto device, OpenDevice(flags, flags.server.service.fallback_reason));
   GF_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(device), flags.engine));
   GF_ASSIGN_OR_RETURN(const auto server, Server::Start(*engine, flags.server));
@@ -89,7 +90,10 @@ absl::Status Run(Flags flags) {
   for (const Address& address : server->addresses()) {
     LOG(INFO) << "listening on " << address.ToString();
   }
-  return Supervise(*server, engine->device(), flags.drain_timeout);
+  absl::Status health = Supervise(*server, engine->device(), flags.drain_timeout);
+  LOG_IF(ERROR, !health.ok()) << health.message();
+  ExitSoon(health.ok() ? 0 : 1);
+  return health.ok() ? 0 : 1;
 }
 
 }  // namespace
@@ -107,9 +111,9 @@ int main(int argc, char** argv) try {
   gpuferry::server::DefineFlags(app, flags);
   if (const auto exit_status = gpuferry::ParseCommandLine(app, argc, argv)) return *exit_status;
 
-  const absl::Status status = gpuferry::server::Run(std::move(flags));
-  LOG_IF(ERROR, !status.ok()) << status.message();
-  return status.ok() ? 0 : 1;
+  const absl::StatusOr<int> outcome = gpuferry::server::Run(std::move(flags));
+  LOG_IF(ERROR, !outcome.ok()) << outcome.status().message();
+  return outcome.value_or(1);
 } catch (const std::exception& error) {
   std::cerr << "gpuferryd: " << error.what() << '\n';
   return 1;

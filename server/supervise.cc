@@ -1,8 +1,11 @@
 #include "server/supervise.h"
 
 #include <csignal>
+#include <cstdlib>
+#include <thread>
 
 #include "absl/log/log.h"
+#include "absl/time/clock.h"
 
 #include "gpuferry/timing.h"
 
@@ -42,6 +45,14 @@ absl::Status Supervise(Server& server, const Device& device, absl::Duration drai
     }
   }
   return device.health();
+}
+
+void ExitSoon(int status) {
+  std::thread([status] {
+    absl::SleepFor(absl::Seconds(3));
+    LOG(WARNING) << "exiting without waiting any longer for connections to close";
+    std::_Exit(status);
+  }).detach();
 }
 
 }  // namespace gpuferry::server

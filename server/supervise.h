@@ -15,4 +15,8 @@ void BlockStopSignals();
 // ended, `drain_timeout` has passed or another signal comes. Returns the device's health.
 absl::Status Supervise(Server& server, const Device& device, absl::Duration drain_timeout);
 
+// Ends the process with `status` in a few seconds, unless it has ended by then. gRPC's shutdown
+// waits for its socket writes, and one to a frozen client never ends.
+void ExitSoon(int status);
+
 }  // namespace gpuferry::server

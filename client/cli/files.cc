@@ -4,9 +4,11 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <optional>
 #include <random>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/array.h"
@@ -35,6 +37,17 @@ absl::StatusOr<Mapping> ReadPipe(int fd) {
   GF_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Anonymous(content.size()));
   std::ranges::copy(content, mapping.bytes().begin());
   return mapping;
+}
+
+// Renaming over such a name would replace the file that the shell has opened.
+std::optional<int> DescriptorNamed(const std::string& name) {
+  if (name == "-" || name == "/dev/stdout") return STDOUT_FILENO;
+  if (name == "/dev/stderr") return STDERR_FILENO;
+  for (const std::string folder : {"/dev/fd/", "/proc/self/fd/"}) {
+    if (int fd = 0; name.starts_with(folder) && absl::SimpleAtoi(name.substr(folder.size()), &fd))
+      return fd;
+  }
+  return std::nullopt;
 }
 
 std::string TemporaryNameBeside(const std::filesystem::path& target) {
@@ -69,8 +82,9 @@ OutputFile::~OutputFile() {
 absl::Status OutputFile::Open(uint64_t size) {
   struct stat old{};
   const bool exists = stat(name_.c_str(), &old) == 0;
-  if (name_ == "-" || (exists && !S_ISREG(old.st_mode))) {
-    fd_ = UniqueFd(name_ == "-" ? dup(STDOUT_FILENO) : open(name_.c_str(), O_WRONLY | O_CLOEXEC));
+  if (const std::optional<int> fd = DescriptorNamed(name_);
+      fd || (exists && !S_ISREG(old.st_mode))) {
+    fd_ = UniqueFd(fd ? dup(*fd) : open(name_.c_str(), O_WRONLY | O_CLOEXEC));
     if (!fd_.valid()) return Failed("cannot write it");
     GF_ASSIGN_OR_RETURN(mapping_, Mapping::Anonymous(size));
     return absl::OkStatus();

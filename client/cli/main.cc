@@ -1,11 +1,14 @@
 // The command line: flags, help and exit status.
 
 #include <csignal>
+#include <deque>
 #include <functional>
 #include <iostream>
 #include <memory>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
 #include "client/cli/commands.h"
@@ -36,13 +39,19 @@ class CommandLine {
   }
 
   int Run(int argc, char** argv) {
+    std::deque<std::string> lists;  // CLI11 would take these for flags.
+    for (char*& word : std::span(argv, argc)) {
+      if (absl::StartsWithIgnoreCase(word, "-inf") || absl::StartsWithIgnoreCase(word, "-nan")) {
+        word = lists.emplace_back(absl::StrCat("[", word, "]")).data();
+      }
+    }
     if (const auto exit_status = ParseCommandLine(app_, argc, argv)) return *exit_status;
     if (!chosen_) {
       std::cerr << app_.help();
       return 2;
     }
-    shell_.call.stop = StopOnSignal();
     if (timeout_) shell_.call.deadline = absl::Now() + *timeout_;
+    shell_.call.stop = StartWatchdog(shell_.call.deadline);
     absl::Status status = chosen_();
     if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
     if (!status.ok()) std::cerr << "gpuferry: " << status.message() << '\n';

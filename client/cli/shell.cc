@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <thread>
 
@@ -17,19 +18,26 @@ absl::StatusOr<Client> Shell::Connect() const {
   return Client::Connect(options);
 }
 
-std::stop_token StopOnSignal() {
+std::stop_token StartWatchdog(absl::Time deadline) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::stop_source source;
-  std::thread([signals, source]() mutable {
-    int signal = 0;
-    sigwait(&signals, &signal);
-    source.request_stop();
-    const timespec patience = {.tv_sec = 3};
-    sigtimedwait(&signals, nullptr, &patience);
+  std::thread([signals, source, deadline]() mutable {
+    const auto signalled = [&](absl::Time until) {
+      const timespec patience =
+          absl::ToTimespec(std::clamp(until - absl::Now(), absl::ZeroDuration(), absl::Hours(1)));
+      return sigtimedwait(&signals, nullptr, &patience) > 0;
+    };
+    while (absl::Now() < deadline && !source.stop_requested()) {
+      if (signalled(deadline)) source.request_stop();
+    }
+    signalled(absl::Now() + absl::Seconds(3));
+    std::fputs(
+        source.stop_requested() ? "gpuferry: interrupted\n" : "gpuferry: the deadline passed\n",
+        stderr);
     std::_Exit(1);
   }).detach();
   return source.get_token();

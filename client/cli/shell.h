@@ -18,8 +18,9 @@ struct Shell {
   bool json = false;
 };
 
-// Turns SIGINT and SIGTERM into a request to stop, so that a command can clean up. A second
-// signal, or a few seconds, end the process. Call it before any thread starts.
-std::stop_token StopOnSignal();
+// Turns SIGINT and SIGTERM into a request to stop, so that a command can clean up. A few seconds
+// after that or after `deadline`, or at a second signal, it ends the process, which may be stuck on
+// a pipe or a frozen daemon. Call it before any thread starts.
+std::stop_token StartWatchdog(absl::Time deadline);
 
 }  // namespace gpuferry::cli

@@ -17,6 +17,11 @@
 
 namespace gpuferry {
 
+std::string DefaultAddress() {
+  const char* variable = std::getenv("GPUFERRY_SERVER");
+  return variable != nullptr && *variable != 0 ? variable : kDefaultAddress;
+}
+
 std::vector<std::pair<const char*, int>> TransportArguments() {
   constexpr int kKeepaliveMs = 20'000;
   return {

@@ -20,6 +20,12 @@ inline constexpr char kDefaultAddress[] = "127.0.0.1:7455";
 inline constexpr uint64_t kMaxMessageBytes = 4 * kMiB;
 inline constexpr uint64_t kMaxInlineResultBytes = kMaxMessageBytes - 4 * kKiB;
 
+// A trailer on a call that was refused before it had any effect.
+inline constexpr char kBusyTrailer[] = "gpuferry-busy";
+
+// $GPUFERRY_SERVER, or else kDefaultAddress.
+std::string DefaultAddress();
+
 // gRPC channel arguments for both ends: flow control and keepalive.
 std::vector<std::pair<const char*, int>> TransportArguments();
 

@@ -93,6 +93,10 @@ absl::StatusOr<BufferInfo> BufferTable::FinishUpload(const Buffer& buffer, uint6
   Touch(buffer);
   const absl::MutexLock lock(mutex_);
   const auto found = entries_.find(buffer.id);
+  if (buffer.discarded) {
+    return absl::NotFoundError(
+        "the pending buffer was discarded: another upload into it failed, or it was freed");
+  }
   if (found == entries_.end()) return Describe(buffer);
   if (std::optional<Coverage>& pending = found->second.pending) {
     pending->Add(offset, offset + length);
@@ -183,6 +187,7 @@ absl::Status BufferTable::NotFound(std::string_view id) const {
 BufferRef BufferTable::Remove(std::string_view id) {
   auto node = entries_.extract(id);
   if (node.empty()) return nullptr;
+  node.mapped().buffer->discarded = node.mapped().pending.has_value();
   order_.erase(node.mapped().sequence);
   return std::move(node.mapped().buffer);
 }

@@ -35,6 +35,7 @@ struct Buffer {
   Budget::Share count;
   Allocation allocation;
   mutable std::atomic<std::chrono::steady_clock::time_point> last_used;
+  mutable std::atomic<bool> discarded = false;  // removed while it was pending
 };
 
 using BufferRef = std::shared_ptr<const Buffer>;

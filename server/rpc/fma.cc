@@ -117,6 +117,11 @@ class FmaStream {
                                                        " elements were declared, but at least ",
                                                        done + count, " were sent"));
       }
+      if (resident_ == std::array{true, true, true}) {  // There is no input to wait for.
+        GF_RETURN_IF_ERROR(Compute(total));
+        done = total;
+        break;
+      }
       for (size_t i = 0; i < sources_.size(); ++i) {
         if (!resident_[i]) sources_[i].staged = &chunk->payload(i);
       }
@@ -125,9 +130,7 @@ class FmaStream {
       chunk.reset();
       GF_ASSIGN_OR_RETURN(chunk, job_.Receive(kStreamPayloads, request));
     }
-    if (resident_ == std::array{true, true, true}) {
-      GF_RETURN_IF_ERROR(Compute(total));
-    } else if (done < total) {
+    if (done < total) {
       return absl::InvalidArgumentError(
           absl::StrCat("the stream ended after ", done, " of ", total, " elements"));
     }

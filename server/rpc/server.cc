@@ -18,7 +18,9 @@ namespace gpuferry::server {
 namespace {
 
 // Each unary call has a thread. gRPC answers RESOURCE_EXHAUSTED beyond this many.
-constexpr int kMaxUnaryThreads = 512;
+constexpr int kMaxUnaryThreads = 1024;
+// Reflection streams take such threads too, and one careless client must not get them all.
+constexpr int kMaxCallsPerConnection = 256;
 // Time for replies that are already written to reach their clients.
 constexpr std::chrono::milliseconds kShutdownGrace(500);
 
@@ -55,6 +57,7 @@ absl::Status Server::Listen(const Options& options) {
   grpc::ServerBuilder builder;
   for (const auto& [name, value] : TransportArguments()) builder.AddChannelArgument(name, value);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxUnaryThreads));
   // With the default of 2, a burst of calls keeps starting and ending threads.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 32);

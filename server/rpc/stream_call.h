@@ -24,7 +24,7 @@ class StreamCall {
   // must be called.
   bool Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& arrivals);
 
-  const grpc::GenericServerContext& context() const { return context_; }
+  grpc::GenericServerContext& context() { return context_; }
 
   // True if Read would not wait.
   bool CanRead();

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/text.h"
+#include "gpuferry/transport.h"
 
 namespace gpuferry::server {
 
@@ -63,6 +64,8 @@ void StreamServer::Serve(StreamCall& call) {
     return;
   }
   absl::StatusOr<Gate::Pass> pass = gate_.AdmitStream();
+  if (absl::IsResourceExhausted(pass.status()))
+    call.context().AddTrailingMetadata(kBusyTrailer, "1");
   call.Finish(pass.ok() ? route->second(call) : pass.status());
 }
 

@@ -23,8 +23,9 @@ from harness import BIN, MIB, eventually, run
         ("0.1 10 -1", "5.551115123125783e-17\n"),  # Rounding twice would give 0.
         ("0.1,1e5 1,1 0,0 --dtype float32", "0.1, 100000\n"),
         ("[] [] []", ""),
+        ("-inf 1 1", "-inf\n"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_fma_of_lists(daemon, operands, printed):
     assert daemon.cli("fma", *operands.split()).stdout == printed
@@ -172,3 +173,44 @@ def test_a_killed_client_leaves_nothing(start):
     upload.kill()
     upload.wait()
     daemon.assert_idle()
+
+
+def test_dev_stdout_appends_to_a_redirected_file(daemon):
+    Path("log").write_bytes(b"old")
+    command = [
+        BIN / "gpuferry",
+        "--server",
+        daemon.address,
+        "fma",
+        "1",
+        "2",
+        "3",
+        "-o",
+        "/dev/stdout",
+    ]
+    with open("log", "ab") as log:
+        subprocess.run(command, stdout=log, check=True, timeout=60)
+    assert Path("log").read_bytes() == b"old" + np.float64(5).tobytes()
+
+
+def test_the_timeout_holds_against_a_frozen_daemon(start):
+    daemon = start("--pinned-pool", "64KiB", listen="unix:d.sock")
+    with open("big.bin", "wb") as file:
+        file.truncate(2048 * MIB)
+    command = [
+        "--server",
+        daemon.address,
+        "--timeout",
+        "1s",
+        "upload",
+        "big.bin",
+        "--dtype",
+        "int8",
+    ]
+    with subprocess.Popen([BIN / "gpuferry", *command], stderr=subprocess.PIPE) as upload:
+        eventually(lambda: daemon.usage().streams > 0)
+        daemon.process.send_signal(signal.SIGSTOP)
+        try:
+            assert b"deadline" in upload.communicate(timeout=15)[1].lower()
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)

@@ -2,13 +2,14 @@
 
 import signal
 import socket
+import subprocess
 import threading
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
-from harness import MIB, eventually, run
+from harness import BIN, MIB, eventually, run
 from messages import F32, Code, OpenUpload, create, download, fails, fma
 
 from gpuferry.v1 import gpuferry_pb2 as pb
@@ -76,6 +77,7 @@ def test_sigterm_lets_open_calls_finish(start, backend):
     eventually(lambda: "draining 1 calls" in daemon.log())
     with fails(Code.UNAVAILABLE, "shutting down"):
         daemon.usage()
+    assert "shutting down" in daemon.cli("info", status=1).stderr
     not_serving = b"\x08\x02"
     assert daemon.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == not_serving
     assert call.finish().buffer.size_bytes == 2
@@ -164,3 +166,35 @@ def test_an_fma_ten_times_the_memory_limit_streams_in_flat_memory(start, backend
     Path("x.npy").unlink()
     assert peaks[1] - peaks[0] < 64 * MIB  # against 24 times the limit in extra input
     daemon.assert_idle()
+
+
+def test_a_frozen_client_does_not_hang_shutdown(start):
+    daemon = start("--drain-timeout", "100ms", "--pinned-pool", "1MiB", listen="unix:d.sock")
+    command = [
+        "--server",
+        daemon.address,
+        "download",
+        create(daemon.stub, 2048 * MIB),
+        "-o",
+        "/dev/null",
+    ]
+    with subprocess.Popen([BIN / "gpuferry", *command]) as client:
+        try:
+            eventually(lambda: daemon.usage().pinned_slots > 0)
+            client.send_signal(signal.SIGSTOP)
+            daemon.process.terminate()
+            assert daemon.process.wait(15) == 0
+        finally:
+            client.kill()
+
+
+def test_stripes_wait_for_room_instead_of_leaving_half_a_result(start):
+    daemon = start("--max-streams", 16)
+    calls = [OpenUpload(daemon.stub) for _ in range(14)]
+    eventually(lambda: daemon.usage().streams == 14)
+    np.save("one.npy", np.ones(8 * MIB, np.float32))
+    buffer = daemon.cli("upload", "one.npy").stdout.strip()
+    daemon.cli("fma", "one.npy", "one.npy", f"@{buffer}", "-o", f"@{buffer}")
+    assert download(daemon.stub, buffer) == np.full(8 * MIB, 2, np.float32).tobytes()
+    for call in calls:
+        call.finish()

@@ -60,6 +60,12 @@ TEST_F(BufferTableTest, APendingBufferNeedsEveryByte) {
   EXPECT_OK(table_.Open(id));
 }
 
+TEST_F(BufferTableTest, AStripeOfADiscardedBufferFails) {
+  const BufferRef buffer = table_.OpenForUpload(Create(table_, 100, /*pending=*/true)).value();
+  table_.FailUpload(*buffer);
+  EXPECT_TRUE(Fails(table_.FinishUpload(*buffer, 0, 100), StatusCode::kNotFound, "discarded"));
+}
+
 TEST_F(BufferTableTest, PagesSurviveFreesInBetween) {
   std::vector<std::string> ids(7);
   for (std::string& id : ids) id = Create(table_, 1);

@@ -132,8 +132,17 @@ absl::Status Call::Outcome(const grpc::Status& status) const {
     return Annotate(FromGrpc(status), connections_.address());
   }
   // The daemon's end of an expired call can arrive as a bare cancellation.
-  if (status.error_code() == grpc::StatusCode::CANCELLED) GF_RETURN_IF_ERROR(operation_.Check());
-  return FromGrpc(status);
+  if (status.error_code() == grpc::StatusCode::CANCELLED) {
+    GF_RETURN_IF_ERROR(operation_.Check());
+    return absl::CancelledError(
+        "the daemon cancelled the call: it is shutting down, or this client stood still for its "
+        "stall timeout");
+  }
+  absl::Status outcome = FromGrpc(status);
+  if (!status.ok() && context_.GetServerTrailingMetadata().contains(kBusyTrailer)) {
+    outcome.SetPayload(kBusyTrailer, {});
+  }
+  return outcome;
 }
 
 }  // namespace gpuferry

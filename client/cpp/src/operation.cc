@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
+#include "gpuferry/transport.h"
 #include "gpuferry/wire.h"
 
 namespace gpuferry {
@@ -15,6 +16,7 @@ namespace {
 
 // Below this, another thread and call cost more than they gain.
 constexpr uint64_t kMinStripeBytes = 2 * kMiB;
+constexpr absl::Duration kMaxBusyWait = absl::Seconds(30);
 constexpr uint64_t kStripeAlignment = 4 * kKiB;
 
 }  // namespace
@@ -29,7 +31,7 @@ absl::Status Operation::Check() const {
 void Operation::Advance(uint64_t bytes) {
   if (!options_.progress) return;
   const std::lock_guard lock(progress_mutex_);
-  done_bytes_ += bytes;
+  done_bytes_ = std::min(done_bytes_ + bytes, total_bytes_);  // A retry sends some bytes twice.
   options_.progress(done_bytes_, total_bytes_);
 }
 
@@ -46,12 +48,21 @@ void Operation::AddTiming(const v1::Timing& timing) {
   ++report_.stripes;
 }
 
+absl::Status Operation::RunWhenAdmitted(const std::function<absl::Status()>& run) const {
+  for (const Stopwatch watch;;) {
+    absl::Status status = run();
+    if (!status.ErasePayload(kBusyTrailer) || watch.elapsed() >= kMaxBusyWait) return status;
+    absl::SleepFor(std::clamp(watch.elapsed() / 4, absl::Milliseconds(2), absl::Milliseconds(100)));
+  }
+}
+
 absl::Status Operation::RunStripes(uint64_t size, int most,
                                    const std::function<absl::Status(uint64_t, uint64_t)>& run) {
   const uint64_t count = std::clamp<uint64_t>(size / kMinStripeBytes, 1, most);
   const uint64_t stride = size / count / kStripeAlignment * kStripeAlignment;
   const auto run_stripe = [&](uint64_t index) {
-    Fail(run(index * stride, index + 1 < count ? stride : size - index * stride));
+    const uint64_t start = index * stride;
+    Fail(RunWhenAdmitted([&] { return run(start, index + 1 < count ? stride : size - start); }));
   };
   {
     std::vector<std::jthread> threads;

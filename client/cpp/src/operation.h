@@ -25,6 +25,9 @@ class Operation {
   void Advance(uint64_t bytes);
   void AddTiming(const v1::Timing& timing);
 
+  // Runs a stream again, for a while, if the daemon is too busy to start it.
+  absl::Status RunWhenAdmitted(const std::function<absl::Status()>& run) const;
+
   // Cuts `size` bytes into at most `most` stripes and runs them at once. The first failure stops
   // the others. Stripes start at multiples of every element size.
   absl::Status RunStripes(uint64_t size, int most,

@@ -1,7 +1,6 @@
 #include "client/cpp/src/session.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -10,12 +9,6 @@
 
 namespace gpuferry {
 namespace {
-
-absl::StatusOr<Address> ChooseAddress(const std::string& given) {
-  if (!given.empty()) return Address::Parse(given);
-  const char* variable = std::getenv("GPUFERRY_SERVER");
-  return Address::Parse(variable != nullptr && *variable != 0 ? variable : kDefaultAddress);
-}
 
 absl::Status CannotConnect(const Address& address, const absl::Status& cause,
                            absl::Duration timeout) {
@@ -41,12 +34,19 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const ClientOptions& o
     return absl::InvalidArgumentError(
         absl::StrCat("a client has 1 to 64 connections, not ", options.connections));
   }
-  GF_ASSIGN_OR_RETURN(const Address address, ChooseAddress(options.address));
+  GF_ASSIGN_OR_RETURN(const Address address,
+                      Address::Parse(options.address.empty() ? DefaultAddress() : options.address));
   auto session = std::make_shared<Session>(address, options.connections);
   const auto info = session->Unary<v1::GetServerInfoResponse>(
       "GetServerInfo", v1::GetServerInfoRequest(),
       {.deadline = absl::Now() + options.connect_timeout});
-  if (!info.ok()) return CannotConnect(address, info.status(), options.connect_timeout);
+  if (!info.ok()) {
+    const bool answered = (*session->connections_.Take())->GetState(false) == GRPC_CHANNEL_READY &&
+                          !absl::IsUnimplemented(info.status()) &&
+                          !absl::IsDeadlineExceeded(info.status());
+    return answered ? info.status()
+                    : CannotConnect(address, info.status(), options.connect_timeout);
+  }
   session->renewer_.emplace(session->connections_,
                             absl::Milliseconds(info->limits().buffer_ttl_ms()));
   // Half of the limit, because the daemon may still count the previous transfer's streams.

@@ -77,8 +77,11 @@ absl::StatusOr<Buffer> Client::Upload(const Input& from, const CallOptions& opti
     Operation operation(options, from.bytes.size());
     v1::UploadRequest header;
     *header.mutable_create() = ToProto(from.spec);
-    absl::StatusOr<BufferInfo> info = UploadStripe(*session_, operation, header, from.bytes);
-    GF_RETURN_IF_ERROR(operation.Finish(info.status()));
+    absl::StatusOr<BufferInfo> info;
+    GF_RETURN_IF_ERROR(operation.Finish(operation.RunWhenAdmitted([&] {
+      info = UploadStripe(*session_, operation, header, from.bytes);
+      return info.status();
+    })));
     return Buffer(session_, *std::move(info));
   }
   GF_ASSIGN_OR_RETURN(BufferInfo info,

@@ -46,6 +46,8 @@ absl::Status DiagnoseArchitecture(const std::string& name, int major, int minor)
 bool IsStickyCudaError(int error) {
   switch (error) {
     case cudaErrorECCUncorrectable:
+    case cudaErrorNvlinkUncorrectable:
+    case cudaErrorUnknown:  // as after a suspend, or when the GPU falls off the bus
     case cudaErrorContained:
     case cudaErrorIllegalAddress:
     case cudaErrorLaunchTimeout:

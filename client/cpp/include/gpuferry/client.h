@@ -21,6 +21,9 @@ namespace gpuferry {
 // Each function blocks until it is done, and uses the caller's memory only until it returns. After
 // an error its output holds a mixture of old and new values, no buffer has been created, and the
 // client is still usable. gpuferry.proto lists the status codes.
+//
+// A daemon that freezes while it is being sent data delays the return past any deadline, since gRPC
+// still holds the caller's memory: by up to 40 s over TCP, and until it thaws on a Unix socket.
 class Client {
  public:
   // Fails unless the daemon answers.
