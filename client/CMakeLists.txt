@@ -1,4 +1,5 @@
 add_library(gpuferry_client
+  cpp/src/benchmarks.cc
   cpp/src/call.cc
   cpp/src/client.cc
   cpp/src/connections.cc
@@ -16,17 +17,23 @@ add_library(gpuferry_cli
   cli/array_file.cc
   cli/files.cc
   cli/npy.cc
-  cli/numbers.cc)
+  cli/numbers.cc
+  cli/verdict.cc)
 target_include_directories(gpuferry_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gpuferry_cli PUBLIC gpuferry_client nlohmann_json::nlohmann_json)
 
 add_executable(gpuferry
+  cli/bench_command.cc
+  cli/bench_html.cc
+  cli/bench_report.cc
   cli/buffer_commands.cc
+  cli/check_command.cc
   cli/fma_command.cc
   cli/info_command.cc
   cli/main.cc
   cli/operands.cc
   cli/output.cc
+  cli/overlap_command.cc
   cli/progress_bar.cc
   cli/shell.cc)
 target_link_libraries(gpuferry PRIVATE gpuferry_cli CLI11::CLI11)

@@ -2,7 +2,8 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 configure_file(gpuferry/version.h.in ${generated}/gpuferry/version.h)
 
-add_library(gpuferry_core gpuferry/array.cc gpuferry/text.cc)
+add_library(gpuferry_core
+  gpuferry/array.cc gpuferry/measuring.cc gpuferry/statistics.cc gpuferry/text.cc)
 target_include_directories(gpuferry_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(gpuferry_core SYSTEM PUBLIC ${generated})
 target_link_libraries(gpuferry_core

@@ -17,11 +17,14 @@ target_link_libraries(gpuferry_device
 
 add_library(gpuferry_engine
   engine/allocator.cc
+  engine/benchmark_turn.cc
   engine/buffer_table.cc
   engine/engine.cc
   engine/job.cc
+  engine/overlap_benchmark.cc
   engine/pipeline.cc
-  engine/staging_pool.cc)
+  engine/staging_pool.cc
+  engine/transfer_benchmark.cc)
 target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map absl::log)
 
 set(health ${PROJECT_BINARY_DIR}/generated/server/rpc/health.pb)
@@ -35,6 +38,7 @@ set_source_files_properties(${health}.cc PROPERTIES COMPILE_OPTIONS -w)
 
 add_library(gpuferry_rpc
   ${health}.cc
+  rpc/benchmarks.cc
   rpc/fma.cc
   rpc/gate.cc
   rpc/listen.cc

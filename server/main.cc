@@ -46,6 +46,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   AddSize(app, "--pinned-pool", flags.engine.pinned_pool_bytes, "Pinned memory for staging");
   AddSize(app, "--memory-limit", flags.engine.memory_limit_bytes,
           "Device memory for buffers [90% of what is free]");
+  AddSize(app, "--host-memory-limit", flags.engine.host_memory_limit_bytes,
+          "Host memory for benchmarks [a quarter of the RAM]");
   AddDuration(app, "--buffer-ttl", flags.engine.buffer_ttl, "How long an idle buffer lives");
   app.add_option("--max-streams", flags.server.max_streams, "The most streaming calls at a time")
       ->check(CLI::Range(1, 65536).description(""))
@@ -86,7 +88,7 @@ absl::StatusOr<int> Run(Flags flags) {
   GF_ASSIGN_OR_RETURN(const auto server, Server::Start(*engine, flags.server));
   const DeviceInfo& info = engine->device().info();
   LOG(INFO) << "gpuferryd " << kVersion << " on " << info.backend << " (" << info.name
-            << "), memory limit " << FormatBytes(engine->allocator().budget().limit());
+            << "), memory limit " << FormatBytes(engine->allocator().device_budget().limit());
   for (const Address& address : server->addresses()) {
     LOG(INFO) << "listening on " << address.ToString();
   }

@@ -8,6 +8,7 @@ target_link_libraries(test_support PUBLIC gpuferry_engine GTest::gmock)
 add_executable(engine_tests
   device/cuda_test.cc
   device/device_test.cc
+  engine/benchmark_test.cc
   engine/buffer_table_test.cc
   engine/job_test.cc
   engine/staging_pool_test.cc)
@@ -16,8 +17,9 @@ target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
 add_executable(service_tests
   client/client_test.cc
   client/faults_test.cc
+  client/verdict_test.cc
   proto/shared_test.cc)
-target_link_libraries(service_tests PRIVATE test_support gpuferry_rpc gpuferry_client GTest::gmock_main)
+target_link_libraries(service_tests PRIVATE test_support gpuferry_rpc gpuferry_cli GTest::gmock_main)
 
 foreach(suite engine_tests service_tests)
   gtest_discover_tests(${suite} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)

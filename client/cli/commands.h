@@ -43,4 +43,32 @@ struct FmaFlags {
 };
 absl::Status RunFma(const Shell& shell, const FmaFlags& flags);
 
+struct BenchFlags {
+  std::vector<uint64_t> sizes;
+  std::optional<std::pair<uint64_t, uint64_t>> sweep;
+  std::vector<std::string> directions;
+  std::string memory;
+  std::optional<uint32_t> iterations;
+  std::optional<uint32_t> warmup;
+  bool daemon_only = false;
+  bool csv = false;
+  std::string html;
+};
+absl::Status RunBench(const Shell& shell, const BenchFlags& flags);
+
+struct OverlapFlags {
+  std::optional<uint32_t> arrays;
+  std::optional<uint64_t> size;
+  std::optional<absl::Duration> kernel;
+  std::optional<uint32_t> depth;
+  std::string trace;
+};
+absl::Status RunOverlap(const Shell& shell, const OverlapFlags& flags);
+
+struct CheckFlags {
+  std::vector<std::string> servers;
+  std::optional<double> min_gbps;
+};
+absl::Status RunCheck(const Shell& shell, const CheckFlags& flags);
+
 }  // namespace gpuferry::cli

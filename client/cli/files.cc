@@ -142,6 +142,14 @@ absl::Status OutputFile::Publish() {
   return absl::OkStatus();
 }
 
+absl::Status CheckSideFile(const std::string& path) {
+  if (path == "-") return absl::InvalidArgumentError("standard output is taken; name a file");
+  // Opening and closing a FIFO would end its reader's input.
+  if (std::error_code error; path.empty() || std::filesystem::is_fifo(path, error))
+    return absl::OkStatus();
+  return OutputFile::Create(path, 0).status();
+}
+
 absl::Status WriteFile(const std::string& path, std::string_view content) {
   GF_ASSIGN_OR_RETURN(const auto file, OutputFile::Create(path, content.size()));
   std::ranges::copy(std::as_bytes(std::span(content)), file->bytes().begin());

@@ -41,6 +41,9 @@ class OutputFile {
   Mapping mapping_;
 };
 
+// Finds out before long work whether an optional extra output can be written.
+absl::Status CheckSideFile(const std::string& path);
+
 absl::Status WriteFile(const std::string& path, std::string_view content);
 
 }  // namespace gpuferry::cli

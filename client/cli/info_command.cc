@@ -2,6 +2,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/verdict.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 
@@ -31,6 +32,8 @@ std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoRes
   }
   rows.push_back({"memory", absl::StrCat(FormatBytes(usage.memory_bytes()), " of ",
                                          FormatBytes(limits.memory_bytes()), " in use")});
+  rows.push_back({"host memory", absl::StrCat(FormatBytes(usage.host_memory_bytes()), " of ",
+                                              FormatBytes(limits.host_memory_bytes()), " in use")});
   rows.push_back({"pinned pool",
                   absl::StrCat(FormatBytes(limits.pinned_pool_bytes()), ", ", usage.pinned_slots(),
                                " of ", limits.pinned_slots(), " slots in use")});

@@ -1,5 +1,6 @@
 // The command line: flags, help and exit status.
 
+#include <cmath>
 #include <csignal>
 #include <deque>
 #include <functional>
@@ -8,17 +9,43 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 
 #include "client/cli/commands.h"
 #include "client/cli/numbers.h"
 #include "gpuferry/flags.h"
+#include "gpuferry/status_macros.h"
 #include "gpuferry/transport.h"
 #include "gpuferry/version.h"
 
 namespace gpuferry::cli {
 namespace {
+
+absl::StatusOr<std::vector<uint64_t>> ParseSizes(const std::string& text) {
+  std::vector<uint64_t> sizes;
+  for (const std::string& item : std::vector<std::string>(absl::StrSplit(text, ','))) {
+    GF_ASSIGN_OR_RETURN(sizes.emplace_back(), ParseBytes(item));
+  }
+  return sizes;
+}
+
+absl::StatusOr<std::pair<uint64_t, uint64_t>> ParseSweep(const std::string& text) {
+  const std::pair<std::string, std::string> ends = absl::StrSplit(text, absl::MaxSplits("..", 1));
+  const absl::StatusOr<uint64_t> first = ParseBytes(ends.first);
+  const absl::StatusOr<uint64_t> last = ParseBytes(ends.second);
+  if (first.ok() && last.ok() && *first > 0 && *first <= *last && *last <= kMaxBenchmarkBytes)
+    return std::pair(*first, *last);
+  return absl::InvalidArgumentError("write it like 4KiB..256MiB, rising, from 1 byte to 4 GiB");
+}
+
+absl::StatusOr<double> ParseRate(const std::string& text) {
+  if (double rate = 0; absl::SimpleAtod(text, &rate) && rate > 0 && std::isfinite(rate))
+    return rate;
+  return absl::InvalidArgumentError(Quote(text) + " is not a positive number");
+}
 
 class CommandLine {
  public:
@@ -31,6 +58,9 @@ class CommandLine {
     AddInfo();
     AddFma();
     AddBufferCommands();
+    AddBench();
+    AddOverlap();
+    AddCheck();
     app_.footer(
         "Examples:\n"
         "  gpuferry fma 1,2,3 4,5,6 7,8,9\n"
@@ -156,6 +186,59 @@ class CommandLine {
 
     auto [free, ids] = Add("free", "Free buffers", "  gpuferry free $id", RunFree);
     free.add_option("ID", ids, "The buffers")->required();
+  }
+
+  void AddBench() {
+    auto [command, flags] =
+        Add("bench", "Time transfers and name the bottleneck",
+            "  gpuferry bench --html report.html\n"
+            "  gpuferry bench --size 256MiB --memory pinned --direction to-device",
+            RunBench);
+    CLI::Option* size =
+        AddParsed(command, "--size", flags.sizes, ParseSizes, "One size, or several")
+            ->type_name("SIZE,...");
+    AddParsed(command, "--sweep", flags.sweep, ParseSweep, "Sizes in steps of 4 [4KiB..256MiB]")
+        ->type_name("SIZE..SIZE")
+        ->excludes(size);
+    command.add_option("--direction", flags.directions, "Of the daemon's copies [all]")
+        ->delimiter(',')
+        ->check(CLI::IsMember(
+            {"to-device", "from-device", "round-trip", "both-ways", "device-to-device"}));
+    command.add_option("--memory", flags.memory, "The daemon's host memory [both]")
+        ->check(CLI::IsMember({"pinned", "pageable"}));
+    command.add_option("--iterations", flags.iterations, "Timed runs [100; fewer in a sweep]");
+    command.add_option("--warmup", flags.warmup, "Untimed runs before them [3; 1 in a sweep]");
+    command.add_flag("--daemon-only", flags.daemon_only,
+                     "Leave out the transfers from this client");
+    command.add_flag("--csv", flags.csv, "Print the results as CSV");
+    command.add_option("--html", flags.html, "Also write a page with charts")->type_name("FILE");
+    app_.callback([this, &csv = flags.csv] {
+      if (csv && shell_.json) throw CLI::ExcludesError("--csv", "--json");
+    });
+  }
+
+  void AddOverlap() {
+    auto [command, flags] =
+        Add("overlap", "Show how copies overlap a kernel",
+            "  gpuferry overlap\n"
+            "  gpuferry overlap --arrays 500 --size 300MiB --kernel 8ms --trace run.json",
+            RunOverlap);
+    command.add_option("--arrays", flags.arrays, "How many [32]");
+    AddSize(command, "--size", flags.size, "Of each array [64MiB]");
+    AddDuration(command, "--kernel", flags.kernel, "How long the kernel runs on each [2ms]");
+    command.add_option("--depth", flags.depth, "Arrays in flight at a time [4]");
+    command.add_option("--trace", flags.trace, "Also write a trace for Perfetto")
+        ->type_name("FILE");
+  }
+
+  void AddCheck() {
+    auto [command, flags] = Add("check", "Judge the health of each server's link",
+                                "  gpuferry check\n"
+                                "  gpuferry check gpu1:7455 gpu2:7455 --min-gbps 20",
+                                RunCheck);
+    command.add_option("SERVER", flags.servers, "The daemons [that of --server]");
+    AddParsed(command, "--min-gbps", flags.min_gbps, ParseRate, "Also fail below this, either way")
+        ->type_name("GB/S");
   }
 
   CLI::App app_{"Moves arrays to a GPU that gpuferryd serves, and computes on them.", "gpuferry"};

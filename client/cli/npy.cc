@@ -137,7 +137,7 @@ void CopyFromFortranOrder(const ArraySpec& spec, const std::byte* from, std::spa
 bool Npy::HasMagic(std::span<const std::byte> file) { return AsText(file).starts_with(kMagic); }
 
 absl::StatusOr<Npy> Npy::Parse(std::span<const std::byte> file) {
-  const absl::Status cut = absl::InvalidArgumentError("it is truncated inside its .npy header");
+  absl::Status cut = absl::InvalidArgumentError("it is truncated inside its .npy header");
   if (!HasMagic(file)) return absl::InvalidArgumentError("it is not a .npy file");
   std::span<const std::byte> rest = file.subspan(kMagic.size());
   if (rest.size() < 6) return cut;

@@ -4,19 +4,25 @@
 #include <iostream>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "google/protobuf/descriptor.h"
+#include "google/protobuf/reflection.h"
 
 #include "gpuferry/wire.h"
 
 namespace gpuferry::cli {
 namespace {
 
-// For the singular kinds of field that the protocol uses.
+// For the kinds of field that the protocol's replies use.
 Json FieldToJson(const google::protobuf::Message& message,
                  const google::protobuf::FieldDescriptor* field) {
   using Field = google::protobuf::FieldDescriptor;
   const google::protobuf::Reflection& values = *message.GetReflection();
+  if (field->is_repeated()) {
+    Json list = Json::array();
+    for (const auto& item : values.GetRepeatedFieldRef<google::protobuf::Message>(message, field))
+      list.push_back(ToJson(item));
+    return list;
+  }
   if (field->has_presence() && !values.HasField(message, field)) return nullptr;
   switch (field->cpp_type()) {
     case Field::CPPTYPE_UINT32:
@@ -29,6 +35,8 @@ Json FieldToJson(const google::protobuf::Message& message,
       return values.GetBool(message, field);
     case Field::CPPTYPE_STRING:
       return values.GetString(message, field);
+    case Field::CPPTYPE_ENUM:
+      return values.GetEnum(message, field)->name();
     case Field::CPPTYPE_MESSAGE:
       return ToJson(values.GetMessage(message, field));
     default:
@@ -68,10 +76,6 @@ Json WithReport(Json json, const Report& report) {
 void PrintJson(const Json& json) {
   // A file name need not be UTF-8.
   std::cout << json.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
-}
-
-std::string FormatLink(uint32_t generation, uint32_t width) {
-  return generation == 0 || width == 0 ? "unknown" : absl::StrCat("PCIe ", generation, " x", width);
 }
 
 void PrintTable(const std::vector<Row>& rows, const std::string& align) {

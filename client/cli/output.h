@@ -21,9 +21,6 @@ Json ToJson(const BufferInfo& buffer);
 Json WithReport(Json json, const Report& report);
 void PrintJson(const Json& json);
 
-// "PCIe 5 x16", or "unknown" if either is 0.
-std::string FormatLink(uint32_t generation, uint32_t width);
-
 using Row = std::vector<std::string>;
 
 // Prints aligned columns. `align` has an 'l' or an 'r' for each.

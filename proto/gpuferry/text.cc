@@ -28,12 +28,18 @@ std::string FormatBytes(uint64_t bytes) {
   return absl::StrFormat("%.*f %s", value == std::floor(value) ? 0 : 1, value, kUnits[unit]);
 }
 
+std::string FormatMs(double ms) {
+  const double value = ms < 1 ? ms * 1e3 : ms < 1e3 ? ms : ms / 1e3;
+  const char* unit = ms < 1 ? "us" : ms < 1e3 ? "ms" : "s";
+  return absl::StrFormat("%.*f %s", value < 10 ? 2 : value < 100 ? 1 : 0, value, unit);
+}
+
 absl::StatusOr<uint64_t> ParseBytes(std::string_view text) {
-  const absl::Status malformed = absl::InvalidArgumentError(
+  absl::Status malformed = absl::InvalidArgumentError(
       absl::StrCat(Quote(text), " is not a size; write it like 4096, 64KiB or 1.5GiB"));
   const char* const end = text.data() + text.size();
   double value = 0;
-  const auto [rest, error] = std::from_chars(text.data(), end, value, std::chars_format::fixed);
+  const auto [rest, error] = std::from_chars(text.begin(), end, value, std::chars_format::fixed);
   if (error != std::errc() || !(value >= 0)) return malformed;
 
   std::string unit = absl::AsciiStrToLower(std::string(rest, end));

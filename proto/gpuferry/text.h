@@ -18,6 +18,9 @@ absl::Status Annotate(const absl::Status& status, std::string_view context);
 // "512 B", "1.5 MiB".
 std::string FormatBytes(uint64_t bytes);
 
+// "3.21 us", "45.0 ms", "2.50 s".
+std::string FormatMs(double ms);
+
 // Reads "4096", "1.5GiB" or "2 GB". KiB to TiB and bare K to T are binary; kB to TB are decimal.
 absl::StatusOr<uint64_t> ParseBytes(std::string_view text);
 

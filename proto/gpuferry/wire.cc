@@ -82,6 +82,35 @@ Timing FromProto(const v1::Timing& timing) {
           .copy_out = absl::Milliseconds(timing.copy_out_ms())};
 }
 
+v1::Statistics ToProto(const Statistics& statistics) {
+  v1::Statistics proto;
+  proto.set_count(statistics.count);
+  proto.set_mean_ms(statistics.mean_ms);
+  proto.set_min_ms(statistics.min_ms);
+  proto.set_median_ms(statistics.median_ms);
+  proto.set_p99_ms(statistics.p99_ms);
+  proto.set_max_ms(statistics.max_ms);
+  proto.set_stddev_ms(statistics.stddev_ms);
+  return proto;
+}
+
+Statistics FromProto(const v1::Statistics& statistics) {
+  return {.count = statistics.count(),
+          .mean_ms = statistics.mean_ms(),
+          .min_ms = statistics.min_ms(),
+          .median_ms = statistics.median_ms(),
+          .p99_ms = statistics.p99_ms(),
+          .max_ms = statistics.max_ms(),
+          .stddev_ms = statistics.stddev_ms()};
+}
+
+Repeats RepeatsOf(const v1::MeasureTransfersRequest& request) {
+  Repeats repeats = request.sizes_bytes_size() == 1 ? Repeats{kDefaultIterations, 3} : Repeats{};
+  if (request.has_iterations()) repeats.iterations = request.iterations();
+  if (request.has_warmup()) repeats.warmup = request.warmup();
+  return repeats;
+}
+
 void SetShape(const Shape& shape, v1::Operand& operand) {
   operand.set_zero_dim(shape.empty());
   if (shape.size() > 1) operand.mutable_shape()->Assign(shape.begin(), shape.end());

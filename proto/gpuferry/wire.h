@@ -7,6 +7,7 @@
 
 #include "gpuferry/array.h"
 #include "gpuferry/buffer_info.h"
+#include "gpuferry/measuring.h"
 #include "gpuferry/timing.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 
@@ -31,6 +32,12 @@ absl::StatusOr<BufferInfo> FromProto(const v1::Buffer& buffer);
 
 v1::Timing ToProto(const Timing& timing);
 Timing FromProto(const v1::Timing& timing);
+
+v1::Statistics ToProto(const Statistics& statistics);
+Statistics FromProto(const v1::Statistics& statistics);
+
+// Applies the defaults.
+Repeats RepeatsOf(const v1::MeasureTransfersRequest& request);
 
 // Sets `shape` and `zero_dim` of an inline operand, in the shortest form.
 void SetShape(const Shape& shape, v1::Operand& operand);

@@ -53,7 +53,13 @@ struct FmaKernel {
   Dtype dtype;
 };
 
-using KernelSpec = std::variant<FmaKernel>;
+// For benchmarks: out[i] = ~inputs[0][i] on bytes that are aligned to 16, and then idles until
+// `duration` has passed since its start.
+struct BusyKernel {
+  absl::Duration duration;
+};
+
+using KernelSpec = std::variant<FmaKernel, BusyKernel>;
 
 // Pointers are to device or pinned memory and aligned to their element type. The output may equal
 // an input, but not overlap it in part.

@@ -5,7 +5,27 @@
 #include <algorithm>
 #include <fstream>
 
+#include "gpuferry/mapping.h"
+#include "gpuferry/status_macros.h"
+
 namespace gpuferry::server {
+namespace {
+
+class PageableMemory final : public Memory {
+ public:
+  explicit PageableMemory(Mapping mapping) : mapping_(std::move(mapping)) {}
+  std::span<std::byte> bytes() const override { return mapping_.bytes(); }
+
+ private:
+  Mapping mapping_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Memory>> AllocatePageable(uint64_t size) {
+  GF_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Anonymous(size));
+  return std::make_unique<PageableMemory>(std::move(mapping));
+}
 
 uint64_t HostMemoryBytes() {
   uint64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);

@@ -10,24 +10,31 @@
 
 namespace gpuferry::server {
 
-// Memory, and the share of the limit that it takes.
+enum class Placement { kDevice, kPinned, kPageable };
+
+// Memory, and the share of a limit that it takes.
 struct Allocation {
+  std::byte* data() const { return memory->data(); }
+
   Budget::Share share;
   std::unique_ptr<Memory> memory;
 };
 
-// Hands out zeroed memory under the daemon's limit. Thread-safe.
+// Hands out zeroed memory under the daemon's limits. Thread-safe.
 class Allocator {
  public:
-  Allocator(Device& device, uint64_t device_limit) : device_(device), budget_(device_limit) {}
+  Allocator(Device& device, uint64_t device_limit, uint64_t host_limit)
+      : device_(device), device_budget_(device_limit), host_budget_(host_limit) {}
 
-  absl::StatusOr<Allocation> Allocate(uint64_t size);
+  absl::StatusOr<Allocation> Allocate(Placement placement, uint64_t size);
 
-  const Budget& budget() const { return budget_; }
+  const Budget& device_budget() const { return device_budget_; }
+  const Budget& host_budget() const { return host_budget_; }
 
  private:
   Device& device_;
-  Budget budget_;
+  Budget device_budget_;
+  Budget host_budget_;
 };
 
 }  // namespace gpuferry::server

@@ -50,7 +50,7 @@ absl::StatusOr<BufferRef> BufferTable::Allocate(const ArraySpec& spec) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the daemon holds its limit of ", kMaxBuffers, " buffers; free some"));
   }
-  GF_ASSIGN_OR_RETURN(Allocation allocation, allocator_.Allocate(size));
+  GF_ASSIGN_OR_RETURN(Allocation allocation, allocator_.Allocate(Placement::kDevice, size));
   auto buffer = std::make_shared<Buffer>();
   buffer->id = id_prefix_ + RandomToken(kSecretBytes);
   buffer->spec = spec;

@@ -5,6 +5,7 @@
 #include "absl/memory/memory.h"
 
 #include "gpuferry/status_macros.h"
+#include "server/device/host_memory.h"
 
 namespace gpuferry::server {
 namespace {
@@ -27,8 +28,10 @@ Engine::Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool
     : device_(std::move(device)),
       pool_(std::move(pool)),
       lanes_(*device_),
-      allocator_(*device_, options.memory_limit_bytes.value_or(
-                               DefaultMemoryLimit(device_->info(), options.pinned_pool_bytes))),
+      allocator_(*device_,
+                 options.memory_limit_bytes.value_or(
+                     DefaultMemoryLimit(device_->info(), options.pinned_pool_bytes)),
+                 options.host_memory_limit_bytes.value_or(HostMemoryBytes() / 4)),
       buffers_(allocator_, options.buffer_ttl) {}
 
 }  // namespace gpuferry::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -21,6 +22,12 @@ class Engine {
     uint64_t pinned_pool_bytes = 256 * kMiB;
     std::optional<uint64_t> memory_limit_bytes;  // by default, what the device can spare
     absl::Duration buffer_ttl = absl::Minutes(10);
+    std::optional<uint64_t> host_memory_limit_bytes;  // by default, a quarter of the RAM
+  };
+
+  struct JobCounts {
+    std::atomic<uint64_t> started = 0;
+    std::atomic<uint64_t> ended = 0;
   };
 
   static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Device> device,
@@ -31,6 +38,8 @@ class Engine {
   LanePool& lanes() { return lanes_; }
   Allocator& allocator() { return allocator_; }
   BufferTable& buffers() { return buffers_; }
+  JobCounts& jobs() { return jobs_; }
+  Budget& benchmarks() { return benchmarks_; }
 
  private:
   Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool, const Options& options);
@@ -40,6 +49,8 @@ class Engine {
   LanePool lanes_;
   Allocator allocator_;
   BufferTable buffers_;
+  JobCounts jobs_;
+  Budget benchmarks_{1};
 };
 
 }  // namespace gpuferry::server

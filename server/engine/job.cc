@@ -26,16 +26,18 @@ uint64_t SlotBytesPerElement(std::span<const Source> sources, const Target& targ
 }  // namespace
 
 Job::Job(Engine& engine, Interrupt interrupt)
-    : engine_(engine), interrupt_(std::move(interrupt)), pipeline_(engine.lanes()) {}
+    : engine_(engine), interrupt_(std::move(interrupt)), pipeline_(engine.lanes()) {
+  ++engine.jobs().started;
+}
 
 absl::StatusOr<const Buffer*> Job::Open(std::string_view buffer_id) {
   GF_ASSIGN_OR_RETURN(BufferRef buffer, engine_.buffers().Open(buffer_id));
-  return &Hold(std::move(buffer));
+  return &Hold(buffer);
 }
 
 absl::StatusOr<const Kernel*> Job::GetKernel(const KernelSpec& spec) {
   GF_ASSIGN_OR_RETURN(auto kernel, engine_.device().GetKernel(spec));
-  return &Hold(std::move(kernel));
+  return &Hold(kernel);
 }
 
 absl::Status Job::CopyIn(ByteReader& from, std::byte* to) {
@@ -162,9 +164,9 @@ absl::Status Job::Push(const Step& step, Flight flight) {
 
 absl::Status Job::Retire() {
   GF_ASSIGN_OR_RETURN(const StepTimes times, pipeline_.BlockAndPop());
-  timing_.copy_in += times[kCopyIn];
-  timing_.kernel += times[kKernel];
-  timing_.copy_out += times[kCopyOut];
+  timing_.copy_in += times[kCopyIn].duration;
+  timing_.kernel += times[kKernel].duration;
+  timing_.copy_out += times[kCopyOut].duration;
   if (Flight& flight = flights_.front(); flight.sink != nullptr) {
     const Stopwatch watch;
     (*flight.sink)(flight.result, flight.slot);

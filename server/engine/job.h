@@ -43,10 +43,11 @@ struct Target {
 class Job {
  public:
   Job(Engine& engine, Interrupt interrupt);
+  ~Job() { ++engine_.jobs().ended; }
 
   // Keeps a buffer or kernel alive until the device has finished with it.
   template <typename T>
-  T& Hold(std::shared_ptr<T> owner) {
+  T& Hold(const std::shared_ptr<T>& owner) {
     held_.push_back(owner);
     return *owner;
   }

@@ -73,13 +73,16 @@ absl::StatusOr<std::unique_ptr<Event>> Pipeline::RecordEvent(Stream& stream) {
 
 absl::StatusOr<bool> Pipeline::CanPop() { return flights_.front().last->IsReached(); }
 
-absl::StatusOr<StepTimes> Pipeline::BlockAndPop() {
+absl::StatusOr<StepTimes> Pipeline::BlockAndPop(Event* origin) {
   Flight& flight = flights_.front();
   GF_RETURN_IF_ERROR(flight.last->BlockUntilReached());
   StepTimes times;
   for (int stage = 0; stage < kStageCount; ++stage) {
     if (!flight.start[stage]) continue;
-    GF_ASSIGN_OR_RETURN(times[stage], flight.end[stage]->Since(*flight.start[stage]));
+    GF_ASSIGN_OR_RETURN(times[stage].duration, flight.end[stage]->Since(*flight.start[stage]));
+    if (origin != nullptr) {
+      GF_ASSIGN_OR_RETURN(times[stage].start, flight.start[stage]->Since(*origin));
+    }
     lane_->events.push_back(std::move(flight.start[stage]));
     lane_->events.push_back(std::move(flight.end[stage]));
   }

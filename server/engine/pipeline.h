@@ -29,8 +29,12 @@ struct Step {
   Copy out;
 };
 
-// How long each stage of a step ran, by device events.
-using StepTimes = std::array<absl::Duration, kStageCount>;
+// When a stage ran and for how long, by device events.
+struct StageTime {
+  absl::Duration start;
+  absl::Duration duration;
+};
+using StepTimes = std::array<StageTime, kStageCount>;
 
 // A stream for each stage, and spare events.
 struct Lane {
@@ -72,7 +76,8 @@ class Pipeline {
 
   // These concern the oldest step in flight.
   absl::StatusOr<bool> CanPop();
-  absl::StatusOr<StepTimes> BlockAndPop();
+  // Starts are measured from `origin`, and only if it is given.
+  absl::StatusOr<StepTimes> BlockAndPop(Event* origin = nullptr);
 
   size_t in_flight() const { return flights_.size(); }
 

@@ -7,6 +7,7 @@
 #include "gpuferry/transport.h"
 #include "gpuferry/version.h"
 #include "gpuferry/wire.h"
+#include "server/rpc/benchmarks.h"
 #include "server/rpc/call_status.h"
 #include "server/rpc/fma.h"
 #include "server/rpc/transfers.h"
@@ -22,12 +23,7 @@ void DescribeDevice(const Device& device, v1::DeviceInfo& proto) {
   proto.set_cuda_driver_version(info.cuda_driver_version);
   proto.set_memory_bytes(info.memory_bytes);
   proto.set_pci_address(info.pci_address);
-  if (info.pci_address.empty()) return;
-  const PcieLink link = device.ReadLink();
-  proto.mutable_link()->set_generation(link.generation);
-  proto.mutable_link()->set_width(link.width);
-  proto.mutable_link()->set_max_generation(link.max_generation);
-  proto.mutable_link()->set_max_width(link.max_width);
+  if (!info.pci_address.empty()) *proto.mutable_link() = LinkToProto(device.ReadLink());
 }
 
 }  // namespace
@@ -47,7 +43,9 @@ StreamServer::Routes Service::StreamRoutes() {
     return std::pair(MethodPath(method), std::bind_front(serve, std::ref(engine_)));
   };
   return {route("Upload", ServeUpload), route("Download", ServeDownload),
-          route("StreamFusedMultiplyAdd", ServeStreamFma)};
+          route("StreamFusedMultiplyAdd", ServeStreamFma),
+          route("MeasureTransfers", ServeMeasureTransfers),
+          route("MeasureNetwork", ServeMeasureNetwork)};
 }
 
 grpc::Status Service::Admit(absl::FunctionRef<absl::Status()> body) {
@@ -65,7 +63,8 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext*, const v1::GetServerInf
 
     const StagingPool& pool = engine_.pool();
     v1::Limits& limits = *response->mutable_limits();
-    limits.set_memory_bytes(engine_.allocator().budget().limit());
+    limits.set_memory_bytes(engine_.allocator().device_budget().limit());
+    limits.set_host_memory_bytes(engine_.allocator().host_budget().limit());
     limits.set_pinned_pool_bytes(pool.slots() * pool.slot_bytes());
     limits.set_pinned_slots(pool.slots());
     limits.set_message_bytes(kMaxMessageBytes);
@@ -75,10 +74,13 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext*, const v1::GetServerInf
     limits.set_stall_timeout_ms(absl::ToDoubleMilliseconds(options_.stall_timeout));
 
     v1::Usage& usage = *response->mutable_usage();
-    usage.set_memory_bytes(engine_.allocator().budget().used());
+    usage.set_memory_bytes(engine_.allocator().device_budget().used());
+    usage.set_host_memory_bytes(engine_.allocator().host_budget().used());
     usage.set_pinned_slots(pool.slots_in_use());
     usage.set_buffers(engine_.buffers().count());
     usage.set_streams(gate_.streams().used());
+    response->set_jobs_ended(engine_.jobs().ended);
+    response->set_jobs_started(engine_.jobs().started);
     return absl::OkStatus();
   });
 }
@@ -135,6 +137,13 @@ grpc::Status Service::FusedMultiplyAdd(grpc::ServerContext* context,
                                        const v1::FusedMultiplyAddRequest* request,
                                        v1::FusedMultiplyAddResponse* response) {
   return Admit([&] { return ServeFma(engine_, InterruptOf(*context), *request, *response); });
+}
+
+grpc::Status Service::MeasureOverlap(grpc::ServerContext* context,
+                                     const v1::MeasureOverlapRequest* request,
+                                     v1::MeasureOverlapResponse* response) {
+  return Admit(
+      [&] { return ServeMeasureOverlap(engine_, InterruptOf(*context), *request, *response); });
 }
 
 }  // namespace gpuferry::server

@@ -37,6 +37,9 @@ class Service final : public v1::GpuFerry::Service {
   grpc::Status FusedMultiplyAdd(grpc::ServerContext* context,
                                 const v1::FusedMultiplyAddRequest* request,
                                 v1::FusedMultiplyAddResponse* response) override;
+  grpc::Status MeasureOverlap(grpc::ServerContext* context,
+                              const v1::MeasureOverlapRequest* request,
+                              v1::MeasureOverlapResponse* response) override;
 
   // Runs `body` if the gate admits the call.
   grpc::Status Admit(absl::FunctionRef<absl::Status()> body);

@@ -6,6 +6,7 @@ import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("GPUFERRY_BIN", ROOT / "build/bin"))
+PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 

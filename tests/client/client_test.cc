@@ -165,7 +165,7 @@ TEST_P(HugeTest, OverFourBillionElementsRoundTrip) {
 TEST_P(HugeTest, ResidentFmaReachesPastFourBillionElements) {
   Start({});
   const uint64_t count = (uint64_t{1} << 32) + 1001;
-  if (engine_->allocator().budget().limit() < 4 * count) GTEST_SKIP() << "this needs 17 GiB";
+  if (engine_->allocator().device_budget().limit() < 4 * count) GTEST_SKIP() << "this needs 17 GiB";
   const Buffer buffer = client_->CreateBuffer({Dtype::kFloat32, {count}}).value();
   FmaCase<float> data(5000, 1);
   data.b = data.c = data.a;

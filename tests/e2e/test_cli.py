@@ -121,7 +121,9 @@ def test_usage_errors(args):
     assert (done.stdout, "--help" in done.stderr) == ("", True)
 
 
-@pytest.mark.parametrize("command", ["info", "fma", "upload", "download", "list", "free"])
+@pytest.mark.parametrize(
+    "command", ["info", "fma", "upload", "download", "list", "free", "bench", "overlap", "check"]
+)
 def test_help_has_examples(command):
     assert f"gpuferry {command}" in run("gpuferry", command, "--help").stdout.split("Examples:")[1]
 

@@ -19,7 +19,7 @@ class BufferTableTest : public testing::Test {
   }
 
   std::unique_ptr<Device> device_ = OpenCpuDevice();
-  Allocator allocator_{*device_, 1000};
+  Allocator allocator_{*device_, 1000, 1000};
   BufferTable table_{allocator_, absl::Hours(1)};
 };
 
@@ -30,7 +30,7 @@ TEST_F(BufferTableTest, MemoryOutlivesAFreeDuringUse) {
   EXPECT_TRUE(Fails(table_.Open(id), StatusCode::kNotFound, "freed"));
   EXPECT_TRUE(Fails(table_.Allocate({Dtype::kUint8, {600}}), StatusCode::kResourceExhausted));
   open.reset();
-  EXPECT_EQ(allocator_.budget().used(), 0);
+  EXPECT_EQ(allocator_.device_budget().used(), 0);
 }
 
 TEST_F(BufferTableTest, OnlyIdleBuffersExpire) {
@@ -38,7 +38,7 @@ TEST_F(BufferTableTest, OnlyIdleBuffersExpire) {
   const BufferRef held = table.Allocate({Dtype::kUint8, {1}}).value();
   table.Publish(held);
   const std::string idle = Create(table, 10);
-  EXPECT_TRUE(Eventually([&] { return allocator_.budget().used() == 1; }));
+  EXPECT_TRUE(Eventually([&] { return allocator_.device_budget().used() == 1; }));
   EXPECT_TRUE(Fails(table.Describe(idle), StatusCode::kNotFound, "expired"));
   EXPECT_OK(table.Describe(held->id));
 }

@@ -22,7 +22,7 @@ template <typename T>
 Sink AppendTo(std::vector<T>& values) {
   return [&values](std::span<const std::byte> bytes, Slot&) {
     const auto* first = reinterpret_cast<const T*>(bytes.data());
-    values.insert(values.end(), first, first + bytes.size() / sizeof(T));
+    std::copy_n(first, bytes.size() / sizeof(T), std::back_inserter(values));
   };
 }
 
@@ -114,11 +114,11 @@ TEST_P(JobTest, ACancelledJobKeepsItsSlotsUntilTheDeviceIsDone) {
   absl::SleepFor(absl::Milliseconds(20));
   // Three steps were queued without waiting for the first, so they overlap.
   EXPECT_EQ(engine_->pool().slots_in_use(), 3);
-  EXPECT_EQ(engine_->allocator().budget().used(), kMiB);
+  EXPECT_EQ(engine_->allocator().device_budget().used(), kMiB);
   faults_.Hold(false);
   thread.join();
   EXPECT_EQ(engine_->pool().slots_in_use(), 0);
-  EXPECT_EQ(engine_->allocator().budget().used(), 0);
+  EXPECT_EQ(engine_->allocator().device_budget().used(), 0);
 }
 
 TEST_P(JobTest, SurvivesEachDeviceCallFailing) {
@@ -131,7 +131,7 @@ TEST_P(JobTest, SurvivesEachDeviceCallFailing) {
     failed = faults_.Disarm();
     ASSERT_TRUE(failed ? Fails(out, absl::StatusCode::kInternal, "injected") : data.IsResult(*out));
     ASSERT_EQ(engine_->pool().slots_in_use(), 0);
-    ASSERT_EQ(engine_->allocator().budget().used(), 0);
+    ASSERT_EQ(engine_->allocator().device_budget().used(), 0);
     // Not in the first rounds: a success would leave no streams and events to be created.
     ASSERT_TRUE(calls < 20 || data.IsResult(Fma(data, 1).value()));
   }

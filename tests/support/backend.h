@@ -10,9 +10,9 @@
 
 namespace gpuferry {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -23,7 +23,7 @@ const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
 template <typename T>
 testing::AssertionResult Fails(const T& result, absl::StatusCode code,
                                const std::string& text = "") {
-  const absl::Status& status = StatusOf(result);
+  const absl::Status status = StatusOf(result);
   if (status.code() == code && status.message().find(text) != std::string::npos) {
     return testing::AssertionSuccess();
   }

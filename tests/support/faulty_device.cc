@@ -34,7 +34,7 @@ struct FaultyStream final : Stream {
 
   absl::Status Copy(std::byte* to, const std::byte* from, uint64_t size) override {
     GF_RETURN_IF_ERROR(faults.Next());
-    return real->Copy(to, from, size);
+    return real->Copy(to, from, size > 0 && size == faults.corrupt_size ? size - 1 : size);
   }
   absl::Status Launch(const Kernel& kernel, const KernelArgs& args) override {
     GF_RETURN_IF_ERROR(faults.Next());

@@ -27,6 +27,9 @@ class Faults {
     held_ = held;
   }
 
+  // Makes copies of exactly this size lose their last byte.
+  std::atomic<uint64_t> corrupt_size = 0;
+
   absl::Status Next();
   absl::Status health() const;
   bool held() const;

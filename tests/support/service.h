@@ -29,7 +29,8 @@ class ServiceTest : public BackendTest {
   bool EverythingIsBack() const {
     return Eventually([this] {
       return server_->open_calls() == 0 && engine_->pool().slots_in_use() == 0 &&
-             engine_->allocator().budget().used() == 0 && engine_->buffers().count() == 0;
+             engine_->allocator().device_budget().used() == 0 &&
+             engine_->allocator().host_budget().used() == 0 && engine_->buffers().count() == 0;
     });
   }
 

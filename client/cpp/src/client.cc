@@ -1,4 +1,4 @@
-// Connecting, and the life of buffers. transfers.cc and fma.cc have the rest of Client.
+// Connecting, and the life of buffers. Its neighbours have the rest of Client.
 
 #include "gpuferry/client.h"
 

@@ -1,16 +1,12 @@
-#include <algorithm>
-
 #include "client/cpp/src/checks.h"
-#include "client/cpp/src/loan.h"
 #include "client/cpp/src/receiver.h"
+#include "client/cpp/src/sender.h"
 #include "client/cpp/src/session.h"
 #include "gpuferry/client.h"
 #include "gpuferry/wire.h"
 
 namespace gpuferry {
 namespace {
-
-constexpr uint64_t kChunkBytes = 1 * kMiB;
 
 v1::BufferRange MakeRange(const std::string& id, uint64_t offset, uint64_t size) {
   v1::BufferRange range;
@@ -46,23 +42,11 @@ absl::Status CheckMatch(const ArrayRef<Byte>& array, const BufferInfo& buffer) {
 
 absl::StatusOr<BufferInfo> UploadStripe(Session& session, Operation& operation,
                                         const v1::UploadRequest& header,
-                                        std::span<const std::byte> rest) {
-  Loan loan;
-  bool first = true;
-  uint64_t sent = 0;
-  const auto produce = [&]() -> std::optional<grpc::ByteBuffer> {
-    operation.Advance(sent);
-    if (!first && rest.empty()) return std::nullopt;
-    ChunkWriter chunk;
-    if (std::exchange(first, false)) chunk.Add(header);
-    sent = std::min<uint64_t>(rest.size(), kChunkBytes);
-    chunk.AddPayload(v1::UploadRequest::kDataFieldNumber, loan.Lend(rest.first(sent)));
-    rest = rest.subspan(sent);
-    return chunk.Finish();
-  };
+                                        std::span<const std::byte> bytes) {
+  Sender sender(operation, header, v1::UploadRequest::kDataFieldNumber, bytes);
   v1::UploadResponse response;
   Call call(session.connections(), operation, "Upload", Call::kChangesBuffer);
-  GF_RETURN_IF_ERROR(call.Stream(produce, [&](const grpc::ByteBuffer& wire) {
+  GF_RETURN_IF_ERROR(call.Stream(std::ref(sender), [&](const grpc::ByteBuffer& wire) {
     return Chunk::Parse(wire, {}, response).status();
   }));
   operation.AddTiming(response.timing());
@@ -73,7 +57,7 @@ absl::StatusOr<BufferInfo> UploadStripe(Session& session, Operation& operation,
 
 absl::StatusOr<Buffer> Client::Upload(const Input& from, const CallOptions& options) const {
   GF_RETURN_IF_ERROR(CheckHostArray(from));
-  if (from.bytes.size() <= kChunkBytes) {
+  if (from.bytes.size() <= Sender::kChunkBytes) {
     Operation operation(options, from.bytes.size());
     v1::UploadRequest header;
     *header.mutable_create() = ToProto(from.spec);

@@ -8,25 +8,16 @@
 #include <thread>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 
-#include "gpuferry/mapping.h"
 #include "gpuferry/status_macros.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/host_memory.h"
 
 namespace gpuferry::server {
 namespace {
-
-class CpuMemory final : public Memory {
- public:
-  explicit CpuMemory(Mapping mapping) : mapping_(std::move(mapping)) {}
-  std::span<std::byte> bytes() const override { return mapping_.bytes(); }
-
- private:
-  Mapping mapping_;
-};
 
 // One recording of an event.
 struct Mark {
@@ -142,8 +133,7 @@ class CpuDevice final : public Device {
   absl::Status health() const override { return absl::OkStatus(); }
 
   absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) override {
-    GF_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Anonymous(size));
-    return std::make_unique<CpuMemory>(std::move(mapping));
+    return AllocatePageable(size);
   }
 
   absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) override {

@@ -1,6 +1,11 @@
 #include "server/device/cpu/cpu_kernels.h"
 
+#include <algorithm>
 #include <cmath>
+
+#include "absl/time/clock.h"
+
+#include "gpuferry/timing.h"
 
 namespace gpuferry::server {
 namespace {
@@ -33,6 +38,14 @@ CpuKernel ChooseFma() {
 
 CpuKernel MakeCpuKernel(const FmaKernel& spec) {
   return spec.dtype == Dtype::kFloat32 ? ChooseFma<float>() : ChooseFma<double>();
+}
+
+CpuKernel MakeCpuKernel(const BusyKernel& spec) {
+  return CpuKernel([spec](const KernelArgs& args) {
+    const Stopwatch watch;
+    std::transform(args.inputs[0], args.inputs[0] + args.count, args.output, std::bit_not());
+    absl::SleepFor(spec.duration - watch.elapsed());
+  });
 }
 
 }  // namespace gpuferry::server

@@ -13,5 +13,6 @@ struct CpuKernel final : Kernel {
 };
 
 CpuKernel MakeCpuKernel(const FmaKernel& spec);
+CpuKernel MakeCpuKernel(const BusyKernel& spec);
 
 }  // namespace gpuferry::server

@@ -121,6 +121,13 @@ class CudaDevice final : public Device {
                                                                       : LaunchFmaOn<double>);
   }
 
+  static std::shared_ptr<const Kernel> MakeKernel(const BusyKernel& spec) {
+    return std::make_shared<CudaKernel>([spec](const KernelArgs& args, cudaStream_t stream) {
+      return LaunchBusy(args.inputs[0], args.output, args.count,
+                        absl::ToInt64Nanoseconds(spec.duration), stream);
+    });
+  }
+
   absl::Status Describe(int ordinal, int driver_version) {
     constexpr char kWhat[] = "opening the GPU";
     cudaDeviceProp gpu{};
@@ -153,6 +160,8 @@ class CudaDevice final : public Device {
             allocator_->Launch(*MakeKernel(FmaKernel{dtype}), {{data, data, data}, data, 1}));
       }
     }
+    GF_RETURN_IF_ERROR(
+        allocator_->Launch(*MakeKernel(BusyKernel{}), {{scratch->data()}, scratch->data(), 1}));
     return allocator_->BlockUntilDone();
   }
 

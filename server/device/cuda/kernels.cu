@@ -39,7 +39,33 @@ cudaError_t Launch(const T* a, const T* b, const T* c, T* out, uint64_t count,
   return cudaLaunchKernel(Fma<T, kWidth>, dim3(blocks), dim3(kBlockThreads), args, 0, stream);
 }
 
+__device__ uint64_t Nanoseconds() {
+  uint64_t now = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+__global__ void __launch_bounds__(kBlockThreads)
+    Busy(const uint8_t* in, uint8_t* out, uint64_t count, uint64_t nanoseconds) {
+  const uint64_t start = Nanoseconds();
+  const uint64_t i = uint64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+  const uint64_t vectors = count / sizeof(uint4);
+  if (i < vectors) {
+    const uint4 x = reinterpret_cast<const uint4*>(in)[i];
+    reinterpret_cast<uint4*>(out)[i] = {~x.x, ~x.y, ~x.z, ~x.w};
+  }
+  if (const uint64_t tail = vectors * sizeof(uint4) + i; tail < count) out[tail] = ~in[tail];
+  while (i == 0 && Nanoseconds() - start < nanoseconds) __nanosleep(200);
+}
+
 }  // namespace
+
+cudaError_t LaunchBusy(const void* in, void* out, uint64_t count, uint64_t nanoseconds,
+                       cudaStream_t stream) {
+  const uint64_t blocks = count / (sizeof(uint4) * kBlockThreads) + 1;
+  void* args[] = {&in, &out, &count, &nanoseconds};
+  return cudaLaunchKernel(Busy, dim3(blocks), dim3(kBlockThreads), args, 0, stream);
+}
 
 template <typename T>
 cudaError_t LaunchFma(const T* a, const T* b, const T* c, T* out, uint64_t count,

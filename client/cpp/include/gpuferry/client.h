@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,6 +12,8 @@
 
 #include "gpuferry/array_ref.h"
 #include "gpuferry/buffer.h"
+#include "gpuferry/end_to_end.h"
+#include "gpuferry/measuring.h"
 #include "gpuferry/options.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 
@@ -59,6 +62,17 @@ class Client {
   // `out` may be one of the operands. Arrays in the caller's memory may exceed the GPU's.
   absl::Status FusedMultiplyAdd(const Input& a, const Input& b, const Input& c, const Output& out,
                                 const CallOptions& options = {}) const;
+
+  // Has the daemon time its own link. `on_size` runs on this thread as each size finishes.
+  absl::Status MeasureTransfers(
+      const v1::MeasureTransfersRequest& request,
+      const std::function<void(const v1::MeasureTransfersResponse&)>& on_size,
+      const CallOptions& options = {}) const;
+  absl::StatusOr<v1::MeasureOverlapResponse> MeasureOverlap(
+      const v1::MeasureOverlapRequest& request, const CallOptions& options = {}) const;
+  // Times uploads and downloads of `size` bytes from here. DATA_LOSS if the data changes.
+  absl::StatusOr<std::vector<EndToEnd>> MeasureEndToEnd(uint64_t size, const Repeats& repeats = {},
+                                                        const CallOptions& options = {}) const;
 
  private:
   explicit Client(std::shared_ptr<Session> session) : session_(std::move(session)) {}

@@ -1,0 +1,173 @@
+#include "client/cli/bench_report.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+#include "client/cli/verdict.h"
+#include "gpuferry/text.h"
+#include "gpuferry/wire.h"
+
+namespace gpuferry::cli {
+namespace {
+
+std::string FormatRate(double gbps) {
+  return absl::StrFormat("%.*f", gbps < 1 ? 3 : gbps < 10 ? 2 : 1, gbps);
+}
+
+const char* DirectionOf(const EndToEnd& path) { return path.upload ? "upload" : "download"; }
+
+// A CPU's figure must not pass for a GPU's.
+std::string LinkName(const BenchReport& report) {
+  return report.info.backend() == "cuda" ? "PCIe" : "CPU copy";
+}
+
+const v1::TransferResult* LinkResult(const BenchReport& report, const EndToEnd& path) {
+  const auto size =
+      std::ranges::find(report.sizes, path.size_bytes, &v1::MeasureTransfersResponse::size_bytes);
+  if (size == report.sizes.end()) return nullptr;
+  return FindPinned(*size, path.upload ? v1::DIRECTION_TO_DEVICE : v1::DIRECTION_FROM_DEVICE);
+}
+
+std::string BottleneckOf(const BenchReport& report, const EndToEnd& path) {
+  const v1::TransferResult* link = LinkResult(report, path);
+  return Bottleneck(path, LinkName(report),
+                    link != nullptr ? std::optional(link->time().median_ms()) : std::nullopt);
+}
+
+}  // namespace
+
+std::string DirectionName(v1::Direction direction) {
+  constexpr std::array kNames = {"unknown",    "to-device", "from-device",
+                                 "round-trip", "both-ways", "device-to-device"};
+  return kNames[v1::Direction_IsValid(direction) ? direction : 0];
+}
+
+std::vector<Measurement> MeasurementsOf(const v1::MeasureTransfersResponse& size) {
+  std::vector<Measurement> measurements;
+  for (const v1::TransferResult& result : size.results()) {
+    const char* path = result.host_memory() == v1::HOST_MEMORY_PINNED     ? "pinned"
+                       : result.host_memory() == v1::HOST_MEMORY_PAGEABLE ? "pageable"
+                                                                          : "device";
+    measurements.push_back({size.size_bytes(), DirectionName(result.direction()), path,
+                            FromProto(result.time()), result.gbps(), result.verified(),
+                            result.disturbed()});
+  }
+  return measurements;
+}
+
+Row MeasurementHeading() {
+  return {"SIZE", "DIRECTION", "MEMORY", "N", "MEAN", "MIN", "MEDIAN", "P99", "SPREAD", "GB/s"};
+}
+
+Row ToRow(const Measurement& measurement) {
+  const Statistics& time = measurement.time;
+  return {FormatBytes(measurement.size_bytes),
+          measurement.direction,
+          measurement.path,
+          absl::StrCat(time.count),
+          FormatMs(time.mean_ms),
+          FormatMs(time.min_ms),
+          FormatMs(time.median_ms),
+          FormatMs(time.p99_ms),
+          absl::StrFormat("%.1f%%", time.mean_ms > 0 ? 100 * time.stddev_ms / time.mean_ms : 0),
+          FormatRate(measurement.gbps)};
+}
+
+std::string BenchReport::Title() const {
+  return absl::StrCat(info.device().name(), " at ", server,
+                      info.backend() == "cuda" ? "" : " (CPU backend: no figure describes a GPU)");
+}
+
+std::vector<Measurement> BenchReport::Measurements() const {
+  std::vector<Measurement> all;
+  for (const auto& size : sizes) std::ranges::move(MeasurementsOf(size), std::back_inserter(all));
+  for (const EndToEnd& path : paths) {
+    const auto add = [&](const std::string& name, const Statistics& time,
+                         std::optional<bool> verified) {
+      all.push_back({path.size_bytes, DirectionOf(path), name, time,
+                     Gbps(path.size_bytes, time.median_ms), verified, path.disturbed});
+    };
+    add(path.path, path.total, true);  // MeasureEndToEnd fails on a mismatch.
+    if (path.network) add(path.path + "-network", *path.network, std::nullopt);
+    if (path.staging) add(path.path + "-staging", *path.staging, std::nullopt);
+  }
+  return all;
+}
+
+std::vector<Row> BenchReport::PathTable() const {
+  std::vector<Row> rows = {{"SIZE", "DIRECTION", "PATH", "MEDIAN", "END TO END", "NETWORK",
+                            "STAGING", LinkName(*this), "LIMITED BY"}};
+  for (const EndToEnd& path : paths) {
+    const auto rate = [&](const std::optional<Statistics>& time) {
+      return time ? FormatRate(Gbps(path.size_bytes, time->median_ms)) : "-";
+    };
+    const v1::TransferResult* link = LinkResult(*this, path);
+    rows.push_back({FormatBytes(path.size_bytes), DirectionOf(path), path.path,
+                    FormatMs(path.total.median_ms), rate(path.total), rate(path.network),
+                    rate(path.staging), link != nullptr ? FormatRate(link->gbps()) : "-",
+                    BottleneckOf(*this, path)});
+  }
+  return rows;
+}
+
+std::vector<std::string> BenchReport::Conclusions() const {
+  std::vector<std::string> sentences;
+  for (const EndToEnd& path : paths) {
+    if (path.size_bytes != std::ranges::max(paths, {}, &EndToEnd::size_bytes).size_bytes) continue;
+    sentences.push_back(absl::StrFormat(
+        "%s of %s over %s run at %s GB/s; the bottleneck is the %s.",
+        path.upload ? "Uploads" : "Downloads", FormatBytes(path.size_bytes), path.path,
+        FormatRate(Gbps(path.size_bytes, path.total.median_ms)), BottleneckOf(*this, path)));
+  }
+  const std::vector<Measurement> all = Measurements();
+  if (std::ranges::any_of(all, &Measurement::disturbed)) {
+    sentences.emplace_back(
+        "The daemon served other calls meanwhile, which may have disturbed the figures.");
+  }
+  if (std::ranges::count(all, false, &Measurement::verified) > 0) {
+    sentences.emplace_back("DATA MISMATCH: bytes changed on their way. Do not trust this device.");
+  }
+  return sentences;
+}
+
+Json BenchReport::ToJson() const {
+  Json json = {{"server", server}, {"backend", info.backend()}, {"device", info.device().name()}};
+  json["link"] =
+      sizes.empty() || !sizes.back().has_link() ? Json() : cli::ToJson(sizes.back().link());
+  json["results"] = Json::array();
+  for (const Measurement& one : Measurements()) {
+    Json result = {
+        {"size_bytes", one.size_bytes}, {"direction", one.direction}, {"path", one.path}};
+    result.update(cli::ToJson(ToProto(one.time)));
+    result["gbps"] = one.gbps;
+    result["verified"] = one.verified ? Json(*one.verified) : Json();
+    result["disturbed"] = one.disturbed;
+    json["results"].push_back(std::move(result));
+  }
+  json["conclusions"] = Conclusions();
+  return json;
+}
+
+// The fields of the JSON. None of them can hold a comma or a quote.
+std::string BenchReport::ToCsv() const {
+  std::string heading;
+  std::string lines;
+  const Json json = ToJson();
+  for (const Json& result : json["results"]) {
+    heading = "backend";
+    lines += info.backend() == "cuda" ? "cuda" : "cpu";
+    for (const auto& [name, value] : result.items()) {
+      heading += "," + name;
+      lines += "," + (value.is_string() ? value.get<std::string>()
+                      : value.is_null() ? ""
+                                        : value.dump());
+    }
+    lines += '\n';
+  }
+  return heading + '\n' + lines;
+}
+
+}  // namespace gpuferry::cli

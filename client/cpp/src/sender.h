@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "client/cpp/src/loan.h"
+#include "client/cpp/src/operation.h"
+#include "gpuferry/array.h"
+#include "gpuferry/chunk_codec.h"
+
+namespace gpuferry {
+
+// Cuts memory into a stream of requests, the first of which has `header`. It holds a Loan, so
+// declare it before the call.
+class Sender {
+ public:
+  static constexpr uint64_t kChunkBytes = 1 * kMiB;
+
+  Sender(Operation& operation, const google::protobuf::MessageLite& header, int field,
+         std::span<const std::byte> bytes)
+      : operation_(operation), header_(&header), field_(field), rest_(bytes) {}
+
+  std::optional<grpc::ByteBuffer> operator()() {
+    operation_.Advance(sent_);
+    if (header_ == nullptr && rest_.empty()) return std::nullopt;
+    ChunkWriter chunk;
+    if (header_ != nullptr) chunk.Add(*std::exchange(header_, nullptr));
+    sent_ = std::min<uint64_t>(rest_.size(), kChunkBytes);
+    chunk.AddPayload(field_, loan_.Lend(rest_.first(sent_)));
+    rest_ = rest_.subspan(sent_);
+    return chunk.Finish();
+  }
+
+ private:
+  Operation& operation_;
+  const google::protobuf::MessageLite* header_;
+  const int field_;
+  std::span<const std::byte> rest_;
+  uint64_t sent_ = 0;
+  Loan loan_;
+};
+
+}  // namespace gpuferry

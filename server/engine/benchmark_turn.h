@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+
+#include "gpuferry/timing.h"
+#include "server/engine/engine.h"
+#include "server/engine/interrupt.h"
+
+namespace gpuferry::server {
+
+// The right to run the one benchmark that runs at a time, for a limited while.
+class BenchmarkTurn {
+ public:
+  static constexpr absl::Duration kMaxRunTime = absl::Minutes(5);
+
+  // Refuses a plan to copy `bytes`, which no link could do in the time allowed.
+  static absl::Status CheckVolume(uint64_t bytes);
+
+  // Waits a while for an earlier benchmark to end.
+  static absl::StatusOr<BenchmarkTurn> Take(Engine& engine, Interrupt interrupt);
+
+  // An error once the caller has gone or the time is up.
+  absl::Status Check() const;
+
+ private:
+  BenchmarkTurn(Budget::Share share, Interrupt interrupt)
+      : share_(std::move(share)), interrupt_(std::move(interrupt)) {}
+
+  Budget::Share share_;
+  Interrupt interrupt_;
+  Stopwatch watch_;
+};
+
+// Notices jobs that are open at any time after its construction.
+class TrafficWatch {
+ public:
+  explicit TrafficWatch(Engine& engine) : jobs_(engine.jobs()), ended_(jobs_.ended) {}
+  bool disturbed() const { return jobs_.started != ended_; }
+
+ private:
+  const Engine::JobCounts& jobs_;
+  const uint64_t ended_;
+};
+
+}  // namespace gpuferry::server

@@ -1,0 +1,45 @@
+#pragma once
+
+// Times copies over the device's link. gpuferry.v1.MeasureTransfers describes the terms.
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "gpuferry/measuring.h"
+#include "server/engine/engine.h"
+#include "server/engine/interrupt.h"
+
+namespace gpuferry::server {
+
+// The values are those of the protocol's enums.
+enum class Direction { kToDevice = 1, kFromDevice, kRoundTrip, kBothWays, kDeviceToDevice };
+enum class HostMemory { kNone, kPinned, kPageable };
+
+struct TransferPlan {
+  std::vector<uint64_t> sizes;
+  std::vector<Direction> directions;
+  std::vector<HostMemory> host_memory;
+  Repeats repeats;
+};
+
+struct TransferResult {
+  Direction direction;
+  HostMemory host_memory;
+  uint64_t moved_bytes = 0;
+  Statistics time;
+  bool verified = false;
+  bool disturbed = false;
+};
+
+struct SizeResult {
+  uint64_t size = 0;
+  std::vector<TransferResult> results;
+  PcieLink link;
+};
+
+// Calls `report` as each size finishes.
+absl::Status MeasureTransfers(Engine& engine, const TransferPlan& plan, const Interrupt& interrupt,
+                              const std::function<void(const SizeResult&)>& report);
+
+}  // namespace gpuferry::server
