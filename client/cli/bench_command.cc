@@ -77,13 +77,18 @@ absl::Status RunBench(const Shell& shell, const BenchFlags& flags) {
     report.sizes.push_back(size);
     if (table) PrintSize(report);
   };
-  GF_RETURN_IF_ERROR(client.MeasureTransfers(request, on_size, shell.call));
-  for (size_t i = 0; i < report.sizes.size() && !flags.daemon_only; ++i) {
-    GF_ASSIGN_OR_RETURN(
-        const std::vector<EndToEnd> paths,
-        client.MeasureEndToEnd(report.sizes[i].size_bytes(), RepeatsOf(request), shell.call));
-    report.paths.insert(report.paths.end(), paths.begin(), paths.end());
-  }
+  const auto measure = [&]() -> absl::Status {
+    GF_RETURN_IF_ERROR(client.MeasureTransfers(request, on_size, shell.call));
+    for (size_t i = 0; i < report.sizes.size() && !flags.daemon_only; ++i) {
+      GF_ASSIGN_OR_RETURN(
+          const std::vector<EndToEnd> paths,
+          client.MeasureEndToEnd(report.sizes[i].size_bytes(), RepeatsOf(request), shell.call));
+      report.paths.insert(report.paths.end(), paths.begin(), paths.end());
+    }
+    return absl::OkStatus();
+  };
+  absl::Status status = measure();  // What was measured before a failure is still shown.
+  if (report.sizes.empty()) return status;
 
   if (shell.json) {
     PrintJson(report.ToJson());
@@ -101,7 +106,7 @@ absl::Status RunBench(const Shell& shell, const BenchFlags& flags) {
   if (std::ranges::count(report.Measurements(), false, &Measurement::verified) > 0) {
     return absl::DataLossError("bytes changed on their way to or from the device");
   }
-  return absl::OkStatus();
+  return status;
 }
 
 }  // namespace gpuferry::cli

@@ -31,7 +31,7 @@ struct Checkup {
 
 absl::Status Examine(Shell shell, std::optional<double> min_gbps, Checkup& checkup) {
   shell.client.address = checkup.server;
-  shell.call.deadline = std::min(shell.call.deadline, absl::Now() + kServerTimeout);
+  shell.call.deadline = absl::Now() + shell.timeout.value_or(kServerTimeout);
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfo(shell.call));
   checkup.device = info.device().name();
@@ -101,7 +101,7 @@ absl::Status RunCheck(const Shell& shell, const CheckFlags& flags) {
   Json servers = Json::array();
   int failed = 0;
   for (const Checkup& checkup : checkups) {
-    failed += Worst(checkup.findings) == Grade::kFail ? 1 : 0;
+    failed += Worst(checkup.findings) >= (flags.strict ? Grade::kUnknown : Grade::kFail) ? 1 : 0;
     servers.push_back(ToJson(checkup));
     if (shell.json) continue;
     std::cout << checkup.server << ": " << NameOf(Worst(checkup.findings))

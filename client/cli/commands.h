@@ -68,6 +68,7 @@ absl::Status RunOverlap(const Shell& shell, const OverlapFlags& flags);
 struct CheckFlags {
   std::vector<std::string> servers;
   std::optional<double> min_gbps;
+  bool strict = false;
 };
 absl::Status RunCheck(const Shell& shell, const CheckFlags& flags);
 

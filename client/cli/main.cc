@@ -47,6 +47,8 @@ absl::StatusOr<double> ParseRate(const std::string& text) {
   return absl::InvalidArgumentError(Quote(text) + " is not a positive number");
 }
 
+std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+
 class CommandLine {
  public:
   CommandLine() {
@@ -80,7 +82,10 @@ class CommandLine {
       std::cerr << app_.help();
       return 2;
     }
-    if (timeout_) shell_.call.deadline = absl::Now() + *timeout_;
+    // `check` gives each server the whole timeout, so that a dead one cannot fail the next.
+    if (shell_.timeout && !app_.got_subcommand("check")) {
+      shell_.call.deadline = absl::Now() + *shell_.timeout;
+    }
     shell_.call.stop = StartWatchdog(shell_.call.deadline);
     absl::Status status = chosen_();
     if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
@@ -115,14 +120,14 @@ class CommandLine {
               "The daemon [$GPUFERRY_SERVER, or 127.0.0.1:7455]")
         ->type_name("HOST:PORT|unix:PATH");
     app_.add_flag("--json", shell_.json, "Print the result as JSON");
-    AddDuration(app_, "--timeout", timeout_, "Give up after this long, such as 30s");
+    AddDuration(app_, "--timeout", shell_.timeout, "Give up after this long, such as 30s");
     app_.add_option("--connections", shell_.client.connections, "The most connections to use")
         ->check(CLI::Range(1, 64).description(""))
         ->capture_default_str();
   }
 
   static void AddFormat(CLI::App& command, OutputFlags& flags, CLI::Option* output) {
-    output->check([](const std::string& path) { return path.empty() ? "it is empty" : ""; });
+    output->check(NotEmpty);
     command
         .add_option("--format", flags.format, "The output's format [npy if named *.npy, or raw]")
         ->check(CLI::IsMember({"npy", "raw"}))
@@ -236,14 +241,14 @@ class CommandLine {
                                 "  gpuferry check\n"
                                 "  gpuferry check gpu1:7455 gpu2:7455 --min-gbps 20",
                                 RunCheck);
-    command.add_option("SERVER", flags.servers, "The daemons [that of --server]");
+    command.add_option("SERVER", flags.servers, "The daemons [that of --server]")->check(NotEmpty);
+    command.add_flag("--strict", flags.strict, "Also fail if a rule is unknown");
     AddParsed(command, "--min-gbps", flags.min_gbps, ParseRate, "Also fail below this, either way")
         ->type_name("GB/S");
   }
 
   CLI::App app_{"Moves arrays to a GPU that gpuferryd serves, and computes on them.", "gpuferry"};
   Shell shell_;
-  std::optional<absl::Duration> timeout_;
   std::function<absl::Status()> chosen_;
 };
 

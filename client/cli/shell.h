@@ -15,6 +15,7 @@ struct Shell {
 
   ClientOptions client;
   CallOptions call;
+  std::optional<absl::Duration> timeout;  // as given; `call` has the deadline
   bool json = false;
 };
 

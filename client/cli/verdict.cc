@@ -22,7 +22,7 @@ Finding JudgeTraining(const v1::PcieLink& link) {
   const std::string most = FormatLink(link.max_generation(), link.max_width());
   if (below(link.generation(), link.max_generation()) || below(link.width(), link.max_width())) {
     return {"link", Grade::kFail,
-            absl::StrCat(now, " under load, but the GPU can do ", most,
+            absl::StrCat(now, " under load, but the GPU and its slot can do ", most,
                          "; check the slot, the riser and the firmware settings")};
   }
   if (now == "unknown" || most == "unknown") {
@@ -117,8 +117,8 @@ std::string Bottleneck(const EndToEnd& path, const std::string& link_name,
   if (link_ms) stages.emplace_back(*link_ms, link_name);
   const auto slowest = std::ranges::max_element(stages);
   // If no stage explains even a third of the time, the call's fixed cost does.
-  if (slowest == stages.end() || 3 * slowest->first < path.total.median_ms) return "call overhead";
-  return slowest->second;
+  if (slowest != stages.end() && 3 * slowest->first >= path.total.median_ms) return slowest->second;
+  return link_ms ? "call overhead" : "call overhead or " + link_name + " (not measured)";
 }
 
 }  // namespace gpuferry::cli

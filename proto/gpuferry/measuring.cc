@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/status_macros.h"
+#include "gpuferry/text.h"
 #include "gpuferry/timing.h"
 
 namespace gpuferry {
@@ -30,6 +31,21 @@ absl::Status CheckBounds(const char* name, uint64_t value, uint64_t least, uint6
   if (value >= least && value <= most) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat(name, " is ", value, ", but must be from ", least, " to ", most));
+}
+
+absl::Status CheckBenchmarkVolume(uint64_t bytes) {
+  constexpr uint64_t kMost = 4096 * kGiB;
+  if (bytes <= kMost) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("the benchmark would copy ", FormatBytes(bytes),
+                                                 ", but the limit is ", FormatBytes(kMost),
+                                                 "; lower the size or the count"));
+}
+
+absl::Status CheckBenchmarkTime(absl::Duration elapsed) {
+  if (elapsed < kMaxBenchmarkTime) return absl::OkStatus();
+  return absl::DeadlineExceededError(absl::StrCat("a benchmark may take ",
+                                                  absl::FormatDuration(kMaxBenchmarkTime),
+                                                  "; lower the size or the count"));
 }
 
 void FillPattern(std::span<std::byte> bytes) {

@@ -17,6 +17,7 @@ namespace gpuferry {
 
 inline constexpr uint64_t kMaxBenchmarkBytes = 4 * kGiB;
 inline constexpr uint32_t kDefaultIterations = 100;
+inline constexpr absl::Duration kMaxBenchmarkTime = absl::Minutes(5);
 
 // How often to repeat one measurement.
 struct Repeats {
@@ -31,6 +32,12 @@ struct Repeats {
 
 // Checks that `value`, which is called `name`, is from `least` to `most`.
 absl::Status CheckBounds(const char* name, uint64_t value, uint64_t least, uint64_t most);
+
+// Refuses a plan to copy `bytes`, which no link could do in the time allowed.
+absl::Status CheckBenchmarkVolume(uint64_t bytes);
+
+// An error once a benchmark has used up its time.
+absl::Status CheckBenchmarkTime(absl::Duration elapsed);
 
 // Bytes that neither compress nor repeat.
 void FillPattern(std::span<std::byte> bytes);

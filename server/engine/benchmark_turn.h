@@ -13,11 +13,6 @@ namespace gpuferry::server {
 // The right to run the one benchmark that runs at a time, for a limited while.
 class BenchmarkTurn {
  public:
-  static constexpr absl::Duration kMaxRunTime = absl::Minutes(5);
-
-  // Refuses a plan to copy `bytes`, which no link could do in the time allowed.
-  static absl::Status CheckVolume(uint64_t bytes);
-
   // Waits a while for an earlier benchmark to end.
   static absl::StatusOr<BenchmarkTurn> Take(Engine& engine, Interrupt interrupt);
 
@@ -25,22 +20,23 @@ class BenchmarkTurn {
   absl::Status Check() const;
 
  private:
-  BenchmarkTurn(Budget::Share share, Interrupt interrupt)
-      : share_(std::move(share)), interrupt_(std::move(interrupt)) {}
+  BenchmarkTurn(Budget::Share share, JobCounts::Open job, Interrupt interrupt)
+      : share_(std::move(share)), job_(std::move(job)), interrupt_(std::move(interrupt)) {}
 
   Budget::Share share_;
+  JobCounts::Open job_;
   Interrupt interrupt_;
   Stopwatch watch_;
 };
 
-// Notices jobs that are open at any time after its construction.
+// For the holder of the turn: notices other jobs that are open at any time after its construction.
 class TrafficWatch {
  public:
-  explicit TrafficWatch(Engine& engine) : jobs_(engine.jobs()), ended_(jobs_.ended) {}
-  bool disturbed() const { return jobs_.started != ended_; }
+  explicit TrafficWatch(Engine& engine) : jobs_(engine.jobs()), ended_(jobs_.ended()) {}
+  bool disturbed() const { return jobs_.started() - ended_ > 1; }
 
  private:
-  const Engine::JobCounts& jobs_;
+  const JobCounts& jobs_;
   const uint64_t ended_;
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,6 +9,7 @@
 #include "server/device/device.h"
 #include "server/engine/allocator.h"
 #include "server/engine/buffer_table.h"
+#include "server/engine/job_counts.h"
 #include "server/engine/pipeline.h"
 #include "server/engine/staging_pool.h"
 
@@ -23,11 +23,6 @@ class Engine {
     std::optional<uint64_t> memory_limit_bytes;  // by default, what the device can spare
     absl::Duration buffer_ttl = absl::Minutes(10);
     std::optional<uint64_t> host_memory_limit_bytes;  // by default, a quarter of the RAM
-  };
-
-  struct JobCounts {
-    std::atomic<uint64_t> started = 0;
-    std::atomic<uint64_t> ended = 0;
   };
 
   static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Device> device,

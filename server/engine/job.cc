@@ -26,9 +26,10 @@ uint64_t SlotBytesPerElement(std::span<const Source> sources, const Target& targ
 }  // namespace
 
 Job::Job(Engine& engine, Interrupt interrupt)
-    : engine_(engine), interrupt_(std::move(interrupt)), pipeline_(engine.lanes()) {
-  ++engine.jobs().started;
-}
+    : engine_(engine),
+      counted_(engine.jobs().Start()),
+      interrupt_(std::move(interrupt)),
+      pipeline_(engine.lanes()) {}
 
 absl::StatusOr<const Buffer*> Job::Open(std::string_view buffer_id) {
   GF_ASSIGN_OR_RETURN(BufferRef buffer, engine_.buffers().Open(buffer_id));

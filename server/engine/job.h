@@ -43,7 +43,6 @@ struct Target {
 class Job {
  public:
   Job(Engine& engine, Interrupt interrupt);
-  ~Job() { ++engine_.jobs().ended; }
 
   // Keeps a buffer or kernel alive until the device has finished with it.
   template <typename T>
@@ -82,6 +81,7 @@ class Job {
   absl::Status Retire();
 
   Engine& engine_;
+  const JobCounts::Open counted_;
   const Interrupt interrupt_;
   const Stopwatch watch_;
   Timing timing_;

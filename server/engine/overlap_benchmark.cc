@@ -15,6 +15,8 @@ namespace {
 
 // A GPU that also drives a display kills kernels after a few seconds.
 constexpr absl::Duration kMaxKernelTime = absl::Seconds(1);
+// Queued kernels cannot be cancelled.
+constexpr absl::Duration kMaxQueuedTime = absl::Seconds(4);
 
 absl::Status CheckPlan(const OverlapPlan& plan) {
   GF_RETURN_IF_ERROR(CheckBounds("the number of arrays", plan.arrays, 1, 10'000));
@@ -25,13 +27,18 @@ absl::Status CheckPlan(const OverlapPlan& plan) {
         absl::StrCat("the kernel time is ", absl::FormatDuration(plan.kernel_time),
                      ", but must be over 0 and at most ", absl::FormatDuration(kMaxKernelTime)));
   }
-  if (const absl::Duration least = 2 * plan.kernel_time * plan.arrays;
-      least > BenchmarkTurn::kMaxRunTime) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the kernels alone would take ", absl::FormatDuration(least), ", but a benchmark may take ",
-        absl::FormatDuration(BenchmarkTurn::kMaxRunTime)));
+  if (const absl::Duration least = 2 * plan.kernel_time * plan.arrays; least > kMaxBenchmarkTime) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the kernels alone would take ", absl::FormatDuration(least),
+                     ", but a benchmark may take ", absl::FormatDuration(kMaxBenchmarkTime)));
   }
-  return BenchmarkTurn::CheckVolume(4 * plan.array_bytes * plan.arrays);
+  if (const absl::Duration queued = plan.kernel_time * std::min(plan.depth, plan.arrays);
+      queued > kMaxQueuedTime) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the kernels in flight would take ", absl::FormatDuration(queued), ", but may take ",
+        absl::FormatDuration(kMaxQueuedTime), "; lower the depth or the kernel time"));
+  }
+  return CheckBenchmarkVolume(4 * plan.array_bytes * plan.arrays);
 }
 
 // What one array in flight needs.

@@ -35,7 +35,7 @@ absl::Status CheckPlan(const TransferPlan& plan) {
                 (plan.repeats.iterations.value_or(3) + plan.repeats.warmup);
     }
   }
-  return BenchmarkTurn::CheckVolume(volume);
+  return CheckBenchmarkVolume(volume);
 }
 
 // The memory, streams and events of one run.
@@ -63,6 +63,7 @@ class Rig {
       GF_ASSIGN_OR_RETURN(pair.source, allocator.Allocate(placement, size));
       GF_ASSIGN_OR_RETURN(pair.target, allocator.Allocate(placement, size));
       FillPattern(pair.source.memory->bytes());
+      if (plan.directions == std::vector{Direction::kDeviceToDevice}) break;  // only for the check
     }
     Device& device = engine_.device();
     GF_ASSIGN_OR_RETURN(hold_, device.GetKernel(BusyKernel{kHoldTime}));
@@ -187,7 +188,9 @@ absl::Status MeasureTransfers(Engine& engine, const TransferPlan& plan, const In
   GF_RETURN_IF_ERROR(CheckPlan(plan));
   GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(engine, interrupt));
   Rig rig(engine, turn);
-  GF_RETURN_IF_ERROR(Annotate(rig.Prepare(plan), "the benchmark needs twice its largest size"));
+  GF_RETURN_IF_ERROR(Annotate(rig.Prepare(plan),
+                              "the benchmark needs twice its largest size on the device, and again "
+                              "for each kind of host memory"));
   for (const uint64_t size : plan.sizes) {
     SizeResult result = {size};
     for (const Direction direction : plan.directions) {

@@ -88,7 +88,10 @@ v1::PcieLink LinkToProto(const PcieLink& link) {
 
 absl::Status ServeMeasureTransfers(Engine& engine, StreamCall& call) {
   v1::MeasureTransfersRequest request;
-  GF_RETURN_IF_ERROR(StreamJob(engine, call).ReceiveFirst({}, request).status());
+  // Not through a job, which would count as traffic while this call waits for its turn.
+  GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call.Read());
+  if (!wire) return absl::InvalidArgumentError("the stream ended before its first message");
+  GF_RETURN_IF_ERROR(Chunk::Parse(*wire, {}, request).status());
   GF_ASSIGN_OR_RETURN(const TransferPlan plan, MakePlan(request));
   const absl::Status status = MeasureTransfers(
       engine, plan, [&] { return call.Poll(); },

@@ -79,8 +79,8 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext*, const v1::GetServerInf
     usage.set_pinned_slots(pool.slots_in_use());
     usage.set_buffers(engine_.buffers().count());
     usage.set_streams(gate_.streams().used());
-    response->set_jobs_ended(engine_.jobs().ended);
-    response->set_jobs_started(engine_.jobs().started);
+    response->set_jobs_ended(engine_.jobs().ended());
+    response->set_jobs_started(engine_.jobs().started());
     return absl::OkStatus();
   });
 }

@@ -74,6 +74,7 @@ TEST(Verdict, NamesTheSlowestStage) {
             "staging");
   EXPECT_EQ(Bottleneck({.total = ms(10), .network = ms(4)}, "PCIe", 9), "PCIe");
   EXPECT_EQ(Bottleneck({.total = ms(10)}, "PCIe", 1), "call overhead");
+  EXPECT_EQ(Bottleneck({.total = ms(10)}, "PCIe", {}), "call overhead or PCIe (not measured)");
 }
 
 }  // namespace

@@ -43,6 +43,19 @@ TEST(PcieLink, ReadsWhatSysfsKnows) {
   EXPECT_THAT(ReadPcieLink(folder), testing::FieldsAre(0, 0, 0, 0));
 }
 
+TEST(PcieLink, TheSlotCanLowerTheMaximum) {
+  const std::filesystem::path port = testing::TempDir() + "/port" + std::to_string(getpid());
+  std::filesystem::create_directories(port / "gpu");
+  std::ofstream(port / "gpu/current_link_speed") << "16.0 GT/s PCIe\n";
+  std::ofstream(port / "gpu/max_link_speed") << "32.0 GT/s PCIe\n";
+  std::ofstream(port / "max_link_speed") << "16.0 GT/s PCIe\n";
+  std::ofstream(port / "gpu/current_link_width") << "8\n";
+  std::ofstream(port / "gpu/max_link_width") << "16\n";
+  std::ofstream(port / "max_link_width") << "1\n";  // less than is in use, so not to be believed
+  EXPECT_THAT(ReadPcieLink(port / "gpu"), testing::FieldsAre(4, 8, 4, 16));
+  std::filesystem::remove_all(port);
+}
+
 using CudaTest = BackendTest;
 
 TEST_P(CudaTest, TheChosenGpuHoldsOnEveryThread) {

@@ -82,6 +82,7 @@ def test_other_traffic_is_reported(daemon):
         ("overlap --depth 17", "depth is 17"),
         ("overlap --kernel 2s", "at most 1s"),
         ("overlap --kernel 1s --arrays 1000", "kernels alone"),
+        ("overlap --kernel 1s --arrays 16 --depth 16", "kernels in flight"),
     ],
 )
 def test_absurd_requests_are_refused(daemon, args, text):
@@ -142,3 +143,21 @@ def test_check_goes_on_past_a_dead_server(daemon, backend):
     expected = {"data": "ok", "minimum": "fail"} if backend == "cuda" else {"backend": "fail"}
     assert expected.items() <= verdicts.items()
     assert "2 of 2 servers failed" in done.stderr
+
+
+def test_check_gives_each_server_the_whole_timeout(start):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = [f"127.0.0.1:{silent.getsockname()[1]}", start().address]
+        done = run("gpuferry", "check", *servers, "--timeout", "1s", "--json", status=1)
+    rules = [server["findings"][0]["rule"] for server in json.loads(done.stdout)["servers"]]
+    assert rules == ["daemon", "backend"]
+
+
+def test_check_refuses_an_empty_name(start):
+    assert "it is empty" in start().cli("check", "", status=2).stderr
+
+
+def test_bench_prints_what_it_measured_before_a_failure(daemon):
+    flags = ["--size", "1,200MiB", "--iterations", 1000, "--direction", "to-device"]
+    done = daemon.cli("bench", *flags, "--timeout", "3s", "--json", status=1)
+    assert {result["size_bytes"] for result in json.loads(done.stdout)["results"]} == {1}

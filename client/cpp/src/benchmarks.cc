@@ -41,6 +41,7 @@ class Timer {
     uint64_t own_jobs = 0;
     staging_.clear();
     const auto once = [&]() -> absl::StatusOr<absl::Duration> {
+      GF_RETURN_IF_ERROR(CheckBenchmarkTime(age_.elapsed()));
       Report report;
       const Stopwatch watch;
       GF_RETURN_IF_ERROR(transfer({options_.deadline, options_.stop, nullptr, &report}));
@@ -64,6 +65,7 @@ class Timer {
   const Client& client_;
   const Repeats& repeats_;
   const CallOptions options_;
+  const Stopwatch age_;
   std::vector<absl::Duration> staging_;
 };
 
@@ -92,6 +94,8 @@ absl::StatusOr<std::vector<EndToEnd>> Client::MeasureEndToEnd(uint64_t size, con
                                                               const CallOptions& options) const {
   GF_RETURN_IF_ERROR(repeats.Check());
   GF_RETURN_IF_ERROR(CheckBounds("the size in bytes", size, 1, kMaxBenchmarkBytes));
+  GF_RETURN_IF_ERROR(
+      CheckBenchmarkVolume(4 * size * (repeats.iterations.value_or(3) + repeats.warmup)));
   GF_ASSIGN_OR_RETURN(const Buffer buffer, CreateBuffer({Dtype::kUint8, {size}}, options));
   GF_ASSIGN_OR_RETURN(const Mapping memory, Mapping::Anonymous(2 * size));
   const std::span<std::byte> from = memory.bytes().first(size);
@@ -108,6 +112,8 @@ absl::StatusOr<std::vector<EndToEnd>> Client::MeasureEndToEnd(uint64_t size, con
     const auto transfer = [&](const CallOptions& call) {
       return upload ? UploadRange(from, buffer, 0, call) : DownloadRange(buffer, 0, to, call);
     };
+    // Otherwise the network alone would pay for opening connections and touching pages.
+    GF_RETURN_IF_ERROR(transfer({options.deadline, options.stop}));
     GF_ASSIGN_OR_RETURN(result.network, timer.Run(cross, result));
     std::ranges::fill(to, std::byte{0});
     GF_ASSIGN_OR_RETURN(result.total, timer.Run(transfer, result));

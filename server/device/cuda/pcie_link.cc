@@ -23,13 +23,22 @@ uint32_t ReadWidth(const std::filesystem::path& file) {
   return width <= 32 ? width : 0;
 }
 
+// A virtual port can claim less than the link already does; that claim is ignored.
+uint32_t Lesser(uint32_t gpu, uint32_t port, uint32_t current) {
+  return port != 0 && port >= current ? std::min(gpu, port) : gpu;
+}
+
 }  // namespace
 
 PcieLink ReadPcieLink(const std::filesystem::path& folder) {
-  return {.generation = ReadGeneration(folder / "current_link_speed"),
-          .width = ReadWidth(folder / "current_link_width"),
-          .max_generation = ReadGeneration(folder / "max_link_speed"),
-          .max_width = ReadWidth(folder / "max_link_width")};
+  const std::filesystem::path port = folder / "..";
+  PcieLink link = {.generation = ReadGeneration(folder / "current_link_speed"),
+                   .width = ReadWidth(folder / "current_link_width")};
+  link.max_generation = Lesser(ReadGeneration(folder / "max_link_speed"),
+                               ReadGeneration(port / "max_link_speed"), link.generation);
+  link.max_width =
+      Lesser(ReadWidth(folder / "max_link_width"), ReadWidth(port / "max_link_width"), link.width);
+  return link;
 }
 
 }  // namespace gpuferry::server
