@@ -4,8 +4,11 @@ add_library(gpuferry_client
   cpp/src/client.cc
   cpp/src/connections.cc
   cpp/src/fma.cc
+  cpp/src/local_link.cc
+  cpp/src/local_work.cc
   cpp/src/operation.cc
   cpp/src/renewer.cc
+  cpp/src/ring.cc
   cpp/src/session.cc
   cpp/src/transfers.cc)
 add_library(gpuferry::client ALIAS gpuferry_client)

@@ -3,7 +3,12 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 configure_file(gpuferry/version.h.in ${generated}/gpuferry/version.h)
 
 add_library(gpuferry_core
-  gpuferry/array.cc gpuferry/measuring.cc gpuferry/statistics.cc gpuferry/text.cc)
+  gpuferry/array.cc
+  gpuferry/cpus.cc
+  gpuferry/local_socket.cc
+  gpuferry/measuring.cc
+  gpuferry/statistics.cc
+  gpuferry/text.cc)
 target_include_directories(gpuferry_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(gpuferry_core SYSTEM PUBLIC ${generated})
 target_link_libraries(gpuferry_core

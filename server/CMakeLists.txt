@@ -42,6 +42,7 @@ add_library(gpuferry_rpc
   rpc/fma.cc
   rpc/gate.cc
   rpc/listen.cc
+  rpc/local_server.cc
   rpc/operands.cc
   rpc/server.cc
   rpc/service.cc

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <csignal>
 #include <iostream>
 
@@ -38,6 +40,9 @@ void DefineFlags(CLI::App& app, Flags& flags) {
          "Where to listen; may be repeated. Port 0 picks a free one")
       ->type_name("HOST:PORT|unix:PATH")
       ->default_str(kDefaultAddress);
+  app.add_option("--shared-socket", flags.server.shared_sockets,
+                 "Where else to offer shared memory, for clients in other containers")
+      ->type_name("PATH");
   app.add_option("--backend", flags.backend, "auto takes the CPU if there is no usable GPU")
       ->check(CLI::IsMember({"auto", "cuda", "cpu"}))
       ->capture_default_str();
@@ -47,7 +52,7 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   AddSize(app, "--memory-limit", flags.engine.memory_limit_bytes,
           "Device memory for buffers [90% of what is free]");
   AddSize(app, "--host-memory-limit", flags.engine.host_memory_limit_bytes,
-          "Host memory for benchmarks [a quarter of the RAM]");
+          "For host and shared buffers, and benchmarks [a quarter of the RAM]");
   AddDuration(app, "--buffer-ttl", flags.engine.buffer_ttl, "How long an idle buffer lives");
   app.add_option("--max-streams", flags.server.max_streams, "The most streaming calls at a time")
       ->check(CLI::Range(1, 65536).description(""))
@@ -81,8 +86,17 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Flags& flags,
   return OpenCpuDevice();
 }
 
+// Each client takes up to nine descriptors, and the usual soft limit is only 1024.
+void RaiseDescriptorLimit() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
 // Returns the exit status, or why the daemon could not start.
 absl::StatusOr<int> Run(Flags flags) {
+  RaiseDescriptorLimit();
   GF_ASSIGN_OR_RETURN(auto device, OpenDevice(flags, flags.server.service.fallback_reason));
   GF_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(device), flags.engine));
   GF_ASSIGN_OR_RETURN(const auto server, Server::Start(*engine, flags.server));

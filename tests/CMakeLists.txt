@@ -17,6 +17,7 @@ target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
 add_executable(service_tests
   client/client_test.cc
   client/faults_test.cc
+  client/shared_memory_test.cc
   client/verdict_test.cc
   proto/shared_test.cc)
 target_link_libraries(service_tests PRIVATE test_support gpuferry_rpc gpuferry_cli GTest::gmock_main)
@@ -37,7 +38,7 @@ add_custom_command(
   VERBATIM)
 add_custom_target(python_stubs ALL DEPENDS ${stubs}/gpuferry/v1/gpuferry_pb2.py)
 
-add_executable(client_bench bench/client_bench.cc bench/raw_tcp.cc)
+add_executable(client_bench bench/client_bench.cc bench/delay_relay.cc bench/raw_tcp.cc)
 target_include_directories(client_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(client_bench
   PRIVATE gpuferry_client CLI11::CLI11 absl::check)

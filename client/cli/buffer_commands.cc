@@ -22,8 +22,11 @@ absl::Status RunUpload(const Shell& shell, const UploadFlags& flags) {
   Report report;
   CallOptions options = shell.call;
   options.report = &report;
-  GF_ASSIGN_OR_RETURN(Buffer buffer,
-                      client.Upload(array.input(), ProgressBar("upload").Watch(options)));
+  GF_ASSIGN_OR_RETURN(
+      Buffer buffer,
+      client.Upload(array.input(), flags.kind == "host" ? MemoryKind::kHost : MemoryKind::kDevice,
+                    ProgressBar("upload").Watch(options)));
+  shell.NoteFallback(report);
   return HandOver(shell, std::move(buffer), report);
 }
 
@@ -40,19 +43,20 @@ absl::Status RunList(const Shell& shell) {
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   GF_ASSIGN_OR_RETURN(const std::vector<BufferInfo> buffers, client.ListBuffers(shell.call));
   Json list = Json::array();
-  std::vector<Row> rows = {{"ID", "DTYPE", "SHAPE", "SIZE", "EXPIRES IN"}};
+  std::vector<Row> rows = {{"ID", "DTYPE", "SHAPE", "SIZE", "EXPIRES IN", "KIND"}};
   for (const BufferInfo& buffer : buffers) {
     list.push_back(ToJson(buffer));
     rows.push_back({buffer.id, NameOf(buffer.spec.dtype), FormatShape(buffer.spec.shape),
                     FormatBytes(buffer.size_bytes),
-                    absl::FormatDuration(absl::Ceil(buffer.expires_in, absl::Seconds(1)))});
+                    absl::FormatDuration(absl::Ceil(buffer.expires_in, absl::Seconds(1))),
+                    NameOf(buffer.kind)});
   }
   if (shell.json) {
     PrintJson({{"buffers", list}});
   } else if (buffers.empty()) {
     std::cerr << "no buffers\n";
   } else {
-    PrintTable(rows, "lllrr");
+    PrintTable(rows, "lllrrl");
   }
   return absl::OkStatus();
 }

@@ -20,6 +20,7 @@ absl::Status RunFree(const Shell& shell, const std::vector<std::string>& ids);
 struct UploadFlags {
   std::string path;
   ReadOptions read;
+  std::string kind;
 };
 absl::Status RunUpload(const Shell& shell, const UploadFlags& flags);
 

@@ -51,12 +51,18 @@ std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoRes
 absl::Status RunInfo(const Shell& shell) {
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfo(shell.call));
+  const absl::Status local = client.CheckSharedMemory(shell.call);
+  const std::string transport = local.ok() ? "shared" : "grpc";
   if (shell.json) {
-    Json json = {{"server", client.address()}};
+    Json json = {{"server", client.address()}, {"transport", transport}};
     json.update(ToJson(info));
     PrintJson(json);
   } else {
-    PrintTable(Describe(client.address(), info), "ll");
+    std::vector<Row> rows = Describe(client.address(), info);
+    rows.push_back({"transport", local.ok()
+                                     ? transport
+                                     : absl::StrCat(transport, ", because ", local.message())});
+    PrintTable(rows, "ll");
   }
   return absl::OkStatus();
 }

@@ -119,6 +119,15 @@ class CommandLine {
     AddParsed(app_, "--server", shell_.client.address, parse_address,
               "The daemon [$GPUFERRY_SERVER, or 127.0.0.1:7455]")
         ->type_name("HOST:PORT|unix:PATH");
+    app_.add_option_function<std::string>(
+            "--transport",
+            [this](const std::string& name) {
+              shell_.client.transport = name == "grpc"     ? Transport::kGrpc
+                                        : name == "shared" ? Transport::kShared
+                                                           : Transport::kAuto;
+            },
+            "auto uses shared memory if the daemon is on this host [auto]")
+        ->check(CLI::IsMember({"auto", "grpc", "shared"}));
     app_.add_flag("--json", shell_.json, "Print the result as JSON");
     AddDuration(app_, "--timeout", shell_.timeout, "Give up after this long, such as 30s");
     app_.add_option("--connections", shell_.client.connections, "The most connections to use")
@@ -176,6 +185,8 @@ class CommandLine {
     AddParsed(upload, "--shape", up.read.shape, ParseShape, "Of a raw file [flat]");
     upload.add_flag("--raw", up.read.raw, "Take the file as raw even if it looks like .npy")
         ->needs(dtype);
+    upload.add_option("--kind", up.kind, "On the GPU, or pinned in the daemon [device]")
+        ->check(CLI::IsMember({"device", "host"}));
 
     auto [download, down] = Add("download", "Copy a buffer into a file",
                                 "  gpuferry download $id -o weights.npy\n"

@@ -21,6 +21,7 @@ absl::StatusOr<Report> Produce(const Shell& shell, const char* label, const Prod
   CallOptions options = shell.call;
   options.report = &report;
   GF_RETURN_IF_ERROR(produce(out, ProgressBar(label).Watch(options)));
+  shell.NoteFallback(report);
   return report;
 }
 

@@ -63,11 +63,14 @@ Json ToJson(const BufferInfo& buffer) {
   Json json = {{"id", buffer.id}};
   json.update(ToJson(buffer.spec));
   json["size_bytes"] = buffer.size_bytes;
+  json["kind"] = NameOf(buffer.kind);
   json["expires_in_ms"] = absl::ToInt64Milliseconds(buffer.expires_in);
   return json;
 }
 
 Json WithReport(Json json, const Report& report) {
+  json["transport"] = report.transport;
+  json["fallback_reason"] = report.fallback_reason;
   json["stripes"] = report.stripes;
   json["timing"] = ToJson(ToProto(report.timing));
   return json;

@@ -4,9 +4,12 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <thread>
 
 #include "absl/time/clock.h"
+
+#include "gpuferry/transport.h"
 
 namespace gpuferry::cli {
 
@@ -16,6 +19,12 @@ absl::StatusOr<Client> Shell::Connect() const {
       std::clamp(absl::Ceil(call.deadline - absl::Now(), absl::Milliseconds(1)),
                  absl::ZeroDuration(), options.connect_timeout);
   return Client::Connect(options);
+}
+
+void Shell::NoteFallback(const Report& report) const {
+  const auto address = Address::Parse(client.address.empty() ? DefaultAddress() : client.address);
+  if (report.fallback_reason.empty() || !address.ok() || !address->IsLocal()) return;
+  std::cerr << "gpuferry: used gRPC, not shared memory: " << report.fallback_reason << '\n';
 }
 
 std::stop_token StartWatchdog(absl::Time deadline) {

@@ -41,6 +41,14 @@ absl::StatusOr<ArraySpec> FromProto(const v1::ArraySpec& spec) {
   return ArraySpec{dtype, {spec.shape().begin(), spec.shape().end()}};
 }
 
+v1::MemoryKind ToProto(MemoryKind kind) { return static_cast<v1::MemoryKind>(kind); }
+
+absl::StatusOr<MemoryKind> FromProto(v1::MemoryKind kind) {
+  if (kind == v1::MEMORY_KIND_UNSPECIFIED) return MemoryKind::kDevice;
+  if (v1::MemoryKind_IsValid(kind)) return static_cast<MemoryKind>(kind);
+  return absl::InvalidArgumentError(absl::StrCat("unknown memory kind ", static_cast<int>(kind)));
+}
+
 v1::Buffer ToProto(const BufferInfo& info) {
   v1::Buffer proto;
   proto.set_id(info.id);
@@ -48,14 +56,20 @@ v1::Buffer ToProto(const BufferInfo& info) {
   proto.set_size_bytes(info.size_bytes);
   proto.set_expires_in_ms(absl::ToDoubleMilliseconds(info.expires_in));
   proto.set_pending(info.pending);
+  proto.set_kind(ToProto(info.kind));
   return proto;
 }
 
 absl::StatusOr<BufferInfo> FromProto(const v1::Buffer& buffer) {
   GF_ASSIGN_OR_RETURN(ArraySpec spec, FromProto(buffer.spec()));
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
-  return BufferInfo{buffer.id(), std::move(spec), size, absl::Milliseconds(buffer.expires_in_ms()),
-                    buffer.pending()};
+  GF_ASSIGN_OR_RETURN(const MemoryKind kind, FromProto(buffer.kind()));
+  return BufferInfo{buffer.id(),
+                    std::move(spec),
+                    size,
+                    absl::Milliseconds(buffer.expires_in_ms()),
+                    buffer.pending(),
+                    kind};
 }
 
 v1::Timing ToProto(const Timing& timing) {

@@ -27,6 +27,9 @@ absl::StatusOr<Dtype> FromProto(v1::Dtype dtype);
 v1::ArraySpec ToProto(const ArraySpec& spec);
 absl::StatusOr<ArraySpec> FromProto(const v1::ArraySpec& spec);
 
+v1::MemoryKind ToProto(MemoryKind kind);
+absl::StatusOr<MemoryKind> FromProto(v1::MemoryKind kind);
+
 v1::Buffer ToProto(const BufferInfo& info);
 absl::StatusOr<BufferInfo> FromProto(const v1::Buffer& buffer);
 

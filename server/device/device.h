@@ -17,6 +17,7 @@
 #include "absl/time/time.h"
 
 #include "gpuferry/array.h"
+#include "gpuferry/mapping.h"
 
 namespace gpuferry::server {
 
@@ -67,6 +68,7 @@ struct KernelArgs {
   absl::InlinedVector<const std::byte*, 4> inputs;
   std::byte* output = nullptr;
   uint64_t count = 0;
+  bool over_link = false;  // a hint that some of the memory is the host's
 };
 
 // Runs only on streams of the device that made it, and must outlive its launches.
@@ -113,6 +115,8 @@ class Device {
   // Both read as zero, and fail with RESOURCE_EXHAUSTED if there is not enough memory.
   virtual absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) = 0;
   virtual absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) = 0;
+  // Makes existing host memory as good as that of AllocatePinned.
+  virtual absl::StatusOr<std::unique_ptr<Memory>> Pin(Mapping mapping) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;
   virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent() = 0;

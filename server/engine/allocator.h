@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
+#include "gpuferry/unique_fd.h"
 #include "server/device/device.h"
 #include "server/engine/budget.h"
 
@@ -27,11 +29,16 @@ class Allocator {
       : device_(device), device_budget_(device_limit), host_budget_(host_limit) {}
 
   absl::StatusOr<Allocation> Allocate(Placement placement, uint64_t size);
+  // Pinned memory that another process can map through `file`.
+  absl::StatusOr<Allocation> AllocateShared(uint64_t size, UniqueFd& file);
 
   const Budget& device_budget() const { return device_budget_; }
   const Budget& host_budget() const { return host_budget_; }
 
  private:
+  using Maker = absl::FunctionRef<absl::StatusOr<std::unique_ptr<Memory>>()>;
+  absl::StatusOr<Allocation> Make(Budget& budget, uint64_t size, Maker make);
+
   Device& device_;
   Budget device_budget_;
   Budget host_budget_;

@@ -24,6 +24,9 @@ absl::Duration IdleTime(const Buffer& buffer) {
   return absl::FromChrono(std::chrono::steady_clock::now() - buffer.last_used.load());
 }
 
+// `buffer` is the table's own reference.
+bool CanExpire(const BufferRef& buffer) { return buffer.use_count() == 1 && buffer->owner.empty(); }
+
 }  // namespace
 
 absl::Status Buffer::CheckRange(uint64_t offset, uint64_t length) const {
@@ -43,19 +46,39 @@ BufferTable::~BufferTable() {
   stopping_ = true;
 }
 
-absl::StatusOr<BufferRef> BufferTable::Allocate(const ArraySpec& spec) {
+absl::StatusOr<BufferRef> BufferTable::Allocate(const ArraySpec& spec, MemoryKind kind) {
+  if (kind == MemoryKind::kShared) {
+    return absl::InvalidArgumentError("only CreateBuffer can make a shared buffer");
+  }
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
+  GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(spec, kind));
+  GF_ASSIGN_OR_RETURN(
+      buffer->allocation,
+      allocator_.Allocate(buffer->on_host() ? Placement::kPinned : Placement::kDevice, size));
+  return buffer;
+}
+
+absl::StatusOr<BufferRef> BufferTable::AllocateShared(const ArraySpec& spec,
+                                                      const std::string& owner, UniqueFd& file) {
+  GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
+  GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(spec, MemoryKind::kShared));
+  GF_ASSIGN_OR_RETURN(buffer->allocation, allocator_.AllocateShared(size, file));
+  buffer->owner = owner;
+  return buffer;
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> BufferTable::NewBuffer(const ArraySpec& spec,
+                                                               MemoryKind kind) {
   std::optional<Budget::Share> count = count_.TryTake(1);
   if (!count) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the daemon holds its limit of ", kMaxBuffers, " buffers; free some"));
   }
-  GF_ASSIGN_OR_RETURN(Allocation allocation, allocator_.Allocate(Placement::kDevice, size));
   auto buffer = std::make_shared<Buffer>();
   buffer->id = id_prefix_ + RandomToken(kSecretBytes);
   buffer->spec = spec;
   buffer->count = *std::move(count);
-  buffer->allocation = std::move(allocation);
+  buffer->kind = kind;
   return buffer;
 }
 
@@ -64,7 +87,7 @@ BufferInfo BufferTable::Publish(const BufferRef& buffer, bool pending) {
   const absl::MutexLock lock(mutex_);
   Entry& entry = entries_[buffer->id] = {buffer, ++last_sequence_};
   if (pending && buffer->size() > 0) entry.pending.emplace();
-  order_.emplace(entry.sequence, buffer->id);
+  if (buffer->owner.empty()) order_.emplace(entry.sequence, buffer->id);
   return DescribeEntry(entry);
 }
 
@@ -124,13 +147,17 @@ absl::StatusOr<BufferInfo> BufferTable::Describe(std::string_view id) const {
 }
 
 BufferInfo BufferTable::Describe(const Buffer& buffer) const {
-  return {.id = buffer.id, .spec = buffer.spec, .size_bytes = buffer.size(), .expires_in = ttl_};
+  return {.id = buffer.id,
+          .spec = buffer.spec,
+          .size_bytes = buffer.size(),
+          .expires_in = ttl_,
+          .kind = buffer.kind};
 }
 
 BufferInfo BufferTable::DescribeEntry(const Entry& entry) const {
   BufferInfo info = Describe(*entry.buffer);
   info.pending = entry.pending.has_value();
-  if (entry.buffer.use_count() == 1) {
+  if (CanExpire(entry.buffer)) {
     info.expires_in = std::max(ttl_ - IdleTime(*entry.buffer), absl::ZeroDuration());
   }
   return info;
@@ -166,11 +193,26 @@ bool BufferTable::Renew(std::string_view id) {
   return found != entries_.end();
 }
 
-absl::Status BufferTable::Free(std::string_view id) {
+absl::Status BufferTable::Free(std::string_view id, std::string_view owner) {
   BufferRef removed;
   const absl::MutexLock lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return NotFound(id);
+  if (const std::string& real = found->second.buffer->owner; !real.empty() && real != owner) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("buffer ", id, " is shared, so only the client that made it can free it"));
+  }
   removed = Remove(id);
-  return removed ? absl::OkStatus() : NotFound(id);
+  return absl::OkStatus();
+}
+
+void BufferTable::FreeOwnedBy(std::string_view owner) {
+  std::vector<BufferRef> owned;
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [id, entry] : entries_) {
+    if (entry.buffer->owner == owner) owned.push_back(entry.buffer);
+  }
+  for (const BufferRef& buffer : owned) Remove(buffer->id);
 }
 
 absl::Status BufferTable::NotFound(std::string_view id) const {
@@ -199,7 +241,7 @@ void BufferTable::ExpireUntilStopped() {
     const absl::MutexLock lock(mutex_);
     if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), period)) return;
     for (const auto& [id, entry] : entries_) {
-      if (entry.buffer.use_count() == 1 && IdleTime(*entry.buffer) >= ttl_) {
+      if (CanExpire(entry.buffer) && IdleTime(*entry.buffer) >= ttl_) {
         expired.push_back(entry.buffer);
       }
     }

@@ -26,12 +26,15 @@ namespace gpuferry::server {
 struct Buffer {
   std::byte* data() const { return allocation.memory->data(); }
   uint64_t size() const { return allocation.memory->bytes().size(); }
+  bool on_host() const { return kind != MemoryKind::kDevice; }
 
   // Checks that `length` bytes from `offset` lie inside.
   absl::Status CheckRange(uint64_t offset, uint64_t length) const;
 
   std::string id;
   ArraySpec spec;
+  MemoryKind kind = MemoryKind::kDevice;
+  std::string owner;  // of a shared buffer: its local session
   Budget::Share count;
   Allocation allocation;
   mutable std::atomic<std::chrono::steady_clock::time_point> last_used;
@@ -53,8 +56,11 @@ class BufferTable {
   BufferTable(Allocator& allocator, absl::Duration ttl);
   ~BufferTable();
 
-  // Makes a buffer that nobody can name until it is published.
-  absl::StatusOr<BufferRef> Allocate(const ArraySpec& spec);
+  // These make a buffer that nobody can name until it is published.
+  absl::StatusOr<BufferRef> Allocate(const ArraySpec& spec, MemoryKind kind = MemoryKind::kDevice);
+  // Such a buffer is not listed, does not expire, and only `owner` can free it.
+  absl::StatusOr<BufferRef> AllocateShared(const ArraySpec& spec, const std::string& owner,
+                                           UniqueFd& file);
   BufferInfo Publish(const BufferRef& buffer, bool pending = false);
 
   // A buffer does not expire while it is open, and closing it renews it.
@@ -70,7 +76,8 @@ class BufferTable {
   BufferInfo Describe(const Buffer& buffer) const;
   absl::StatusOr<Page> List(uint32_t page_size, std::string_view token) const;
   bool Renew(std::string_view id);
-  absl::Status Free(std::string_view id);
+  absl::Status Free(std::string_view id, std::string_view owner = {});
+  void FreeOwnedBy(std::string_view owner);
 
   absl::Duration ttl() const { return ttl_; }
   uint32_t count() const { return count_.used(); }
@@ -82,6 +89,7 @@ class BufferTable {
     std::optional<Coverage> pending;
   };
 
+  absl::StatusOr<std::shared_ptr<Buffer>> NewBuffer(const ArraySpec& spec, MemoryKind kind);
   absl::Status NotFound(std::string_view id) const;
   BufferInfo DescribeEntry(const Entry& entry) const;
   absl::StatusOr<BufferRef> OpenEntry(std::string_view id, bool allow_pending);

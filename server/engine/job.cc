@@ -15,12 +15,19 @@ constexpr uint64_t kAlignment = 16;
 constexpr uint64_t kDirectBytes = 64 * kKiB;
 // Resident work is cut too, so that it can be cancelled.
 constexpr uint64_t kResidentStepElements = 256 * kMiB;
+constexpr uint64_t kOverLinkStepElements = 64 * kMiB;
+// Copies take turns on a copy engine, so this also bounds how long one holds up the others.
+constexpr uint64_t kCopyStepBytes = 64 * kMiB;
 
 // The bytes of slot that one element of a step takes.
 uint64_t SlotBytesPerElement(std::span<const Source> sources, const Target& target) {
   uint64_t bytes = target.sink != nullptr ? target.element_size : 0;
   for (const Source& source : sources) bytes += source.staged != nullptr ? source.element_size : 0;
   return bytes;
+}
+
+bool OverLink(std::span<const Source> sources, const Target& target) {
+  return target.on_host || std::ranges::any_of(sources, &Source::on_host);
 }
 
 }  // namespace
@@ -64,12 +71,22 @@ absl::Status Job::CopyOut(const std::byte* from, uint64_t size, const Sink& sink
   return absl::OkStatus();
 }
 
+absl::Status Job::Copy(Step::Copy copy, bool outward) {
+  for (uint64_t done = 0; done < copy.size; done += kCopyStepBytes) {
+    GF_RETURN_IF_ERROR(MakeRoom());
+    Step step;
+    (outward ? step.out : step.in) =
+        Step::Copy{copy.to + done, copy.from + done, std::min(kCopyStepBytes, copy.size - done)};
+    GF_RETURN_IF_ERROR(Push(step, {}));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Job::Compute(const Kernel& kernel, std::span<Source> sources, Target& target,
                           uint64_t count) {
   const uint64_t per_element = SlotBytesPerElement(sources, target);
-  const uint64_t most = per_element == 0
-                            ? kResidentStepElements
-                            : engine_.pool().slot_bytes() / per_element / kAlignment * kAlignment;
+  uint64_t most = OverLink(sources, target) ? kOverLinkStepElements : kResidentStepElements;
+  if (per_element > 0) most = engine_.pool().slot_bytes() / per_element / kAlignment * kAlignment;
   for (uint64_t done = 0; done < count; done += most) {
     GF_RETURN_IF_ERROR(ComputeStep(kernel, sources, target, std::min(most, count - done)));
   }
@@ -93,7 +110,7 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
     operands = direct ? pinned : flight.slot.twin();
   }
 
-  Step step = {.kernel = &kernel, .args = {.count = count}};
+  Step step = {.kernel = &kernel, .args = {.count = count, .over_link = OverLink(sources, target)}};
   uint64_t used = 0;
   for (Source& source : sources) {
     if (source.staged != nullptr) {
@@ -133,7 +150,8 @@ Timing Job::timing() const {
 }
 
 absl::Status Job::MakeRoom() {
-  GF_RETURN_IF_ERROR(interrupt_());
+  // Asking costs a system call, which work of a single step can do without.
+  if (std::exchange(begun_, true)) GF_RETURN_IF_ERROR(interrupt_());
   while (!flights_.empty()) {
     GF_ASSIGN_OR_RETURN(const bool done, pipeline_.CanPop());
     if (!done && flights_.size() < kDepth) break;

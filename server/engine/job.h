@@ -25,6 +25,7 @@ struct Source {
   size_t element_size = 0;
   ByteReader* staged = nullptr;
   const std::byte* resident = nullptr;
+  bool on_host = false;  // of resident bytes
 };
 
 // A result: it goes to the `sink` if there is one, or else to `resident` memory.
@@ -32,6 +33,7 @@ struct Target {
   size_t element_size = 0;
   const Sink* sink = nullptr;
   std::byte* resident = nullptr;
+  bool on_host = false;  // of resident memory
 };
 
 // One call's work on the device. It cuts copies and kernels into steps that fit a slot and keeps
@@ -55,6 +57,8 @@ class Job {
 
   absl::Status CopyIn(ByteReader& from, std::byte* to);
   absl::Status CopyOut(const std::byte* from, uint64_t size, const Sink& sink);
+  // Between buffers. `outward` says that it goes from the device to the host.
+  absl::Status Copy(Step::Copy copy, bool outward);
 
   // Runs `kernel` on the next `count` elements, and advances the sources and the target.
   absl::Status Compute(const Kernel& kernel, std::span<Source> sources, Target& target,
@@ -85,6 +89,7 @@ class Job {
   const Interrupt interrupt_;
   const Stopwatch watch_;
   Timing timing_;
+  bool begun_ = false;
   std::vector<std::shared_ptr<const void>> held_;
   std::deque<Flight> flights_;
   Pipeline pipeline_;  // last, so that it drains before the slots and buffers go

@@ -45,25 +45,20 @@ v1::ResultForm FormOf(const v1::FusedMultiplyAddRequest& request) {
   return numbers ? v1::RESULT_FORM_NUMBERS : v1::RESULT_FORM_RAW;
 }
 
-// Finds `size` bytes of `dtype` elements in a buffer.
-absl::StatusOr<std::byte*> Locate(Job& job, const char* name, const v1::BufferPosition& position,
-                                  Dtype dtype, uint64_t size) {
-  const auto locate = [&]() -> absl::StatusOr<std::byte*> {
+// Finds the flat array `spec` in a buffer of the same dtype.
+absl::StatusOr<Resident> Locate(Job& job, const char* name, const v1::BufferPosition& position,
+                                const ArraySpec& spec) {
+  const auto locate = [&]() -> absl::StatusOr<Resident> {
     GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(position.buffer_id()));
-    if (buffer->spec.dtype != dtype) {
+    if (buffer->spec.dtype != spec.dtype) {
       return absl::InvalidArgumentError(absl::StrCat("its buffer is ", NameOf(buffer->spec.dtype),
-                                                     " but the header says ", NameOf(dtype)));
+                                                     " but the header says ", NameOf(spec.dtype)));
     }
-    if (position.offset_bytes() % SizeOf(dtype) != 0) {
-      return absl::InvalidArgumentError(absl::StrCat("offset ", position.offset_bytes(),
-                                                     " is not a multiple of ", SizeOf(dtype)));
-    }
-    GF_RETURN_IF_ERROR(buffer->CheckRange(position.offset_bytes(), size));
-    return buffer->data() + position.offset_bytes();
+    return Resident::Part(job, position.buffer_id(), position.offset_bytes(), spec);
   };
-  absl::StatusOr<std::byte*> data = locate();
-  if (!data.ok()) return Annotate(data.status(), name);
-  return data;
+  absl::StatusOr<Resident> resident = locate();
+  if (!resident.ok()) return Annotate(resident.status(), name);
+  return resident;
 }
 
 // The number of elements in one message of a stream.
@@ -141,25 +136,23 @@ class FmaStream {
   absl::Status Open(const v1::StreamFusedMultiplyAddHeader& header) {
     GF_ASSIGN_OR_RETURN(const Dtype dtype, FromProto(header.dtype()));
     GF_RETURN_IF_ERROR(CheckFmaDtype(dtype));
-    GF_ASSIGN_OR_RETURN(const uint64_t size,
-                        (ArraySpec{dtype, {header.element_count()}}.SizeBytes()));
+    const ArraySpec spec = {dtype, {header.element_count()}};
+    GF_RETURN_IF_ERROR(spec.SizeBytes().status());
     GF_ASSIGN_OR_RETURN(kernel_, job_.GetKernel(FmaKernel{dtype}));
-    target_ = {.element_size = SizeOf(dtype), .sink = header.has_output() ? nullptr : &sink_};
+    std::optional<Resident> output;
     if (header.has_output()) {
-      GF_ASSIGN_OR_RETURN(target_.resident, Locate(job_, "output", header.output(), dtype, size));
+      GF_ASSIGN_OR_RETURN(output, Locate(job_, "output", header.output(), spec));
     }
+    target_ = output ? output->AsTarget() : Target{SizeOf(dtype), &sink_};
     resident_ = {header.has_a(), header.has_b(), header.has_c()};
     const std::array positions = {&header.a(), &header.b(), &header.c()};
     for (size_t i = 0; i < sources_.size(); ++i) {
       sources_[i].element_size = SizeOf(dtype);
       if (!resident_[i]) continue;
-      GF_ASSIGN_OR_RETURN(sources_[i].resident,
-                          Locate(job_, kFmaOperandNames[i], *positions[i], dtype, size));
-      if (header.has_output() &&
-          OverlapInPart({sources_[i].resident, size}, {target_.resident, size})) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("the output overlaps part of ", kFmaOperandNames[i]));
-      }
+      GF_ASSIGN_OR_RETURN(const Resident operand,
+                          Locate(job_, kFmaOperandNames[i], *positions[i], spec));
+      if (output) GF_RETURN_IF_ERROR(output->CheckApart(kFmaOperandNames[i], operand));
+      sources_[i] = operand.AsSource();
     }
     return absl::OkStatus();
   }
@@ -192,11 +185,17 @@ absl::Status ServeFma(Engine& engine, const Interrupt& interrupt,
   const ArraySpec& spec = operands[0].spec;
   Result result(engine, job, *response.mutable_result());
   Target target;
-  if (request.has_output_buffer_id()) {
-    const absl::StatusOr<const Buffer*> output = job.Open(request.output_buffer_id());
+  if (request.has_output_buffer_id() || request.has_output_view()) {
+    const absl::StatusOr<Resident> output = request.has_output_view()
+                                                ? Resident::Part(job, request.output_view())
+                                                : Resident::Whole(job, request.output_buffer_id());
     GF_RETURN_IF_ERROR(Annotate(output.status(), "output"));
-    GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", (*output)->spec));
-    target = result.Reuse(**output);
+    GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", output->spec));
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (!operands[i].resident) continue;
+      GF_RETURN_IF_ERROR(output->CheckApart(kFmaOperandNames[i], *operands[i].resident));
+    }
+    target = result.Reuse(*output);
   } else {
     GF_ASSIGN_OR_RETURN(target, result.Create(FormOf(request), spec));
   }

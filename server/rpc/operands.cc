@@ -63,21 +63,53 @@ absl::StatusOr<Operand> ResolveInline(const v1::Operand& proto) {
 
 }  // namespace
 
+absl::StatusOr<Resident> Resident::Whole(Job& job, std::string_view buffer_id) {
+  GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(buffer_id));
+  return Resident{buffer, buffer->spec, {buffer->data(), buffer->size()}};
+}
+
+absl::StatusOr<Resident> Resident::Part(Job& job, std::string_view buffer_id, uint64_t offset,
+                                        ArraySpec spec) {
+  GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
+  GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(buffer_id));
+  if (offset % SizeOf(spec.dtype) != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("offset ", offset, " is not a multiple of ", SizeOf(spec.dtype)));
+  }
+  GF_RETURN_IF_ERROR(buffer->CheckRange(offset, size));
+  return Resident{buffer, std::move(spec), {buffer->data() + offset, size}};
+}
+
+absl::StatusOr<Resident> Resident::Part(Job& job, const v1::BufferView& view) {
+  GF_ASSIGN_OR_RETURN(ArraySpec spec, FromProto(view.spec()));
+  return Part(job, view.buffer_id(), view.offset_bytes(), std::move(spec));
+}
+
+absl::Status Resident::CheckApart(std::string_view name, const Resident& operand) const {
+  if (!OverlapInPart(operand.bytes, bytes)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("the output overlaps part of ", name));
+}
+
 absl::StatusOr<Operand> Operand::Resolve(Job& job, const v1::Operand& proto) {
   if (!proto.floats().empty() + !proto.doubles().empty() + !proto.raw().empty() +
-          !proto.buffer_id().empty() >
+          !proto.buffer_id().empty() + proto.has_view() >
       1) {
-    return absl::InvalidArgumentError("set only one of `floats`, `doubles`, `raw` and `buffer_id`");
+    return absl::InvalidArgumentError(
+        "set only one of `floats`, `doubles`, `raw`, `buffer_id` and `view`");
   }
-  if (proto.buffer_id().empty()) return ResolveInline(proto);
+  if (proto.buffer_id().empty() && !proto.has_view()) return ResolveInline(proto);
   if (proto.dtype() != v1::DTYPE_UNSPECIFIED || !proto.shape().empty() || proto.zero_dim()) {
     return absl::InvalidArgumentError("a buffer brings its own dtype and shape; leave them out");
   }
-  GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(proto.buffer_id()));
-  return Operand{.spec = buffer->spec, .resident = buffer->data()};
+  GF_ASSIGN_OR_RETURN(const Resident resident, proto.has_view()
+                                                   ? Resident::Part(job, proto.view())
+                                                   : Resident::Whole(job, proto.buffer_id()));
+  return Operand{.spec = resident.spec, .resident = resident};
 }
 
-Source Operand::AsSource() { return {SizeOf(spec.dtype), values ? &*values : nullptr, resident}; }
+Source Operand::AsSource() {
+  return resident ? resident->AsSource() : Source{SizeOf(spec.dtype), &*values};
+}
 
 absl::StatusOr<Target> Result::Create(v1::ResultForm form, const ArraySpec& spec) {
   if (form == v1::RESULT_FORM_NUMBERS || form == v1::RESULT_FORM_RAW) {
@@ -90,9 +122,9 @@ absl::StatusOr<Target> Result::Create(v1::ResultForm form, const ArraySpec& spec
   return Target{.element_size = SizeOf(spec.dtype), .resident = job_.Hold(created_).data()};
 }
 
-Target Result::Reuse(const Buffer& buffer) {
-  reused_ = &buffer;
-  return {.element_size = SizeOf(buffer.spec.dtype), .resident = buffer.data()};
+Target Result::Reuse(const Resident& output) {
+  reused_ = output;
+  return output.AsTarget();
 }
 
 absl::StatusOr<Target> Result::CreateInline(v1::ResultForm form, const ArraySpec& spec) {
@@ -121,10 +153,17 @@ absl::StatusOr<Target> Result::CreateInline(v1::ResultForm form, const ArraySpec
 }
 
 std::optional<BufferInfo> Result::Commit() {
-  if (!created_ && reused_ == nullptr) return std::nullopt;
+  if (!created_ && !reused_) return std::nullopt;
   BufferInfo info =
-      created_ ? engine_.buffers().Publish(created_) : engine_.buffers().Describe(*reused_);
-  proto_.set_buffer_id(info.id);
+      created_ ? engine_.buffers().Publish(created_) : engine_.buffers().Describe(*reused_->buffer);
+  if (created_ || reused_->spec == info.spec) {
+    proto_.set_buffer_id(info.id);
+  } else {
+    v1::BufferView& view = *proto_.mutable_view();
+    view.set_buffer_id(info.id);
+    view.set_offset_bytes(reused_->bytes.data() - reused_->buffer->data());
+    *view.mutable_spec() = ToProto(reused_->spec);
+  }
   return info;
 }
 

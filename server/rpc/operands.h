@@ -12,6 +12,24 @@
 
 namespace gpuferry::server {
 
+// An array that lies in a buffer, which the job holds.
+struct Resident {
+  static absl::StatusOr<Resident> Whole(Job& job, std::string_view buffer_id);
+  static absl::StatusOr<Resident> Part(Job& job, std::string_view buffer_id, uint64_t offset,
+                                       ArraySpec spec);
+  static absl::StatusOr<Resident> Part(Job& job, const v1::BufferView& view);
+
+  Source AsSource() const { return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host()}; }
+  Target AsTarget() const { return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host()}; }
+
+  // Refuses an operand called `name` that shares only some of its bytes with this output.
+  absl::Status CheckApart(std::string_view name, const Resident& operand) const;
+
+  const Buffer* buffer;
+  ArraySpec spec;
+  std::span<std::byte> bytes;
+};
+
 // A checked v1::Operand. It refers to the message's memory.
 struct Operand {
   static absl::StatusOr<Operand> Resolve(Job& job, const v1::Operand& proto);
@@ -21,7 +39,7 @@ struct Operand {
   ArraySpec spec;
   bool typed = true;  // false for an empty list that names no dtype
   std::optional<ByteReader> values;
-  const std::byte* resident = nullptr;
+  std::optional<Resident> resident;
 };
 
 // Where a result goes: into the response, or into a buffer that the response names.
@@ -34,7 +52,7 @@ class Result {
 
   // Call one of these. `form` must be specified.
   absl::StatusOr<Target> Create(v1::ResultForm form, const ArraySpec& spec);
-  Target Reuse(const Buffer& buffer);
+  Target Reuse(const Resident& output);
 
   // Call this once the job has settled. Publishes a new buffer; describes the buffer, if any.
   std::optional<BufferInfo> Commit();
@@ -46,7 +64,7 @@ class Result {
   Job& job_;
   v1::Operand& proto_;
   Sink sink_;
-  const Buffer* reused_ = nullptr;
+  std::optional<Resident> reused_;
   BufferRef created_;
 };
 

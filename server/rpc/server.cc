@@ -10,6 +10,7 @@
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 
+#include "gpuferry/local_socket.h"
 #include "gpuferry/status_macros.h"
 #include "server/rpc/health.pb.h"
 #include "server/rpc/listen.h"
@@ -27,7 +28,13 @@ constexpr std::chrono::milliseconds kShutdownGrace(500);
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const Options& options) {
+  std::vector<std::string> sockets = options.shared_sockets;
   for (const Address& address : options.listen) {
+    // A path with no room for the suffix still serves gRPC.
+    if (const std::string path = address.path + kLocalSocketSuffix;
+        address.is_unix() && SocketName::Of(path).ok()) {
+      sockets.push_back(path);
+    }
     if (!address.IsLocal() && !options.insecure) {
       return absl::InvalidArgumentError(absl::StrCat(
           address.ToString(),
@@ -36,15 +43,17 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const Opti
     }
     GF_RETURN_IF_ERROR(CheckCanListen(address));
   }
-  auto server = absl::WrapUnique(new Server(engine, options));
+  GF_ASSIGN_OR_RETURN(auto local, LocalServer::Start(engine.buffers(), sockets));
+  auto server = absl::WrapUnique(new Server(engine, std::move(local), options));
   GF_RETURN_IF_ERROR(server->Listen(options));
   return server;
 }
 
-Server::Server(Engine& engine, const Options& options)
+Server::Server(Engine& engine, std::unique_ptr<LocalServer> local, const Options& options)
     : addresses_(options.listen),
       gate_(engine.device(), options.max_streams),
-      service_(engine, gate_, options.service) {}
+      local_(std::move(local)),
+      service_(engine, gate_, *local_, options.service) {}
 
 absl::Status Server::Listen(const Options& options) {
   static std::once_flag plugins;
@@ -60,7 +69,8 @@ absl::Status Server::Listen(const Options& options) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxUnaryThreads));
   // With the default of 2, a burst of calls keeps starting and ending threads.
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 32);
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS,
+                              std::getenv("XPOLL") ? std::atoi(std::getenv("XPOLL")) : 32);
   builder.RegisterService(&service_);
   streams_.emplace(builder, gate_, service_.StreamRoutes(), options.service.stall_timeout);
   std::vector<int> ports(addresses_.size());

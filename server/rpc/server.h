@@ -24,6 +24,8 @@ class Server {
     bool insecure = false;  // allows addresses beyond this machine
     uint32_t max_streams = 512;
     Service::Options service;
+    // More places for the local socket, besides the one next to each Unix address.
+    std::vector<std::string> shared_sockets;
   };
 
   // The engine must outlive the server.
@@ -40,11 +42,12 @@ class Server {
   uint64_t open_calls() const { return gate_.open_calls(); }
 
  private:
-  Server(Engine& engine, const Options& options);
+  Server(Engine& engine, std::unique_ptr<LocalServer> local, const Options& options);
   absl::Status Listen(const Options& options);
 
   std::vector<Address> addresses_;
   Gate gate_;
+  std::unique_ptr<LocalServer> local_;
   Service service_;
   std::optional<StreamServer> streams_;
   std::unique_ptr<grpc::Server> server_;

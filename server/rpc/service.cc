@@ -28,8 +28,8 @@ void DescribeDevice(const Device& device, v1::DeviceInfo& proto) {
 
 }  // namespace
 
-Service::Service(Engine& engine, Gate& gate, Options options)
-    : engine_(engine), gate_(gate), options_(std::move(options)) {
+Service::Service(Engine& engine, Gate& gate, LocalServer& local, Options options)
+    : engine_(engine), gate_(gate), local_(local), options_(std::move(options)) {
   const auto* service = v1::Buffer::descriptor()->file()->FindServiceByName("GpuFerry");
   for (int i = 0; i < service->method_count(); ++i) {
     if (service->method(i)->client_streaming() || service->method(i)->server_streaming()) {
@@ -90,7 +90,16 @@ grpc::Status Service::CreateBuffer(grpc::ServerContext* context,
                                    v1::CreateBufferResponse* response) {
   return Admit([&] {
     GF_ASSIGN_OR_RETURN(const ArraySpec spec, FromProto(request->spec()));
-    GF_ASSIGN_OR_RETURN(const BufferRef buffer, engine_.buffers().Allocate(spec));
+    GF_ASSIGN_OR_RETURN(const MemoryKind kind, FromProto(request->kind()));
+    if (kind == MemoryKind::kShared) {
+      if (request->pending())
+        return absl::InvalidArgumentError("a shared buffer cannot be pending");
+      GF_ASSIGN_OR_RETURN(const BufferInfo info,
+                          local_.CreateBuffer(request->session_id(), spec, InterruptOf(*context)));
+      *response->mutable_buffer() = ToProto(info);
+      return absl::OkStatus();
+    }
+    GF_ASSIGN_OR_RETURN(const BufferRef buffer, engine_.buffers().Allocate(spec, kind));
     GF_RETURN_IF_ERROR(InterruptOf(*context)());
     *response->mutable_buffer() = ToProto(engine_.buffers().Publish(buffer, request->pending()));
     return absl::OkStatus();
@@ -130,7 +139,23 @@ grpc::Status Service::RenewBuffers(grpc::ServerContext*, const v1::RenewBuffersR
 
 grpc::Status Service::FreeBuffer(grpc::ServerContext*, const v1::FreeBufferRequest* request,
                                  v1::FreeBufferResponse*) {
-  return Admit([&] { return engine_.buffers().Free(request->buffer_id()); });
+  return Admit([&] {
+    local_.Forget(request->session_id(), request->buffer_id());
+    return engine_.buffers().Free(request->buffer_id(), request->session_id());
+  });
+}
+
+grpc::Status Service::OpenLocalSession(grpc::ServerContext*, const v1::OpenLocalSessionRequest*,
+                                       v1::OpenLocalSessionResponse* response) {
+  return Admit([&] {
+    *response = local_.OfferSession();
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status Service::Copy(grpc::ServerContext* context, const v1::CopyRequest* request,
+                           v1::CopyResponse* response) {
+  return Admit([&] { return ServeCopy(engine_, InterruptOf(*context), *request, *response); });
 }
 
 grpc::Status Service::FusedMultiplyAdd(grpc::ServerContext* context,

@@ -5,6 +5,7 @@
 #include "gpuferry/v1/gpuferry.grpc.pb.h"
 #include "server/engine/engine.h"
 #include "server/rpc/gate.h"
+#include "server/rpc/local_server.h"
 #include "server/rpc/stream_server.h"
 
 namespace gpuferry::server {
@@ -17,7 +18,7 @@ class Service final : public v1::GpuFerry::Service {
     std::string fallback_reason;
   };
 
-  Service(Engine& engine, Gate& gate, Options options);
+  Service(Engine& engine, Gate& gate, LocalServer& local, Options options);
 
   StreamServer::Routes StreamRoutes();
 
@@ -34,6 +35,11 @@ class Service final : public v1::GpuFerry::Service {
                             v1::RenewBuffersResponse* response) override;
   grpc::Status FreeBuffer(grpc::ServerContext* context, const v1::FreeBufferRequest* request,
                           v1::FreeBufferResponse* response) override;
+  grpc::Status OpenLocalSession(grpc::ServerContext* context,
+                                const v1::OpenLocalSessionRequest* request,
+                                v1::OpenLocalSessionResponse* response) override;
+  grpc::Status Copy(grpc::ServerContext* context, const v1::CopyRequest* request,
+                    v1::CopyResponse* response) override;
   grpc::Status FusedMultiplyAdd(grpc::ServerContext* context,
                                 const v1::FusedMultiplyAddRequest* request,
                                 v1::FusedMultiplyAddResponse* response) override;
@@ -46,6 +52,7 @@ class Service final : public v1::GpuFerry::Service {
 
   Engine& engine_;
   Gate& gate_;
+  LocalServer& local_;
   const Options options_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
+#include "gpuferry/text.h"
 #include "server/rpc/stream_job.h"
 
 namespace gpuferry::server {
@@ -47,9 +48,10 @@ absl::Status ReceiveInto(StreamJob& job, std::optional<Chunk> chunk, std::byte* 
 }
 
 absl::StatusOr<BufferInfo> UploadNew(BufferTable& buffers, StreamJob& job, Chunk first,
-                                     const v1::ArraySpec& create) {
-  GF_ASSIGN_OR_RETURN(const ArraySpec spec, FromProto(create));
-  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers.Allocate(spec));
+                                     const v1::UploadRequest& header) {
+  GF_ASSIGN_OR_RETURN(const ArraySpec spec, FromProto(header.create()));
+  GF_ASSIGN_OR_RETURN(const MemoryKind kind, FromProto(header.kind()));
+  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers.Allocate(spec, kind));
   job.Hold(buffer);
   GF_RETURN_IF_ERROR(ReceiveInto(job, std::move(first), buffer->data(), buffer->size()));
   return buffers.Publish(buffer);
@@ -70,6 +72,22 @@ absl::StatusOr<BufferInfo> UploadRange(BufferTable& buffers, StreamJob& job, Chu
   return info;
 }
 
+// Returns the length copied.
+absl::StatusOr<uint64_t> CopyInto(Job& job, const v1::BufferRange& range, const Buffer& target,
+                                  uint64_t offset) {
+  GF_ASSIGN_OR_RETURN(const Buffer* source, job.Open(range.buffer_id()));
+  GF_ASSIGN_OR_RETURN(const uint64_t length, LengthOf(range, *source));
+  GF_RETURN_IF_ERROR(Annotate(target.CheckRange(offset, length), "target"));
+  const Step::Copy copy = {target.data() + offset, source->data() + range.offset_bytes(), length};
+  if (OverlapInPart({copy.to, length}, {copy.from, length})) {
+    return absl::InvalidArgumentError("the target overlaps part of the source");
+  }
+  if (copy.to == copy.from) return length;
+  GF_RETURN_IF_ERROR(job.Copy(copy, !source->on_host() && target.on_host()));
+  GF_RETURN_IF_ERROR(job.Settle());
+  return length;
+}
+
 }  // namespace
 
 absl::Status ServeUpload(Engine& engine, StreamCall& call) {
@@ -79,7 +97,7 @@ absl::Status ServeUpload(Engine& engine, StreamCall& call) {
   GF_ASSIGN_OR_RETURN(Chunk first, job.ReceiveFirst(kUploadPayload, header));
   BufferInfo info;
   if (header.has_create()) {
-    GF_ASSIGN_OR_RETURN(info, UploadNew(buffers, job, std::move(first), header.create()));
+    GF_ASSIGN_OR_RETURN(info, UploadNew(buffers, job, std::move(first), header));
     call.OnUndelivered([&buffers, id = info.id] { buffers.Free(id).IgnoreError(); });
   } else if (header.has_range()) {
     GF_ASSIGN_OR_RETURN(info, UploadRange(buffers, job, std::move(first), header.range()));
@@ -109,6 +127,20 @@ absl::Status ServeDownload(Engine& engine, StreamCall& call) {
     GF_RETURN_IF_ERROR(job.CopyOut(from + done, std::min(step, length - done), sink));
   }
   return job.SendLast(v1::DownloadResponse());
+}
+
+absl::Status ServeCopy(Engine& engine, const Interrupt& interrupt, const v1::CopyRequest& request,
+                       v1::CopyResponse& response) {
+  Job job(engine, interrupt);
+  BufferTable& buffers = engine.buffers();
+  GF_ASSIGN_OR_RETURN(const BufferRef target, buffers.OpenForUpload(request.target().buffer_id()));
+  const uint64_t offset = request.target().offset_bytes();
+  const absl::StatusOr<uint64_t> length = CopyInto(job, request.source(), job.Hold(target), offset);
+  absl::Status status =
+      length.ok() ? buffers.FinishUpload(*target, offset, *length).status() : length.status();
+  if (!status.ok()) buffers.FailUpload(*target);
+  *response.mutable_timing() = ToProto(job.timing());
+  return status;
 }
 
 }  // namespace gpuferry::server

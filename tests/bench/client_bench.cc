@@ -1,89 +1,120 @@
 // Times the product through its C++ client, for run.py. Every output is verified.
 
+#include <atomic>
+#include <iostream>
 #include <map>
 
 #include "CLI/CLI.hpp"
-#include "absl/log/check.h"
 
-#include "gpuferry/client.h"
 #include "gpuferry/flags.h"
 #include "gpuferry/transport.h"
-#include "tests/bench/harness.h"
+#include "tests/bench/delay_relay.h"
 #include "tests/bench/raw_tcp.h"
+#include "tests/bench/settings.h"
 
 namespace gpuferry::bench {
 namespace {
 
-struct Settings {
-  size_t count() const { return bytes / sizeof(float); }
-  Client Connect() const { return Client::Connect(client).value(); }
-
-  ClientOptions client;
-  uint64_t bytes = 256 * kMiB;
-  int repeats = 7;
-};
-
 struct Arrays {
-  explicit Arrays(size_t count)
-      : a(RandomFloats(count, 1)),
-        b(RandomFloats(count, 2)),
-        c(RandomFloats(count, 3)),
-        out(count) {}
-  void Verify() const { VerifyFma(a, b, c, out); }
+  Arrays(const Settings& settings, const Client& client, size_t count)
+      : a(settings, client, count, 1),
+        b(settings, client, count, 2),
+        c(settings, client, count, 3),
+        out(settings, client, count, 4) {}
+  void Fma(const Client& client, const CallOptions& options = {}) const {
+    CHECK_OK(client.FusedMultiplyAdd(*a, *b, *c, *out, options));
+  }
+  void Verify() const { VerifyFma(*a, *b, *c, *out); }
 
-  std::vector<float> a, b, c, out;
+  HostArray a, b, c, out;
 };
 
 void Transfers(const Settings& settings) {
   const Client client = settings.Connect();
-  const std::vector<float> from = RandomFloats(settings.count(), 1);
-  std::vector<float> to(from.size());
-  const Buffer buffer = client.CreateBuffer(Input(from).spec).value();
-  Print("upload", Time(settings.repeats, [&] { CHECK_OK(client.UploadInto(from, buffer)); }));
-  Print("download", Time(settings.repeats, [&] { CHECK_OK(client.Download(buffer, to)); }));
-  VerifyEqual(from, to);
+  const HostArray from(settings, client, settings.count(), 1);
+  const HostArray to(settings, client, settings.count(), 2);
+  const Buffer buffer = client.CreateBuffer(Input(*from).spec).value();
+  Print("upload", Time(settings.repeats, [&] { CHECK_OK(client.UploadInto(*from, buffer)); }));
+  Print("download", Time(settings.repeats, [&] { CHECK_OK(client.Download(buffer, *to)); }));
+  VerifyEqual(*from, *to);
 }
 
 void HostFma(const Settings& settings) {
   const Client client = settings.Connect();
-  Arrays x(settings.count());
-  Print("fma",
-        Time(settings.repeats, [&] { CHECK_OK(client.FusedMultiplyAdd(x.a, x.b, x.c, x.out)); }));
+  const Arrays x(settings, client, settings.count());
+  Print("fma", Time(settings.repeats, [&] { x.Fma(client); }));
   x.Verify();
-  const std::array buffers = {client.Upload(x.a).value(), client.Upload(x.b).value(),
-                              client.Upload(x.c).value()};
-  Print("inputs", Time(settings.repeats, [&] {
-          CHECK_OK(client.UploadInto(x.a, buffers[0]));
-          CHECK_OK(client.UploadInto(x.b, buffers[1]));
-          CHECK_OK(client.UploadInto(x.c, buffers[2]));
-        }));
 }
 
 void ResidentFma(const Settings& settings) {
   const Client client = settings.Connect();
-  Arrays x(settings.count());
-  const Buffer a = client.Upload(x.a).value();
-  const Buffer b = client.Upload(x.b).value();
-  const Buffer c = client.Upload(x.c).value();
+  const Arrays x(settings, client, settings.count());
+  const Buffer a = client.Upload(*x.a).value();
+  const Buffer b = client.Upload(*x.b).value();
+  const Buffer c = client.Upload(*x.c).value();
   const Buffer out = client.CreateBuffer(a.info().spec).value();
-  std::vector<double> kernel;
-  Print("call", Time(settings.repeats, [&] {
-          Report report;
-          CHECK_OK(client.FusedMultiplyAdd(a, b, c, out, {.report = &report}));
-          kernel.push_back(absl::ToDoubleSeconds(report.timing.kernel));
-        }));
-  Print("kernel", {kernel.end() - settings.repeats, kernel.end()});
-  CHECK_OK(client.Download(out, x.out));
+  TimeOnDevice("fma", settings.repeats, [&](const CallOptions& options) {
+    CHECK_OK(client.FusedMultiplyAdd(a, b, c, out, options));
+  });
+  CHECK_OK(client.Download(out, *x.out));
   x.Verify();
 }
 
+// In alternating rounds, since the cost of a wake-up drifts.
 void SmallCalls(const Settings& settings) {
   const Client client = settings.Connect();
-  Arrays x(1000);
+  const Arrays x(settings, client, 1000);
   const Buffer buffer = client.CreateBuffer({Dtype::kUint8, {0}}).value();
-  Print("empty", Time(settings.repeats, [&] { CHECK_OK(client.RenewBuffer(buffer.id())); }));
-  Print("fma",
-        Time(settings.repeats, [&] { CHECK_OK(client.FusedMultiplyAdd(x.a, x.b, x.c, x.out)); }));
+  Report report;
+  std::vector<double> daemon;
+  for (int round = 0; round < 10; ++round) {
+    Print("empty", Time(settings.repeats, [&] { CHECK_OK(client.RenewBuffer(buffer.id())); }));
+    Print("fma", Time(settings.repeats, [&] {
+            x.Fma(client, {.report = &report});
+            daemon.push_back(absl::ToDoubleSeconds(report.timing.total));
+          }));
+  }
+  Print("in_daemon", daemon);
+  x.Verify();
+}
+
+// Says that it is ready, and then repeats `body` from one line of input until the next.
+template <typename Body>
+std::vector<double> TimeOnCue(Body body) {
+  body();
+  std::cout << "ready" << std::endl;  // NOLINT(performance-avoid-endl): it must leave now
+  std::string line;
+  std::getline(std::cin, line);
+  std::atomic<bool> stop = false;
+  const std::jthread listener([&] {
+    std::getline(std::cin, line);
+    stop = true;
+  });
+  std::vector<double> seconds;
+  while (!stop) {
+    const Stopwatch watch;
+    body();
+    seconds.push_back(absl::ToDoubleSeconds(watch.elapsed()));
+  }
+  return seconds;
+}
+
+// One of many clients.
+void Load(const Settings& settings) {
+  const Client client = settings.Connect();
+  const HostArray from(settings, client, settings.count(), 1);
+  const Buffer buffer = client.CreateBuffer(Input(*from).spec).value();
+  Print("upload", TimeOnCue([&] { CHECK_OK(client.UploadInto(*from, buffer)); }));
+  std::ranges::fill(*from, 0);
+  CHECK_OK(client.Download(buffer, *from));
+  VerifyEqual(*from, RandomFloats(settings.count(), 1));
+}
+
+// The small caller among them.
+void Probe(const Settings& settings) {
+  const Client client = settings.Connect();
+  const Arrays x(settings, client, 1000);
+  Print("fma", TimeOnCue([&] { x.Fma(client); }));
   x.Verify();
 }
 
@@ -92,20 +123,26 @@ void RawTcp(const Settings& settings) {
 }
 
 int Main(int argc, char** argv) {
-  const std::map<std::string, void (*)(const Settings&)> cases = {{"transfers", Transfers},
-                                                                  {"fma", HostFma},
-                                                                  {"resident", ResidentFma},
-                                                                  {"small", SmallCalls},
-                                                                  {"raw-tcp", RawTcp}};
+  const std::map<std::string, void (*)(const Settings&)> cases = {
+      {"transfers", Transfers}, {"fma", HostFma}, {"resident", ResidentFma}, {"small", SmallCalls},
+      {"load", Load},           {"probe", Probe}, {"raw-tcp", RawTcp}};
   Settings settings;
   std::string name;
+  std::optional<int> delay_ms;
   CLI::App app;
   app.add_option("case", name)->required()->check(CLI::IsMember(cases));
   app.add_option("--server", settings.client.address);
   app.add_option("--connections", settings.client.connections);
+  app.add_option("--path", settings.path);
+  app.add_option("--delay-ms", delay_ms, "Go through a relay with this delay each way");
+  app.add_flag("!--no-busy-wait", settings.client.busy_wait);
   app.add_option("--repeats", settings.repeats);
   AddSize(app, "--bytes", settings.bytes, "Of each array");
   if (const auto exit_status = ParseCommandLine(app, argc, argv)) return *exit_status;
+  if (delay_ms) {
+    settings.client.address = StartDelayRelay(Address::Parse(settings.client.address)->port,
+                                              std::chrono::milliseconds(*delay_ms));
+  }
   cases.at(name)(settings);
   return 0;
 }

@@ -57,7 +57,10 @@ inline void VerifyFma(std::span<const float> a, std::span<const float> b, std::s
 }
 
 inline void VerifyEqual(std::span<const float> a, std::span<const float> b) {
-  Require(std::ranges::equal(a, b), "the copy equals its source");
+  InParallel(a.size(), [&](size_t begin, size_t end) {
+    Require(std::equal(a.data() + begin, a.data() + end, b.data() + begin),
+            "the copy equals its source");
+  });
 }
 
 // The seconds that each of `repeats` runs takes, after some to warm up.

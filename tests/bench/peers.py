@@ -1,18 +1,32 @@
 """What people use instead, for run.py. Usage: peers.py CASE BYTES"""
 
 import sys
+from collections.abc import Callable
 
 import cupy as cp
 import cupyx
 import numpy as np
-import numpy.typing as npt
-
-Floats = npt.NDArray[np.float32]
-Samples = dict[str, list[float]]
+from peer_tools import Samples, random_floats, timed, verify_fma
+from remote_peers import arrow_flight, grpcio
 
 
-def random_floats(size: int, seed: int) -> Floats:
-    return np.random.default_rng(seed).random(size // 4, np.float32)
+def local(size: int) -> Samples:
+    """FMA from host memory to host memory, with nothing allocated while the clock runs."""
+    a, b, c, out = (random_floats(size, seed) for seed in range(4))
+    device = cp.empty((4, size // 4), np.float32)
+    fused = cp.ElementwiseKernel("T a, T b, T c", "T out", "out = fma(a, b, c)")
+
+    def with_cupy() -> None:
+        for row, values in zip(device, [a, b, c], strict=False):
+            row.set(values)
+        fused(*device).get(out=out)
+
+    samples = {"cupy": timed(5, with_cupy)}
+    verify_fma(a, b, c, out)
+    out[:] = 0
+    samples["numpy"] = timed(5, lambda: np.add(np.multiply(a, b, out=out), c, out=out))
+    verify_fma(a, b, c, out)
+    return samples
 
 
 def cupy_pinned(size: int) -> Samples:
@@ -20,7 +34,7 @@ def cupy_pinned(size: int) -> Samples:
     source[:] = random_floats(size, 1)
     device = cp.empty(size // 4, np.float32)
     stream, start, end = cp.cuda.Stream(non_blocking=True), cp.cuda.Event(), cp.cuda.Event()
-    copies = {
+    copies: dict[str, Callable[[], object]] = {
         "to-device": lambda: device.set(source, stream),
         "from-device": lambda: device.get(stream, out=target, blocking=False),
     }
@@ -36,7 +50,7 @@ def cupy_pinned(size: int) -> Samples:
     return samples
 
 
-CASES = {"cupy-pinned": cupy_pinned}
+CASES = {"cupy-pinned": cupy_pinned, "local": local, "flight": arrow_flight, "grpcio": grpcio}
 
 if __name__ == "__main__":
     for label, seconds in CASES[sys.argv[1]](int(sys.argv[2])).items():

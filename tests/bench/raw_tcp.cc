@@ -1,10 +1,6 @@
 #include "tests/bench/raw_tcp.h"
 
-#include <arpa/inet.h>
-#include <sys/socket.h>
-
-#include "gpuferry/unique_fd.h"
-#include "tests/bench/harness.h"
+#include "tests/bench/loopback.h"
 
 namespace gpuferry::bench {
 namespace {
@@ -12,16 +8,9 @@ namespace {
 constexpr size_t kBlock = size_t{1} << 20;
 
 std::pair<UniqueFd, UniqueFd> ConnectedPair() {
-  const UniqueFd listener(socket(AF_INET, SOCK_STREAM, 0));
-  sockaddr_in name = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  auto* address = reinterpret_cast<sockaddr*>(&name);
-  socklen_t size = sizeof(name);
-  UniqueFd sender(socket(AF_INET, SOCK_STREAM, 0));
-  Require(bind(listener.get(), address, size) == 0 && listen(listener.get(), 1) == 0 &&
-              getsockname(listener.get(), address, &size) == 0 &&
-              connect(sender.get(), address, size) == 0,
-          "connecting on loopback");
-  return {std::move(sender), UniqueFd(accept(listener.get(), nullptr, nullptr))};
+  const Listener listener;
+  UniqueFd sender = Dial(listener.port);
+  return {std::move(sender), listener.Accept()};
 }
 
 void Send(int fd, std::span<const std::byte> rest) {

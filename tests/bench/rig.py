@@ -1,6 +1,7 @@
-"""Starts the daemon and the measuring programs, and describes a result."""
+"""Starts the daemon and the measuring programs."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -18,72 +19,69 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("GPUFERRY_BIN", ROOT / "build/bin"))
 PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+SIZE = 256 * MIB  # of each array, unless a row says otherwise
 
 
 def output(*command: object) -> str:
     return subprocess.check_output([str(part) for part in command], text=True, timeout=300)
 
 
-def samples(*command: object) -> dict[str, list[float]]:
-    """Runs a program that prints lines of a name and samples in seconds."""
-    lines = map(str.split, output(*command).splitlines())
-    return {name: [float(value) for value in values] for name, *values in lines}
+def parse(text: str) -> dict[str, list[float]]:
+    """Reads lines of a name and samples in seconds."""
+    samples: dict[str, list[float]] = {}
+    for name, *values in map(str.split, text.splitlines()):
+        samples.setdefault(name, []).extend(map(float, values))
+    return samples
 
 
 def medians(*command: object) -> dict[str, float]:
-    return {name: statistics.median(values) for name, values in samples(*command).items()}
+    return {name: statistics.median(values) for name, values in parse(output(*command)).items()}
 
 
-@dataclass
+@functools.cache
+def cuda(size: int) -> dict[str, float]:
+    return medians(BIN / "cuda_bench", size, 5)
+
+
+@functools.cache
+def peer(case: str, size: int) -> dict[str, float]:
+    return medians(*PEERS, case, size)
+
+
+def gbps(size: int, seconds: float) -> float:
+    return size / seconds / 1e9
+
+
+@dataclass(frozen=True)
 class Daemon:
     address: str
     pid: int
+    prefix: tuple[str, ...]  # runs before the daemon and each client
 
     def cli(self, *args: object) -> Any:
         return json.loads(output(BIN / "gpuferry", "--server", self.address, "--json", *args))
 
-    def bench(self, case: str, size: int, *flags: object) -> dict[str, float]:
-        command = [BIN / "client_bench", case, "--server", self.address, "--bytes", size]
-        return medians(*command, *flags)
+    def command(self, case: str, size: int, path: str, *flags: object) -> list[str]:
+        words = [BIN / "client_bench", case, "--server", self.address, "--bytes", size]
+        return [*self.prefix, *map(str, [*words, "--path", path, *flags])]
+
+    def bench(self, case: str, size: int, path: str, *flags: object) -> dict[str, float]:
+        return medians(*self.command(case, size, path, *flags))
+
+    def peak_mib(self) -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return max(map(int, re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status))) / KIB
 
 
 @contextlib.contextmanager
-def start_daemon(backend: str) -> Iterator[Daemon]:
-    command = [str(BIN / "gpuferryd"), "--backend", backend, "--listen", "127.0.0.1:0"]
+def start_daemon(*prefix: str) -> Iterator[Daemon]:
+    command = [*prefix, str(BIN / "gpuferryd"), "--backend", "cuda", "--listen", "127.0.0.1:0"]
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log) as process:
         try:
             while not (found := re.search(r"listening on (.*)\n", Path(log.name).read_text())):
                 if process.poll() is not None:
                     raise SystemExit(Path(log.name).read_text())
                 time.sleep(0.05)
-            yield Daemon(found[1], process.pid)
+            yield Daemon(found[1], process.pid, prefix)
         finally:
             process.terminate()
-
-
-@dataclass
-class Comparison:
-    """The product beside a peer or a limit. Their ratio should be `at_least` or `at_most`."""
-
-    work: str
-    ours: float
-    other_name: str
-    other: float
-    unit: str
-    at_least: float | None = None
-    at_most: float | None = None
-
-    HEADER = (
-        "| Work | gpuferry | Compared with | | Ratio | Target |\n"
-        "| --- | --: | --- | --: | --: | --- |"
-    )
-
-    def row(self) -> str:
-        ratio = self.ours / self.other
-        bounds = [f"≥ {self.at_least}"] if self.at_least is not None else []
-        bounds += [f"≤ {self.at_most}"] if self.at_most is not None else []
-        met = (self.at_least or 0) <= ratio <= (self.at_most or ratio)
-        target = " and ".join(bounds) + ("" if met else ", **missed**")
-        cells = [self.work, f"{self.ours:.4g} {self.unit}", self.other_name]
-        cells += [f"{self.other:.4g} {self.unit}", f"{ratio:.2f}", target]
-        return f"| {' | '.join(cells)} |"

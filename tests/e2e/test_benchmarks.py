@@ -26,6 +26,7 @@ def test_one_size_has_every_series_with_100_samples(daemon, backend):
         ("device-to-device", "device"),
         ("upload", "grpc-staging"),
         ("download", "grpc-network"),
+        ("upload", "shared"),
     } <= set(results)
     for (direction, _), result in results.items():
         assert (result["count"], result["disturbed"]) == (100, False)
@@ -41,6 +42,7 @@ def test_the_table_csv_and_page(daemon, backend):
         r"END TO END +NETWORK +STAGING +" + ("PCIe" if backend == "cuda" else "CPU copy"), table
     )
     assert "the bottleneck is the" in table
+    assert re.search(r"1 MiB +download +ring", table)
     page = Path("page.html").read_text()
     assert page.count('role="img"') == 4
     assert not re.search(r"<script|<link|src=|href=|\bnan\b|\binf\b", page)

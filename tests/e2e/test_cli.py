@@ -150,17 +150,18 @@ def test_local_calls_bypass_a_proxy(daemon):
         assert daemon.cli("fma", 1, 2, 3, env=env).stdout == "5\n"
 
 
-def start_slow_upload(start, **options):
+def start_slow_upload(start, transport, **options):
     daemon = start("--pinned-pool", "64KiB")
     with open("big.bin", "wb") as file:
         file.truncate(2048 * MIB)
     command = [BIN / "gpuferry", "--server", daemon.address, "upload", "big.bin", "--dtype", "int8"]
-    return daemon, subprocess.Popen(command, **options)
+    return daemon, subprocess.Popen([*command, "--transport", transport], **options)
 
 
-def test_ctrl_c_under_the_progress_bar_leaves_nothing(start):
+@pytest.mark.parametrize("transport", ["grpc", "shared"])
+def test_ctrl_c_under_the_progress_bar_leaves_nothing(start, transport):
     terminal, stderr = pty.openpty()
-    daemon, upload = start_slow_upload(start, stderr=stderr)
+    daemon, upload = start_slow_upload(start, transport, stderr=stderr)
     os.close(stderr)
     assert b"% of 2 GiB" in os.read(terminal, 1000)
     upload.send_signal(signal.SIGINT)
@@ -170,7 +171,7 @@ def test_ctrl_c_under_the_progress_bar_leaves_nothing(start):
 
 
 def test_a_killed_client_leaves_nothing(start):
-    daemon, upload = start_slow_upload(start)
+    daemon, upload = start_slow_upload(start, "grpc")
     eventually(lambda: daemon.usage().pinned_slots > 0)
     upload.kill()
     upload.wait()
@@ -199,16 +200,8 @@ def test_the_timeout_holds_against_a_frozen_daemon(start):
     daemon = start("--pinned-pool", "64KiB", listen="unix:d.sock")
     with open("big.bin", "wb") as file:
         file.truncate(2048 * MIB)
-    command = [
-        "--server",
-        daemon.address,
-        "--timeout",
-        "1s",
-        "upload",
-        "big.bin",
-        "--dtype",
-        "int8",
-    ]
+    command = ["--server", daemon.address, "--transport", "grpc", "--timeout", "1s"]
+    command += ["upload", "big.bin", "--dtype", "int8"]
     with subprocess.Popen([BIN / "gpuferry", *command], stderr=subprocess.PIPE) as upload:
         eventually(lambda: daemon.usage().streams > 0)
         daemon.process.send_signal(signal.SIGSTOP)

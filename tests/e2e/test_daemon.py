@@ -160,7 +160,7 @@ def test_an_fma_ten_times_the_memory_limit_streams_in_flat_memory(start, backend
     for size in [2 * limit, 10 * limit]:
         x = np.random.default_rng(1).integers(0, 2000, size // 4, dtype=np.int16).astype(np.float32)
         np.save("x.npy", x)
-        daemon.cli("--connections", 2, "fma", "x.npy", "x.npy", "x.npy", "-o", "x.npy")
+        daemon.cli("--transport", "grpc", "--connections", 2, "fma", *3 * ["x.npy"], "-o", "x.npy")
         assert np.array_equal(np.load("x.npy", mmap_mode="r"), x * x + x)
         peaks.append(daemon.peak_memory())
     Path("x.npy").unlink()
@@ -170,14 +170,8 @@ def test_an_fma_ten_times_the_memory_limit_streams_in_flat_memory(start, backend
 
 def test_a_frozen_client_does_not_hang_shutdown(start):
     daemon = start("--drain-timeout", "100ms", "--pinned-pool", "1MiB", listen="unix:d.sock")
-    command = [
-        "--server",
-        daemon.address,
-        "download",
-        create(daemon.stub, 2048 * MIB),
-        "-o",
-        "/dev/null",
-    ]
+    command = ["--server", daemon.address, "--transport", "grpc"]
+    command += ["download", create(daemon.stub, 2048 * MIB), "-o", "/dev/null"]
     with subprocess.Popen([BIN / "gpuferry", *command]) as client:
         try:
             eventually(lambda: daemon.usage().pinned_slots > 0)
@@ -194,7 +188,7 @@ def test_stripes_wait_for_room_instead_of_leaving_half_a_result(start):
     eventually(lambda: daemon.usage().streams == 14)
     np.save("one.npy", np.ones(8 * MIB, np.float32))
     buffer = daemon.cli("upload", "one.npy").stdout.strip()
-    daemon.cli("fma", "one.npy", "one.npy", f"@{buffer}", "-o", f"@{buffer}")
+    daemon.cli("--transport", "grpc", "fma", "one.npy", "one.npy", f"@{buffer}", "-o", f"@{buffer}")
     assert download(daemon.stub, buffer) == np.full(8 * MIB, 2, np.float32).tobytes()
     for call in calls:
         call.finish()

@@ -106,7 +106,7 @@ TEST_P(JobTest, ACancelledJobKeepsItsSlotsUntilTheDeviceIsDone) {
     const std::vector<uint8_t> bytes = RandomBytes(kMiB, 1);
     ByteReader reader = ReaderOf(bytes);
     int polls = 0;
-    Job job(*engine_, [&] { return ++polls > 3 ? absl::CancelledError() : absl::OkStatus(); });
+    Job job(*engine_, [&] { return ++polls > 2 ? absl::CancelledError() : absl::OkStatus(); });
     const Buffer& buffer = job.Hold(engine_->buffers().Allocate({Dtype::kUint8, {kMiB}}).value());
     cancelled = absl::IsCancelled(job.CopyIn(reader, buffer.data()));
   });

@@ -76,6 +76,10 @@ struct FaultyDevice final : Device {
     GF_RETURN_IF_ERROR(faults.Next());
     return real->AllocatePinned(size);
   }
+  absl::StatusOr<std::unique_ptr<Memory>> Pin(Mapping mapping) override {
+    GF_RETURN_IF_ERROR(faults.Next());
+    return real->Pin(std::move(mapping));
+  }
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {
     GF_RETURN_IF_ERROR(faults.Next());
     GF_ASSIGN_OR_RETURN(auto stream, real->CreateStream());

@@ -22,7 +22,8 @@ class ServiceTest : public BackendTest {
   }
 
   Client Connect(int connections = 8) const {
-    return Client::Connect({server_->addresses()[0].ToString(), connections, absl::Seconds(30)})
+    return Client::Connect(
+               {server_->addresses()[0].ToString(), connections, absl::Seconds(30), transport_})
         .value();
   }
 
@@ -35,6 +36,7 @@ class ServiceTest : public BackendTest {
   }
 
   void TearDown() override {
+    client_.reset();  // It may hold a ring.
     if (server_) {
       EXPECT_TRUE(EverythingIsBack());
     }
@@ -47,6 +49,7 @@ class ServiceTest : public BackendTest {
     return values;
   }
 
+  Transport transport_ = Transport::kGrpc;
   Faults faults_;
   std::unique_ptr<server::Engine> engine_;
   std::unique_ptr<server::Server> server_;

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "client/cpp/src/local_work.h"
 #include "client/cpp/src/receiver.h"
 #include "client/cpp/src/sender.h"
 #include "client/cpp/src/session.h"
+#include "client/cpp/src/transfers.h"
 #include "gpuferry/client.h"
 #include "gpuferry/mapping.h"
 
@@ -46,7 +48,8 @@ class Timer {
       const Stopwatch watch;
       GF_RETURN_IF_ERROR(transfer({options_.deadline, options_.stop, nullptr, &report}));
       const absl::Duration elapsed = watch.elapsed();
-      own_jobs += report.stripes;
+      own_jobs += report.calls;
+      result.path = report.transport;
       staging_.push_back(report.timing.staging / report.stripes);
       return elapsed;
     };
@@ -68,6 +71,23 @@ class Timer {
   const Stopwatch age_;
   std::vector<absl::Duration> staging_;
 };
+
+// Times `transfer` up and then down, and checks what came back.
+absl::Status MeasurePath(
+    Timer& timer, std::span<std::byte> from, std::span<std::byte> to,
+    const std::function<absl::Status(bool upload, const CallOptions&)>& transfer,
+    std::vector<EndToEnd>& results) {
+  FillPattern(from);
+  std::ranges::fill(to, std::byte{0});
+  for (const bool upload : {true, false}) {
+    EndToEnd& result = results.emplace_back(EndToEnd{from.size(), upload});
+    GF_ASSIGN_OR_RETURN(result.total, timer.Run(std::bind_front(transfer, upload), result));
+    if (result.path == "ring" || (result.path == "grpc" && upload))
+      result.staging = timer.staging();
+  }
+  if (std::memcmp(from.data(), to.data(), from.size()) == 0) return absl::OkStatus();
+  return absl::DataLossError("the downloaded bytes differ from the uploaded ones");
+}
 
 }  // namespace
 
@@ -95,33 +115,51 @@ absl::StatusOr<std::vector<EndToEnd>> Client::MeasureEndToEnd(uint64_t size, con
   GF_RETURN_IF_ERROR(repeats.Check());
   GF_RETURN_IF_ERROR(CheckBounds("the size in bytes", size, 1, kMaxBenchmarkBytes));
   GF_RETURN_IF_ERROR(
-      CheckBenchmarkVolume(4 * size * (repeats.iterations.value_or(3) + repeats.warmup)));
-  GF_ASSIGN_OR_RETURN(const Buffer buffer, CreateBuffer({Dtype::kUint8, {size}}, options));
+      CheckBenchmarkVolume(8 * size * (repeats.iterations.value_or(3) + repeats.warmup)));
   GF_ASSIGN_OR_RETURN(const Mapping memory, Mapping::Anonymous(2 * size));
-  const std::span<std::byte> from = memory.bytes().first(size);
-  const std::span<std::byte> to = memory.bytes().last(size);
-  FillPattern(from);
-
   Timer timer(*this, repeats, options);
   std::vector<EndToEnd> results;
-  for (const bool upload : {true, false}) {
-    EndToEnd& result = results.emplace_back(EndToEnd{size, upload, "grpc"});
-    const auto cross = [&](const CallOptions& call) {
-      return CrossNetwork(*session_, upload, upload ? from : to, call);
-    };
-    const auto transfer = [&](const CallOptions& call) {
-      return upload ? UploadRange(from, buffer, 0, call) : DownloadRange(buffer, 0, to, call);
-    };
-    // Otherwise the network alone would pay for opening connections and touching pages.
-    GF_RETURN_IF_ERROR(transfer({options.deadline, options.stop}));
-    GF_ASSIGN_OR_RETURN(result.network, timer.Run(cross, result));
-    std::ranges::fill(to, std::byte{0});
-    GF_ASSIGN_OR_RETURN(result.total, timer.Run(transfer, result));
-    if (upload) result.staging = timer.staging();
+  // Each path has a new buffer, so that none can pass on what another uploaded.
+  const auto measure = [&](std::span<std::byte> host, bool streamed) -> absl::Status {
+    GF_ASSIGN_OR_RETURN(const Buffer buffer, CreateBuffer({Dtype::kUint8, {size}}, options));
+    const std::span from = host.first(size);
+    const std::span to = host.last(size);
+    return MeasurePath(
+        timer, from, to,
+        [&](bool upload, const CallOptions& call) {
+          if (!streamed)
+            return upload ? UploadRange(from, buffer, 0, call) : DownloadRange(buffer, 0, to, call);
+          Operation operation(call, size);
+          return operation.Finish(upload ? StreamTo(*session_, operation, from, buffer.id(), 0)
+                                         : StreamFrom(*session_, operation, buffer.id(), 0, to));
+        },
+        results);
+  };
+
+  if (session_->transport() != Transport::kShared) {
+    GF_RETURN_IF_ERROR(measure(memory.bytes(), /*streamed=*/true));
+    for (EndToEnd& result : results) {
+      GF_ASSIGN_OR_RETURN(result.network, timer.Run(
+                                              [&](const CallOptions& call) {
+                                                return CrossNetwork(*session_, result.upload,
+                                                                    memory.bytes().first(size),
+                                                                    call);
+                                              },
+                                              result));
+    }
   }
-  if (std::memcmp(from.data(), to.data(), size) != 0) {
-    return absl::DataLossError("the downloaded bytes differ from the uploaded ones");
+  if (absl::Status local = CheckSharedMemory(options); !local.ok()) {
+    if (absl::IsFailedPrecondition(local) && !results.empty()) return results;
+    return local;
   }
+  if (size >= kMinLocalBytes || session_->transport() == Transport::kShared) {
+    const size_t earlier = results.size();
+    GF_RETURN_IF_ERROR(measure(memory.bytes(), /*streamed=*/false));
+    if (results.back().path != "ring") results.resize(earlier);  // The daemon had no room for it.
+  }
+  GF_ASSIGN_OR_RETURN(const Buffer shared,
+                      CreateBuffer({Dtype::kUint8, {2 * size}}, MemoryKind::kShared, options));
+  GF_RETURN_IF_ERROR(measure(shared.bytes(), /*streamed=*/false));
   return results;
 }
 

@@ -36,7 +36,8 @@ Call::~Call() {
   }
 }
 
-absl::Status Call::Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response) {
+absl::Status Call::Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response,
+                         absl::Duration spin) {
   GF_RETURN_IF_ERROR(operation_.Check());
   grpc::ByteBuffer reply;
   grpc::Status status;
@@ -44,15 +45,14 @@ absl::Status Call::Unary(const grpc::ByteBuffer& request, google::protobuf::Mess
       grpc::GenericStub(*channel_).PrepareUnaryCall(&context_, method_, request, &queue_);
   rpc->StartCall();
   rpc->Finish(&reply, &status, &status);
-  bool ok = false;
-  Next(ok);
+  if (bool ok = false; !Spin(spin)) Next(ok);
   if (!status.ok()) return Outcome(status);
   return Chunk::Parse(reply, {}, response).status();
 }
 
 absl::Status Call::Unary(const google::protobuf::MessageLite& request,
-                         google::protobuf::MessageLite& response) {
-  return Unary(ChunkWriter().Add(request).Finish(), response);
+                         google::protobuf::MessageLite& response, absl::Duration spin) {
+  return Unary(ChunkWriter().Add(request).Finish(), response, spin);
 }
 
 absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
@@ -119,6 +119,19 @@ void* Call::Next(bool& ok) {
       return tag;
     }
   }
+}
+
+bool Call::Spin(absl::Duration patience) {
+  if (!connections_.busy_wait() || patience == absl::ZeroDuration()) return false;
+  const SpinPermit permit;
+  for (const Stopwatch watch; permit && watch.elapsed() < patience;) {
+    void* tag = nullptr;
+    if (bool ok = false; queue_.AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) ==
+                         grpc::CompletionQueue::GOT_EVENT) {
+      return true;
+    }
+  }
+  return false;
 }
 
 void Call::Abort(absl::Status why) {

@@ -10,6 +10,8 @@
 #include "client/cpp/src/connections.h"
 #include "client/cpp/src/operation.h"
 #include "gpuferry/chunk_codec.h"
+#include "gpuferry/cpus.h"
+#include "gpuferry/status_macros.h"
 
 namespace gpuferry {
 
@@ -28,14 +30,20 @@ class Call {
   // An error cancels the call and becomes its result.
   using Consumer = std::function<absl::Status(const grpc::ByteBuffer&)>;
 
+  // How long to wait by spinning, where the client allows it: for most calls; and for those that
+  // leave this process nothing else to do.
+  static constexpr absl::Duration kShortSpin = absl::Microseconds(500);
+  static constexpr absl::Duration kLongSpin = SpinPermit::kLongest;
+
   Call(Connections& connections, Operation& operation, const char* method, Kind kind = kPlain);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  absl::Status Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response);
+  absl::Status Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response,
+                     absl::Duration spin = kShortSpin);
   absl::Status Unary(const google::protobuf::MessageLite& request,
-                     google::protobuf::MessageLite& response);
+                     google::protobuf::MessageLite& response, absl::Duration spin = kShortSpin);
   absl::Status Stream(const Producer& produce, const Consumer& consume);
   // For a stream with one request.
   absl::Status Stream(const google::protobuf::MessageLite& request, const Consumer& consume);
@@ -43,6 +51,8 @@ class Call {
  private:
   // Waits for the next completion, and cancels the call if the operation should stop.
   void* Next(bool& ok);
+  // True if the next completion came within `patience`.
+  bool Spin(absl::Duration patience);
   void Abort(absl::Status why);
   absl::Status Outcome(const grpc::Status& status) const;
 
@@ -57,5 +67,16 @@ class Call {
   absl::Status stopping_;  // why the call is ending early
   bool cancelled_ = false;
 };
+
+// A call that is a whole operation.
+template <typename Response>
+absl::StatusOr<Response> CallUnary(Connections& connections, const char* method,
+                                   const google::protobuf::MessageLite& request,
+                                   const CallOptions& options, Call::Kind kind = Call::kPlain) {
+  Operation operation(options);
+  Response response;
+  GF_RETURN_IF_ERROR(Call(connections, operation, method, kind).Unary(request, response));
+  return response;
+}
 
 }  // namespace gpuferry

@@ -13,22 +13,22 @@ namespace {
 // A destructor must not hang. A buffer that cannot be freed in this time expires instead.
 constexpr absl::Duration kFreeTimeout = absl::Seconds(5);
 
-absl::Status FreeById(Session& session, const std::string& id, const CallOptions& options) {
-  v1::FreeBufferRequest request;
-  request.set_buffer_id(id);
-  return session.Unary<v1::FreeBufferResponse>("FreeBuffer", request, options).status();
-}
-
 }  // namespace
 
-Buffer::Buffer(std::shared_ptr<Session> session, BufferInfo info)
-    : session_(std::move(session)), info_(std::move(info)) {
-  session_->renewer().Add(info_.id);
+Buffer::Buffer(std::shared_ptr<Session> session, BufferInfo info,
+               std::shared_ptr<SharedRegion> region)
+    : session_(std::move(session)), info_(std::move(info)), region_(std::move(region)) {
+  if (!region_) session_->renewer().Add(info_.id);
+}
+
+std::span<std::byte> Buffer::bytes() const {
+  return region_ ? region_->mapping.bytes() : std::span<std::byte>();
 }
 
 Buffer& Buffer::operator=(Buffer other) noexcept {
   std::swap(session_, other.session_);
   std::swap(info_, other.info_);
+  std::swap(region_, other.region_);
   return *this;
 }
 
@@ -37,11 +37,16 @@ Buffer::~Buffer() { Free().IgnoreError(); }
 absl::Status Buffer::Free() {
   const std::shared_ptr<Session> session = session_;
   if (!session) return absl::OkStatus();
-  return FreeById(*session, Release().id, {.deadline = absl::Now() + kFreeTimeout});
+  return session->FreeBuffer(Release().id, {.deadline = absl::Now() + kFreeTimeout});
 }
 
 BufferInfo Buffer::Release() {
-  if (session_) std::exchange(session_, nullptr)->renewer().Remove(info_.id);
+  if (const std::shared_ptr<Session> session = std::exchange(session_, nullptr)) {
+    session->renewer().Remove(info_.id);
+    // Before it is unmapped, since the addresses may then be used for something else.
+    if (const auto local = session->local(); local && region_) local->link->Forget(info_.id);
+  }
+  region_.reset();
   return std::exchange(info_, {});
 }
 
@@ -57,10 +62,32 @@ absl::StatusOr<v1::GetServerInfoResponse> Client::GetServerInfo(const CallOption
                                                     options);
 }
 
+absl::Status Client::CheckSharedMemory(const CallOptions& options) const {
+  return session_->OpenLocal(options).status();
+}
+
+std::optional<MemoryKind> Client::KindOf(std::span<const std::byte> bytes) const {
+  const auto local = session_->local();
+  if (local && local->link->IsOpen() && local->link->Find(bytes)) return MemoryKind::kShared;
+  return std::nullopt;
+}
+
 absl::StatusOr<Buffer> Client::CreateBuffer(const ArraySpec& spec,
                                             const CallOptions& options) const {
-  GF_ASSIGN_OR_RETURN(BufferInfo info, session_->CreateBuffer(spec, /*pending=*/false, options));
-  return Buffer(session_, std::move(info));
+  return CreateBuffer(spec, MemoryKind::kDevice, options);
+}
+
+absl::StatusOr<Buffer> Client::CreateBuffer(const ArraySpec& spec, MemoryKind kind,
+                                            const CallOptions& options) const {
+  if (kind != MemoryKind::kShared) {
+    GF_ASSIGN_OR_RETURN(BufferInfo info,
+                        session_->CreateBuffer(spec, kind, /*pending=*/false, options));
+    return Buffer(session_, std::move(info));
+  }
+  GF_ASSIGN_OR_RETURN(const auto local, session_->OpenLocal(options));
+  GF_ASSIGN_OR_RETURN(SharedRegion made, local->link->Create(spec, options));
+  const auto region = std::make_shared<SharedRegion>(std::move(made));
+  return Buffer(session_, region->info, region);
 }
 
 absl::StatusOr<BufferInfo> Client::GetBuffer(const std::string& id,
@@ -97,7 +124,7 @@ absl::Status Client::RenewBuffer(const std::string& id, const CallOptions& optio
 }
 
 absl::Status Client::FreeBuffer(const std::string& id, const CallOptions& options) const {
-  return FreeById(*session_, id, options);
+  return session_->FreeBuffer(id, options);
 }
 
 }  // namespace gpuferry

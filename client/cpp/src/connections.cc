@@ -7,8 +7,8 @@
 
 namespace gpuferry {
 
-Connections::Connections(const Address& address, int count)
-    : address_(address.ToString()), calls_(count) {
+Connections::Connections(const Address& address, int count, bool busy_wait)
+    : address_(address.ToString()), busy_wait_(busy_wait), calls_(count) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : TransportArguments()) arguments.SetInt(name, value);
   // Otherwise all channels share one connection.

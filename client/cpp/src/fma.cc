@@ -3,6 +3,7 @@
 
 #include "client/cpp/src/checks.h"
 #include "client/cpp/src/loan.h"
+#include "client/cpp/src/local_work.h"
 #include "client/cpp/src/receiver.h"
 #include "client/cpp/src/session.h"
 #include "gpuferry/client.h"
@@ -47,7 +48,8 @@ absl::Status RunUnary(Session& session, Operation& operation, const Inputs& inpu
 
   v1::FusedMultiplyAddResponse response;
   GF_RETURN_IF_ERROR(Call(session.connections(), operation, "FusedMultiplyAdd", KindOf(out))
-                         .Unary(wire.Add(request).Finish(), response));
+                         .Unary(wire.Add(request).Finish(), response,
+                                moved == 0 ? Call::kLongSpin : Call::kShortSpin));
   const std::string& raw = response.result().raw();
   if (raw.size() != out.bytes.size()) {
     return absl::DataLossError(
@@ -57,6 +59,29 @@ absl::Status RunUnary(Session& session, Operation& operation, const Inputs& inpu
   operation.Advance(moved);
   operation.AddTiming(response.timing());
   return absl::OkStatus();
+}
+
+LocalWork AsLocalWork(Session& session, Operation& operation, const Inputs& inputs,
+                      const Output& out) {
+  const auto request = [&](std::span<const v1::BufferPosition> positions, uint64_t count,
+                           absl::Duration spin) {
+    UnaryRequest message;
+    const std::array views = {message.mutable_a()->mutable_view(),
+                              message.mutable_b()->mutable_view(),
+                              message.mutable_c()->mutable_view(), message.mutable_output_view()};
+    for (size_t i = 0; i < views.size(); ++i)
+      *views[i] = MakeView(positions[i], out.spec.dtype, count);
+    v1::FusedMultiplyAddResponse response;
+    GF_RETURN_IF_ERROR(
+        Call(session.connections(), operation, "FusedMultiplyAdd", Call::kChangesBuffer)
+            .Unary(message, response, spin));
+    operation.AddTiming(response.timing());
+    return absl::OkStatus();
+  };
+  return {.arrays = {LocalArray::Of(*inputs[0]), LocalArray::Of(*inputs[1]),
+                     LocalArray::Of(*inputs[2]), LocalArray::Of(out)},
+          .count = out.spec.ElementCount(),
+          .request = request};
 }
 
 StreamRequest MakeHeader(const Inputs& inputs, const Output& out, uint64_t start, uint64_t size) {
@@ -123,6 +148,10 @@ absl::Status Client::FusedMultiplyAdd(const Input& a, const Input& b, const Inpu
   GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, "the output", out.spec));
 
   Operation operation(options, host_bytes);
+  if (auto done =
+          TryLocally(*session_, operation, AsLocalWork(*session_, operation, inputs, out))) {
+    return operation.Finish(*std::move(done));
+  }
   if (size <= kChunkBytes || host_bytes == 0) {
     return operation.Finish(RunUnary(*session_, operation, inputs, out));
   }

@@ -45,7 +45,19 @@ void Operation::AddTiming(const v1::Timing& timing) {
                            &Timing::kernel, &Timing::copy_out}) {
     sum.*stage += part.*stage;
   }
-  ++report_.stripes;
+  busy_ += part.total;
+  ++report_.calls;
+}
+
+void Operation::AddStaging(absl::Duration time) {
+  const std::lock_guard lock(mutex_);
+  report_.timing.staging += time;
+}
+
+void Operation::SetTransport(std::string transport, std::string fallback_reason) {
+  const std::lock_guard lock(mutex_);
+  report_.transport = std::move(transport);
+  report_.fallback_reason = std::move(fallback_reason);
 }
 
 absl::Status Operation::RunWhenAdmitted(const std::function<absl::Status()>& run) const {
@@ -60,10 +72,15 @@ absl::Status Operation::RunStripes(uint64_t size, int most,
                                    const std::function<absl::Status(uint64_t, uint64_t)>& run) {
   const uint64_t count = std::clamp<uint64_t>(size / kMinStripeBytes, 1, most);
   const uint64_t stride = size / count / kStripeAlignment * kStripeAlignment;
-  const auto run_stripe = [&](uint64_t index) {
+  return RunThreads(count, [&](uint64_t index) {
     const uint64_t start = index * stride;
-    Fail(RunWhenAdmitted([&] { return run(start, index + 1 < count ? stride : size - start); }));
-  };
+    return RunWhenAdmitted([&] { return run(start, index + 1 < count ? stride : size - start); });
+  });
+}
+
+absl::Status Operation::RunThreads(uint64_t count,
+                                   const std::function<absl::Status(uint64_t)>& run) {
+  const auto run_stripe = [&](uint64_t index) { Fail(run(index)); };
   {
     std::vector<std::jthread> threads;
     try {
@@ -74,11 +91,14 @@ absl::Status Operation::RunStripes(uint64_t size, int most,
     run_stripe(0);
   }
   const std::lock_guard lock(mutex_);
+  threads_ = count;
   return failure_;
 }
 
 absl::Status Operation::Finish(absl::Status status) {
   const std::lock_guard lock(mutex_);
+  report_.stripes = static_cast<int>(threads_);
+  if (report_.calls > report_.stripes) report_.timing.total = busy_ / report_.stripes;
   if (status.ok() && options_.report != nullptr) *options_.report = report_;
   return status;
 }

@@ -18,18 +18,25 @@ class Operation {
       : options_(options), total_bytes_(total_bytes) {}
 
   absl::Time deadline() const { return options_.deadline; }
+  // For a side call: the deadline and the stop token alone.
+  CallOptions limits() const { return {options_.deadline, options_.stop}; }
 
   // An error once the user has cancelled, the deadline has passed or a stripe has failed.
   absl::Status Check() const;
 
   void Advance(uint64_t bytes);
   void AddTiming(const v1::Timing& timing);
+  void AddStaging(absl::Duration time);
+  void SetTransport(std::string transport, std::string fallback_reason = {});
 
   // Runs a stream again, for a while, if the daemon is too busy to start it.
   absl::Status RunWhenAdmitted(const std::function<absl::Status()>& run) const;
 
-  // Cuts `size` bytes into at most `most` stripes and runs them at once. The first failure stops
-  // the others. Stripes start at multiples of every element size.
+  // Calls run(0) to run(count - 1) at once. The first failure stops the others.
+  absl::Status RunThreads(uint64_t count, const std::function<absl::Status(uint64_t)>& run);
+
+  // Cuts `size` bytes into at most `most` stripes and runs them so. Stripes start
+  // at multiples of every element size.
   absl::Status RunStripes(uint64_t size, int most,
                           const std::function<absl::Status(uint64_t offset, uint64_t size)>& run);
 
@@ -45,6 +52,8 @@ class Operation {
   mutable std::mutex mutex_;
   absl::Status failure_;
   Report report_;
+  uint64_t threads_ = 1;
+  absl::Duration busy_;  // the sum of the calls' totals
 
   std::mutex progress_mutex_;
   uint64_t done_bytes_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -8,40 +9,61 @@
 
 #include "client/cpp/src/call.h"
 #include "client/cpp/src/connections.h"
+#include "client/cpp/src/local_link.h"
 #include "client/cpp/src/renewer.h"
+#include "client/cpp/src/ring.h"
 #include "gpuferry/buffer_info.h"
 #include "gpuferry/options.h"
-#include "gpuferry/status_macros.h"
 
 namespace gpuferry {
 
 // What the copies of a Client and its buffers share. Thread-safe.
 class Session {
  public:
+  // The way to a daemon on this host.
+  struct Local {
+    explicit Local(std::unique_ptr<LocalLink> opened) : link(std::move(opened)), ring(*link) {}
+    std::unique_ptr<LocalLink> link;
+    Ring ring;
+  };
+
   static absl::StatusOr<std::shared_ptr<Session>> Connect(const ClientOptions& options);
 
-  Session(const Address& address, int connections) : connections_(address, connections) {}
+  Session(const Address& address, const ClientOptions& options)
+      : connections_(address, options.connections, options.busy_wait),
+        transport_(options.transport) {}
 
   Connections& connections() { return connections_; }
   Renewer& renewer() { return *renewer_; }
   int max_stripes() const { return max_stripes_; }
+  Transport transport() const { return transport_; }
 
   template <typename Response>
   absl::StatusOr<Response> Unary(const char* method, const google::protobuf::MessageLite& request,
                                  const CallOptions& options, Call::Kind kind = Call::kPlain) {
-    Operation operation(options);
-    Response response;
-    GF_RETURN_IF_ERROR(Call(connections_, operation, method, kind).Unary(request, response));
-    return response;
+    return CallUnary<Response>(connections_, method, request, options, kind);
   }
 
-  absl::StatusOr<BufferInfo> CreateBuffer(const ArraySpec& spec, bool pending,
+  // Not for shared buffers.
+  absl::StatusOr<BufferInfo> CreateBuffer(const ArraySpec& spec, MemoryKind kind, bool pending,
                                           const CallOptions& options);
+  absl::Status FreeBuffer(const std::string& id, const CallOptions& options);
+
+  // The local session, which is opened if need be. Fails as LocalLink::Open does.
+  absl::StatusOr<std::shared_ptr<Local>> OpenLocal(const CallOptions& options);
+  // The local session if there is one, or null. Its daemon may have gone.
+  std::shared_ptr<Local> local() const;
 
  private:
   Connections connections_;
+  const Transport transport_;
   std::optional<Renewer> renewer_;
   int max_stripes_ = 1;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<Local> local_;
+  absl::Status not_local_;
+  absl::Time ask_again_ = absl::InfinitePast();
 };
 
 }  // namespace gpuferry

@@ -1,4 +1,7 @@
+#include "client/cpp/src/transfers.h"
+
 #include "client/cpp/src/checks.h"
+#include "client/cpp/src/local_work.h"
 #include "client/cpp/src/receiver.h"
 #include "client/cpp/src/sender.h"
 #include "client/cpp/src/session.h"
@@ -18,6 +21,7 @@ v1::BufferRange MakeRange(const std::string& id, uint64_t offset, uint64_t size)
 
 // The daemon checks each stripe, but by then the others would have been written.
 absl::Status CheckRange(const BufferInfo& buffer, uint64_t offset, uint64_t size) {
+  if (buffer.id.empty()) return absl::NotFoundError("the Buffer object is empty");
   if (offset <= buffer.size_bytes && size <= buffer.size_bytes - offset) return absl::OkStatus();
   return absl::OutOfRangeError(absl::StrCat(size, " bytes at offset ", offset,
                                             " end past the buffer, which has ", buffer.size_bytes,
@@ -53,14 +57,81 @@ absl::StatusOr<BufferInfo> UploadStripe(Session& session, Operation& operation,
   return FromProto(response.buffer());
 }
 
+absl::Status RequestCopy(Session& session, Operation& operation, const v1::BufferPosition& from,
+                         const v1::BufferPosition& to, uint64_t size, absl::Duration spin) {
+  v1::CopyRequest request;
+  *request.mutable_source() = MakeRange(from.buffer_id(), from.offset_bytes(), size);
+  *request.mutable_target() = to;
+  v1::CopyResponse response;
+  GF_RETURN_IF_ERROR(Call(session.connections(), operation, "Copy", Call::kChangesBuffer)
+                         .Unary(request, response, spin));
+  operation.AddTiming(response.timing());
+  return absl::OkStatus();
+}
+
+LocalArray BytesAt(const BufferInfo& buffer, uint64_t offset) {
+  LocalArray array = {1};
+  array.position.set_buffer_id(buffer.id);
+  array.position.set_offset_bytes(offset);
+  return array;
+}
+
+std::optional<absl::Status> TryCopyLocally(Session& session, Operation& operation, LocalArray from,
+                                           LocalArray to, uint64_t size) {
+  const auto request = [&](std::span<const v1::BufferPosition> positions, uint64_t count,
+                           absl::Duration spin) {
+    return RequestCopy(session, operation, positions[0], positions[1], count, spin);
+  };
+  return TryLocally(
+      session, operation,
+      {.arrays = {std::move(from), std::move(to)}, .count = size, .request = request});
+}
+
 }  // namespace
 
+absl::Status StreamTo(Session& session, Operation& operation, std::span<const std::byte> from,
+                      const std::string& id, uint64_t offset) {
+  return operation.RunStripes(
+      from.size(), session.max_stripes(), [&](uint64_t start, uint64_t size) {
+        v1::UploadRequest header;
+        *header.mutable_range() = MakeRange(id, offset + start, size);
+        return UploadStripe(session, operation, header, from.subspan(start, size)).status();
+      });
+}
+
+absl::Status StreamFrom(Session& session, Operation& operation, const std::string& id,
+                        uint64_t offset, std::span<std::byte> to) {
+  return operation.RunStripes(to.size(), session.max_stripes(), [&](uint64_t start, uint64_t size) {
+    v1::DownloadRequest request;
+    *request.mutable_range() = MakeRange(id, offset + start, size);
+    Receiver<v1::DownloadResponse> receiver(operation, to.subspan(start, size));
+    GF_RETURN_IF_ERROR(
+        Call(session.connections(), operation, "Download").Stream(request, std::ref(receiver)));
+    return receiver.CheckComplete();
+  });
+}
+
 absl::StatusOr<Buffer> Client::Upload(const Input& from, const CallOptions& options) const {
+  return Upload(from, MemoryKind::kDevice, options);
+}
+
+absl::StatusOr<Buffer> Client::Upload(const Input& from, MemoryKind kind,
+                                      const CallOptions& options) const {
   GF_RETURN_IF_ERROR(CheckHostArray(from));
-  if (from.bytes.size() <= Sender::kChunkBytes) {
+  Buffer buffer;
+  if (kind == MemoryKind::kShared) {
+    GF_ASSIGN_OR_RETURN(buffer, CreateBuffer(from.spec, kind, options));
+  } else if (from.bytes.size() > Sender::kChunkBytes ||
+             session_->transport() == Transport::kShared || KindOf(from.bytes)) {
+    GF_ASSIGN_OR_RETURN(BufferInfo info,
+                        session_->CreateBuffer(from.spec, kind, /*pending=*/true, options));
+    info.pending = false;
+    buffer = Buffer(session_, std::move(info));
+  } else {
     Operation operation(options, from.bytes.size());
     v1::UploadRequest header;
     *header.mutable_create() = ToProto(from.spec);
+    header.set_kind(ToProto(kind));
     absl::StatusOr<BufferInfo> info;
     GF_RETURN_IF_ERROR(operation.Finish(operation.RunWhenAdmitted([&] {
       info = UploadStripe(*session_, operation, header, from.bytes);
@@ -68,12 +139,19 @@ absl::StatusOr<Buffer> Client::Upload(const Input& from, const CallOptions& opti
     })));
     return Buffer(session_, *std::move(info));
   }
-  GF_ASSIGN_OR_RETURN(BufferInfo info,
-                      session_->CreateBuffer(from.spec, /*pending=*/true, options));
-  info.pending = false;
-  Buffer buffer(session_, std::move(info));
   GF_RETURN_IF_ERROR(UploadRange(from.bytes, buffer, 0, options));
   return buffer;
+}
+
+absl::Status Client::Copy(const BufferInfo& from, const BufferInfo& to,
+                          const CallOptions& options) const {
+  if (from.spec.dtype != to.spec.dtype || from.size_bytes != to.size_bytes) {
+    return absl::InvalidArgumentError(absl::StrCat("the source is ", from.spec.ToString(),
+                                                   " but the target is ", to.spec.ToString()));
+  }
+  Operation operation(options);
+  return operation.Finish(RequestCopy(*session_, operation, BytesAt(from, 0).position,
+                                      BytesAt(to, 0).position, from.size_bytes, Call::kLongSpin));
 }
 
 absl::Status Client::UploadInto(const Input& from, const BufferInfo& to,
@@ -92,27 +170,17 @@ absl::Status Client::UploadRange(std::span<const std::byte> from, const BufferIn
                                  uint64_t offset, const CallOptions& options) const {
   GF_RETURN_IF_ERROR(CheckRange(to, offset, from.size()));
   Operation operation(options, from.size());
-  const auto stripe = [&](uint64_t start, uint64_t size) {
-    v1::UploadRequest header;
-    *header.mutable_range() = MakeRange(to.id, offset + start, size);
-    return UploadStripe(*session_, operation, header, from.subspan(start, size)).status();
-  };
-  return operation.Finish(operation.RunStripes(from.size(), session_->max_stripes(), stripe));
+  const auto done =
+      TryCopyLocally(*session_, operation, {1, from}, BytesAt(to, offset), from.size());
+  return operation.Finish(done ? *done : StreamTo(*session_, operation, from, to.id, offset));
 }
 
 absl::Status Client::DownloadRange(const BufferInfo& from, uint64_t offset, std::span<std::byte> to,
                                    const CallOptions& options) const {
   GF_RETURN_IF_ERROR(CheckRange(from, offset, to.size()));
   Operation operation(options, to.size());
-  const auto stripe = [&](uint64_t start, uint64_t size) {
-    v1::DownloadRequest request;
-    *request.mutable_range() = MakeRange(from.id, offset + start, size);
-    Receiver<v1::DownloadResponse> receiver(operation, to.subspan(start, size));
-    GF_RETURN_IF_ERROR(
-        Call(session_->connections(), operation, "Download").Stream(request, std::ref(receiver)));
-    return receiver.CheckComplete();
-  };
-  return operation.Finish(operation.RunStripes(to.size(), session_->max_stripes(), stripe));
+  const auto done = TryCopyLocally(*session_, operation, BytesAt(from, offset), {1, to}, to.size());
+  return operation.Finish(done ? *done : StreamFrom(*session_, operation, from.id, offset, to));
 }
 
 }  // namespace gpuferry

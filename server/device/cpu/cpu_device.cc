@@ -140,6 +140,10 @@ class CpuDevice final : public Device {
     return AllocateDevice(size);
   }
 
+  absl::StatusOr<std::unique_ptr<Memory>> Pin(Mapping mapping) override {
+    return Adopt(std::move(mapping));
+  }
+
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {
     return std::make_unique<CpuStream>();
   }

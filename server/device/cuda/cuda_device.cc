@@ -43,7 +43,7 @@ template <typename T>
 cudaError_t LaunchFmaOn(const KernelArgs& args, cudaStream_t stream) {
   const auto input = [&](int i) { return reinterpret_cast<const T*>(args.inputs[i]); };
   return LaunchFma(input(0), input(1), input(2), reinterpret_cast<T*>(args.output), args.count,
-                   stream);
+                   args.over_link, stream);
 }
 
 class CudaDevice final : public Device {
@@ -103,6 +103,18 @@ class CudaDevice final : public Device {
     });
   }
 
+  absl::StatusOr<std::unique_ptr<Memory>> Pin(Mapping mapping) override {
+    const std::span bytes = mapping.bytes();
+    if (bytes.empty()) return EmptyMemory();
+    if (!can_pin_) return absl::FailedPreconditionError("this GPU cannot use shared memory");
+    GF_RETURN_IF_ERROR(context_.Call("pinning memory", cudaHostRegister, bytes.data(), bytes.size(),
+                                     cudaHostRegisterMapped));
+    return std::make_unique<CudaMemory>(
+        bytes.data(), bytes.size(), [this, kept = std::make_shared<Mapping>(std::move(mapping))] {
+          context_.Call("unpinning memory", cudaHostUnregister, kept->bytes().data()).IgnoreError();
+        });
+  }
+
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {
     return CudaStream::Create(context_);
   }
@@ -133,6 +145,7 @@ class CudaDevice final : public Device {
     cudaDeviceProp gpu{};
     GF_RETURN_IF_ERROR(context_.Call(kWhat, cudaGetDeviceProperties, &gpu, ordinal));
     GF_RETURN_IF_ERROR(DiagnoseArchitecture(gpu.name, gpu.major, gpu.minor));
+    can_pin_ = gpu.hostRegisterSupported != 0 && gpu.canUseHostPointerForRegisteredMem != 0;
     size_t free = 0;
     size_t total = 0;
     GF_RETURN_IF_ERROR(context_.Call(kWhat, cudaMemGetInfo, &free, &total));
@@ -167,6 +180,7 @@ class CudaDevice final : public Device {
 
   CudaContext context_;
   DeviceInfo info_;
+  bool can_pin_ = false;
   CudaOwner<cudaMemPool_t, cudaMemPoolDestroy> pool_{nullptr, {&context_}};
   std::unique_ptr<CudaStream> allocator_;  // shared by all threads, as CUDA allows
 };

@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 
+#include "gpuferry/cpus.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/timing.h"
 
@@ -12,6 +13,12 @@ namespace gpuferry::server {
 namespace {
 
 cudaEvent_t HandleOf(Event& event) { return static_cast<CudaEvent&>(event).handle(); }
+
+// Each query takes the driver's lock, which other threads need for their launches.
+void Pause() {
+  for (const Stopwatch watch; watch.elapsed() < absl::Microseconds(2);) {
+  }
+}
 
 }  // namespace
 
@@ -33,12 +40,16 @@ absl::StatusOr<bool> CudaEvent::IsReached() {
 }
 
 // CUDA's own waits either spin on a core throughout or pay for an interrupt each time. This one
-// spins through the short waits, and oversleeps a long one by a small fraction.
+// spins while cores are to spare, and otherwise oversleeps by a small fraction.
 absl::Status CudaEvent::BlockUntilReached() {
+  const SpinPermit permit;
   for (const Stopwatch watch;;) {
     GF_ASSIGN_OR_RETURN(const bool reached, IsReached());
     if (reached) return absl::OkStatus();
-    if (const absl::Duration waited = watch.elapsed(); waited < absl::Microseconds(200)) {
+    const absl::Duration waited = watch.elapsed();
+    if (permit && waited < SpinPermit::kLongest) {
+      Pause();
+    } else if (waited < absl::Microseconds(200)) {
       std::this_thread::yield();
     } else {
       absl::SleepFor(std::min(waited / 32, absl::Microseconds(200)));

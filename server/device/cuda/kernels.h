@@ -2,13 +2,22 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstdint>
 
 namespace gpuferry::server {
 
+inline constexpr unsigned kBlockThreads = 256;
+
+// The blocks for a grid-stride loop over `items`, of which there is at least one. A few blocks
+// fill the link, and use it better than many; they also leave the GPU free for other calls.
+inline unsigned BlocksFor(uint64_t items, bool over_link) {
+  return std::min<uint64_t>((items - 1) / kBlockThreads + 1, over_link ? 32 : 1U << 30);
+}
+
 // T is float or double. Requires count > 0.
 template <typename T>
-cudaError_t LaunchFma(const T* a, const T* b, const T* c, T* out, uint64_t count,
+cudaError_t LaunchFma(const T* a, const T* b, const T* c, T* out, uint64_t count, bool over_link,
                       cudaStream_t stream);
 
 // See BusyKernel. Requires count > 0.

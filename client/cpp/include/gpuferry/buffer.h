@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "absl/status/status.h"
@@ -10,6 +12,7 @@
 namespace gpuferry {
 
 class Session;
+struct SharedRegion;
 
 // Owns a buffer in the daemon: keeps it from expiring, and frees it when destroyed. It may
 // outlive its Client. Const use is thread-safe.
@@ -24,18 +27,31 @@ class Buffer {
   const std::string& id() const { return info_.id; }
   operator const BufferInfo&() const { return info_; }
 
+  // A shared buffer's memory in this process; empty for other kinds. It is valid until the buffer
+  // is freed or released, even if the daemon goes.
+  std::span<std::byte> bytes() const;
+  // Likewise, but also empty unless T is the buffer's dtype.
+  template <typename T>
+  std::span<T> values() const {
+    if (DtypeOf<T>() != info_.spec.dtype) return {};
+    return {reinterpret_cast<T*>(bytes().data()), bytes().size() / sizeof(T)};
+  }
+
   // Frees it now, and reports the error that the destructor would swallow.
   absl::Status Free();
 
-  // Gives up ownership. The buffer stays in the daemon until it is freed by id or expires.
+  // Gives up ownership. The buffer stays in the daemon until it is freed by id or expires; a
+  // shared one, until the Client and its copies and buffers are gone.
   BufferInfo Release();
 
  private:
   friend class Client;
-  Buffer(std::shared_ptr<Session> session, BufferInfo info);
+  Buffer(std::shared_ptr<Session> session, BufferInfo info,
+         std::shared_ptr<SharedRegion> region = nullptr);
 
   std::shared_ptr<Session> session_;
   BufferInfo info_;
+  std::shared_ptr<SharedRegion> region_;
 };
 
 }  // namespace gpuferry

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,7 @@ namespace gpuferry {
 // an error its output holds a mixture of old and new values, no buffer has been created, and the
 // client is still usable. gpuferry.proto lists the status codes.
 //
+// A cancelled call waits up to a second for the daemon to stop writing a buffer or shared memory.
 // A daemon that freezes while it is being sent data delays the return past any deadline, since gRPC
 // still holds the caller's memory: by up to 40 s over TCP, and until it thaws on a Unix socket.
 class Client {
@@ -35,7 +37,14 @@ class Client {
   const std::string& address() const;
   absl::StatusOr<v1::GetServerInfoResponse> GetServerInfo(const CallOptions& options = {}) const;
 
-  // The buffer reads as zero.
+  // OK if memory can be shared with the daemon, and otherwise the reason why not.
+  absl::Status CheckSharedMemory(const CallOptions& options = {}) const;
+  // kShared if `bytes` lie in one of this client's shared buffers; nothing for ordinary memory.
+  std::optional<MemoryKind> KindOf(std::span<const std::byte> bytes) const;
+
+  // The buffer reads as zero, and is on the device unless `kind` says otherwise.
+  absl::StatusOr<Buffer> CreateBuffer(const ArraySpec& spec, MemoryKind kind,
+                                      const CallOptions& options = {}) const;
   absl::StatusOr<Buffer> CreateBuffer(const ArraySpec& spec, const CallOptions& options = {}) const;
   absl::StatusOr<BufferInfo> GetBuffer(const std::string& id,
                                        const CallOptions& options = {}) const;
@@ -44,6 +53,8 @@ class Client {
   absl::Status FreeBuffer(const std::string& id, const CallOptions& options = {}) const;
 
   // Into a new buffer.
+  absl::StatusOr<Buffer> Upload(const Input& from, MemoryKind kind,
+                                const CallOptions& options = {}) const;
   absl::StatusOr<Buffer> Upload(const Input& from, const CallOptions& options = {}) const;
 
   // Both sides have one dtype and one size; their shapes may differ.
@@ -51,6 +62,8 @@ class Client {
                           const CallOptions& options = {}) const;
   absl::Status Download(const BufferInfo& from, const Output& to,
                         const CallOptions& options = {}) const;
+  absl::Status Copy(const BufferInfo& from, const BufferInfo& to,
+                    const CallOptions& options = {}) const;
 
   // Part of a buffer, as plain bytes.
   absl::Status UploadRange(std::span<const std::byte> from, const BufferInfo& to, uint64_t offset,
@@ -70,7 +83,8 @@ class Client {
       const CallOptions& options = {}) const;
   absl::StatusOr<v1::MeasureOverlapResponse> MeasureOverlap(
       const v1::MeasureOverlapRequest& request, const CallOptions& options = {}) const;
-  // Times uploads and downloads of `size` bytes from here. DATA_LOSS if the data changes.
+  // Times uploads and downloads of `size` bytes from here, on each path that the transport
+  // allows. DATA_LOSS if the data changes.
   absl::StatusOr<std::vector<EndToEnd>> MeasureEndToEnd(uint64_t size, const Repeats& repeats = {},
                                                         const CallOptions& options = {}) const;
 

@@ -12,7 +12,7 @@ namespace gpuferry {
 struct EndToEnd {
   uint64_t size_bytes = 0;
   bool upload = false;
-  std::string path;  // how the bytes travelled: "grpc"
+  std::string path;  // as Report::transport
   Statistics total;
   // The same messages over the same connections, but discarded instead of staged and copied.
   std::optional<Statistics> network;

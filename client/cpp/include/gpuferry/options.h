@@ -11,19 +11,35 @@
 
 namespace gpuferry {
 
+// How array bytes reach the daemon.
+enum class Transport {
+  kAuto,    // through shared memory where that is possible and pays
+  kGrpc,    // never through shared memory
+  kShared,  // always through shared memory, or else the call fails
+};
+
 struct ClientOptions {
   // HOST:PORT or unix:PATH. If empty: $GPUFERRY_SERVER, or else 127.0.0.1:7455.
   std::string address;
   // The most connections, from 1 to 64. Each is opened when it is first needed.
   int connections = 8;
   absl::Duration connect_timeout = absl::Seconds(3);
+  Transport transport = Transport::kAuto;
+  // Lets a call spin on its core while it expects an answer soon, which saves a wake-up.
+  bool busy_wait = true;
 };
 
 // How a transfer or computation went.
 struct Report {
-  // The daemon's view. Stages are summed over the stripes; the total is the longest stripe's.
+  // The daemon's view. Stages are summed over the calls; the total is the longest stripe's.
+  // With the ring, `staging` is this process's own copying and the total is the stripes' mean.
   Timing timing;
-  int stripes = 0;
+  int stripes = 0;  // that ran at once
+  int calls = 0;
+  // "grpc"; "shared", with no CPU copy; or "ring", copied through shared memory.
+  std::string transport = "grpc";
+  // Why kAuto could not use shared memory, if it tried.
+  std::string fallback_reason;
 };
 
 struct CallOptions {

@@ -1,0 +1,125 @@
+#include "client/cpp/src/local_link.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+
+#include "absl/time/clock.h"
+
+#include "client/cpp/src/call.h"
+#include "gpuferry/local_socket.h"
+#include "gpuferry/status_macros.h"
+#include "gpuferry/wire.h"
+
+namespace gpuferry {
+namespace {
+
+constexpr absl::Duration kAnswerTime = absl::Seconds(5);
+
+absl::StatusOr<LocalMessage> Ask(int socket, const std::string& question) {
+  GF_RETURN_IF_ERROR(SendLocal(socket, question));
+  pollfd answer = {socket, POLLIN};
+  for (const Stopwatch watch; watch.elapsed() < kAnswerTime;) {
+    if (poll(&answer, 1, 100) > 0) return ReceiveLocal(socket, /*with_fd=*/true);
+  }
+  shutdown(socket, SHUT_RDWR);  // A late answer would be taken for the next question's.
+  return absl::UnavailableError("the daemon did not answer on its local socket");
+}
+
+// A socket on which the daemon that made `offer` has proved itself, or an invalid one.
+UniqueFd TrySocket(const std::string& name, const v1::OpenLocalSessionResponse& offer) {
+  const absl::StatusOr<SocketName> address = SocketName::Of(name);
+  UniqueFd fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!address.ok() || connect(fd.get(), address->get(), address->size) != 0) return {};
+  const absl::StatusOr<LocalMessage> answer = Ask(fd.get(), offer.ticket());
+  return answer.ok() && answer->text == offer.proof() ? std::move(fd) : UniqueFd();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LocalLink>> LocalLink::Open(Connections& connections,
+                                                           const CallOptions& options) {
+  const auto offer = CallUnary<v1::OpenLocalSessionResponse>(
+      connections, "OpenLocalSession", v1::OpenLocalSessionRequest(), options);
+  if (absl::IsUnimplemented(offer.status())) {
+    return absl::FailedPreconditionError("the daemon is too old to share memory");
+  }
+  GF_RETURN_IF_ERROR(offer.status());
+  std::vector<std::string> names(offer->sockets().begin(), offer->sockets().end());
+  // In a container, the daemon's folder may be mounted under another name.
+  if (const Address address = *Address::Parse(connections.address()); address.is_unix()) {
+    names.push_back(address.path + kLocalSocketSuffix);
+  }
+  for (const std::string& name : names) {
+    if (UniqueFd socket = TrySocket(name, *offer); socket.valid()) {
+      return std::make_unique<LocalLink>(connections, offer->session_id(), std::move(socket));
+    }
+  }
+  return absl::FailedPreconditionError(
+      "the daemon is on another host, or in a container that shares no socket with this one");
+}
+
+bool LocalLink::IsOpen() const {
+  pollfd state = {socket_.get(), POLLRDHUP};
+  return poll(&state, 1, 0) <= 0;
+}
+
+absl::StatusOr<SharedRegion> LocalLink::Create(const ArraySpec& spec, const CallOptions& options) {
+  v1::CreateBufferRequest request;
+  *request.mutable_spec() = ToProto(spec);
+  request.set_kind(v1::MEMORY_KIND_SHARED);
+  request.set_session_id(session_id_);
+  GF_ASSIGN_OR_RETURN(const auto response,
+                      CallUnary<v1::CreateBufferResponse>(connections_, "CreateBuffer", request,
+                                                          options, Call::kChangesBuffer));
+  GF_ASSIGN_OR_RETURN(BufferInfo info, FromProto(response.buffer()));
+  absl::StatusOr<Mapping> mapping = Map(info);
+  if (!mapping.ok()) {
+    Free(info.id, {.deadline = absl::Now() + kAnswerTime}).IgnoreError();
+    return mapping.status();
+  }
+  if (info.size_bytes > 0) {
+    const std::lock_guard lock(mutex_);
+    extents_[reinterpret_cast<uintptr_t>(mapping->bytes().data())] = {info.id, info.size_bytes};
+  }
+  return SharedRegion{std::move(info), *std::move(mapping)};
+}
+
+absl::StatusOr<Mapping> LocalLink::Map(const BufferInfo& info) {
+  std::unique_lock lock(socket_mutex_);
+  GF_ASSIGN_OR_RETURN(const LocalMessage answer, Ask(socket_.get(), info.id));
+  lock.unlock();
+  if (struct stat file{};
+      fstat(answer.fd.get(), &file) != 0 || std::cmp_less(file.st_size, info.size_bytes)) {
+    return absl::InternalError("the daemon did not hand over the buffer's memory");
+  }
+  return Mapping::Create(info.size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                         answer.fd.get());
+}
+
+absl::Status LocalLink::Free(const std::string& id, const CallOptions& options) {
+  Forget(id);
+  v1::FreeBufferRequest request;
+  request.set_buffer_id(id);
+  request.set_session_id(session_id_);
+  return CallUnary<v1::FreeBufferResponse>(connections_, "FreeBuffer", request, options).status();
+}
+
+void LocalLink::Forget(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(extents_, [&](const auto& entry) { return entry.second.id == id; });
+}
+
+std::optional<v1::BufferPosition> LocalLink::Find(std::span<const std::byte> bytes) const {
+  const auto address = reinterpret_cast<uintptr_t>(bytes.data());
+  const std::lock_guard lock(mutex_);
+  const auto after = extents_.upper_bound(address);
+  if (after == extents_.begin()) return std::nullopt;
+  const auto& [start, extent] = *std::prev(after);
+  if (address - start + bytes.size() > extent.size) return std::nullopt;
+  v1::BufferPosition position;
+  position.set_buffer_id(extent.id);
+  position.set_offset_bytes(address - start);
+  return position;
+}
+
+}  // namespace gpuferry

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+#include "client/cpp/src/connections.h"
+#include "gpuferry/buffer_info.h"
+#include "gpuferry/mapping.h"
+#include "gpuferry/options.h"
+#include "gpuferry/unique_fd.h"
+#include "gpuferry/v1/gpuferry.pb.h"
+
+namespace gpuferry {
+
+// A shared buffer, and this process's view of it.
+struct SharedRegion {
+  BufferInfo info;
+  Mapping mapping;
+};
+
+// A local session with a daemon on this host. Destroying it frees its buffers in the daemon;
+// their mappings stay valid. Thread-safe.
+class LocalLink {
+ public:
+  // FAILED_PRECONDITION, with the reason, if memory cannot be shared with this daemon.
+  static absl::StatusOr<std::unique_ptr<LocalLink>> Open(Connections& connections,
+                                                         const CallOptions& options);
+
+  LocalLink(Connections& connections, std::string session_id, UniqueFd socket)
+      : connections_(connections), session_id_(std::move(session_id)), socket_(std::move(socket)) {}
+
+  // False once the daemon has gone.
+  bool IsOpen() const;
+
+  absl::StatusOr<SharedRegion> Create(const ArraySpec& spec, const CallOptions& options);
+  // Frees a buffer of any kind.
+  absl::Status Free(const std::string& id, const CallOptions& options);
+  // Must precede the unmapping of a region that is not freed.
+  void Forget(const std::string& id);
+
+  // Where `bytes` lie, if that is inside one of this session's buffers.
+  std::optional<v1::BufferPosition> Find(std::span<const std::byte> bytes) const;
+
+ private:
+  struct Extent {
+    std::string id;
+    uint64_t size;
+  };
+
+  absl::StatusOr<Mapping> Map(const BufferInfo& info);
+
+  Connections& connections_;
+  const std::string session_id_;
+  const UniqueFd socket_;
+  std::mutex socket_mutex_;
+  mutable std::mutex mutex_;
+  std::map<uintptr_t, Extent> extents_;  // by address
+};
+
+}  // namespace gpuferry

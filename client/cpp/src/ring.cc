@@ -1,0 +1,62 @@
+#include "client/cpp/src/ring.h"
+
+#include "absl/time/clock.h"
+
+#include "gpuferry/status_macros.h"
+
+namespace gpuferry {
+
+absl::Status Ring::Prepare(Operation& operation) {
+  {
+    const std::lock_guard lock(mutex_);
+    most_ = threads_;  // The daemon may have room again.
+    if (made_ > 0) return absl::OkStatus();
+  }
+  return WithSlot(operation, [](SharedRegion&) { return absl::OkStatus(); });
+}
+
+absl::Status Ring::WithSlot(Operation& operation,
+                            const std::function<absl::Status(SharedRegion&)>& use) {
+  GF_ASSIGN_OR_RETURN(SharedRegion slot, Take(operation));
+  absl::Status status = use(slot);
+  // After a failed call the daemon may still be writing the slot, so it is never used again.
+  if (!status.ok())
+    link_.Free(slot.info.id, {.deadline = absl::Now() + absl::Seconds(1)}).IgnoreError();
+  const std::lock_guard lock(mutex_);
+  if (status.ok()) {
+    idle_.push_back(std::move(slot));
+  } else {
+    --count_;
+    --made_;
+  }
+  changed_.notify_one();
+  return status;
+}
+
+absl::StatusOr<SharedRegion> Ring::Take(Operation& operation) {
+  std::unique_lock lock(mutex_);
+  while (idle_.empty()) {
+    GF_RETURN_IF_ERROR(operation.Check());
+    if (count_ >= most_) {
+      changed_.wait_for(lock, std::chrono::milliseconds(20));
+      continue;
+    }
+    ++count_;
+    lock.unlock();
+    absl::StatusOr<SharedRegion> slot =
+        link_.Create({Dtype::kUint8, {kSlotBytes}}, operation.limits());
+    lock.lock();
+    if (slot.ok()) {
+      ++made_;
+      return slot;
+    }
+    --count_;
+    if (!absl::IsResourceExhausted(slot.status()) || count_ == 0) return slot;
+    most_ = count_;  // Make do with the slots there are.
+  }
+  SharedRegion slot = std::move(idle_.back());
+  idle_.pop_back();
+  return slot;
+}
+
+}  // namespace gpuferry

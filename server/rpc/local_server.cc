@@ -1,0 +1,177 @@
+#include "server/rpc/local_server.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+
+#include "gpuferry/local_socket.h"
+#include "gpuferry/status_macros.h"
+#include "gpuferry/text.h"
+#include "server/engine/random_token.h"
+#include "server/rpc/listen.h"
+
+namespace gpuferry::server {
+namespace {
+
+constexpr size_t kMaxConnections = 1024;
+constexpr size_t kMaxUnfetched = 64;
+constexpr absl::Duration kHandshakeTime = absl::Seconds(10);
+
+// In constant time.
+bool SameSecret(const std::string& a, const std::string& b) {
+  if (a.size() != b.size()) return false;
+  int difference = 0;
+  for (size_t i = 0; i < a.size(); ++i) difference |= a[i] ^ b[i];
+  return difference == 0;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(
+    BufferTable& buffers, const std::vector<std::string>& paths) {
+  auto server = std::make_unique<LocalServer>(buffers);
+  GF_RETURN_IF_ERROR(server->Listen("@gpuferry-" + RandomToken(16)));
+  for (const std::string& path : paths) {
+    GF_RETURN_IF_ERROR(CheckCanListen({.path = path}));
+    unlink(path.c_str());  // If it is there, it is stale.
+    GF_RETURN_IF_ERROR(server->Listen(path.starts_with('@') ? "./" + path : path));
+  }
+  server->stop_ = UniqueFd(eventfd(0, EFD_CLOEXEC));
+  if (!server->stop_.valid()) return absl::ErrnoToStatus(errno, "eventfd");
+  server->thread_ = std::jthread([self = server.get()] { self->ServeUntilStopped(); });
+  return server;
+}
+
+LocalServer::~LocalServer() {
+  if (thread_.joinable()) eventfd_write(stop_.get(), 1);
+  for (const Listener& listener : listeners_) {
+    if (!listener.name.starts_with('@')) unlink(listener.name.c_str());
+  }
+}
+
+absl::Status LocalServer::Listen(const std::string& name) {
+  GF_ASSIGN_OR_RETURN(const SocketName address, SocketName::Of(name));
+  UniqueFd fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (bind(fd.get(), address.get(), address.size) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot listen on " + Quote(name, 200));
+  }
+  std::error_code error;
+  listeners_.push_back(
+      {name.starts_with('@') ? name : std::filesystem::absolute(name, error).string(),
+       std::move(fd)});
+  return absl::OkStatus();
+}
+
+v1::OpenLocalSessionResponse LocalServer::OfferSession() {
+  v1::OpenLocalSessionResponse secrets;
+  secrets.set_session_id(RandomToken(16));
+  secrets.set_ticket(RandomToken(16));
+  secrets.set_proof(RandomToken(16));
+  for (const Listener& listener : listeners_) secrets.add_sockets(listener.name);
+  const absl::MutexLock lock(mutex_);
+  // Remote clients never take up their offers, so the oldest make way.
+  if (offers_.size() == kMaxConnections) offers_.pop_front();
+  offers_.push_back({secrets});
+  return secrets;
+}
+
+absl::StatusOr<BufferInfo> LocalServer::CreateBuffer(const std::string& session_id,
+                                                     const ArraySpec& spec,
+                                                     const Interrupt& interrupt) {
+  const auto check = [&]() -> absl::Status {
+    const auto session = sessions_.find(session_id);
+    if (session == sessions_.end()) {
+      return absl::FailedPreconditionError(
+          "a shared buffer needs the `session_id` of an open local session, and so a client on "
+          "the daemon's host");
+    }
+    if (session->second.size() < kMaxUnfetched) return absl::OkStatus();
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "this session has ", kMaxUnfetched, " buffers whose descriptors it has not fetched"));
+  };
+  {
+    const absl::MutexLock lock(mutex_);
+    GF_RETURN_IF_ERROR(check());
+  }
+  UniqueFd fd;
+  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers_.AllocateShared(spec, session_id, fd));
+  GF_RETURN_IF_ERROR(interrupt());
+  const absl::MutexLock lock(mutex_);
+  GF_RETURN_IF_ERROR(check());  // The client may have gone meanwhile.
+  sessions_[session_id][buffer->id] = std::move(fd);
+  return buffers_.Publish(buffer);
+}
+
+void LocalServer::Forget(const std::string& session_id, const std::string& buffer_id) {
+  const absl::MutexLock lock(mutex_);
+  if (const auto session = sessions_.find(session_id); session != sessions_.end()) {
+    session->second.erase(buffer_id);
+  }
+}
+
+void LocalServer::ServeUntilStopped() {
+  std::vector<Connection> connections;
+  while (true) {
+    std::vector<pollfd> fds;
+    fds.reserve(connections.size() + listeners_.size() + 1);
+    for (const Connection& one : connections) fds.push_back({one.socket.get(), POLLIN});
+    for (const Listener& one : listeners_) fds.push_back({one.socket.get(), POLLIN});
+    fds.push_back({stop_.get(), POLLIN});
+    poll(fds.data(), fds.size(), 1000);
+    if (fds.back().revents != 0) break;
+
+    const pollfd* next = fds.data();
+    for (Connection& one : connections) {
+      const bool silent = one.session_id.empty() && one.age.elapsed() > kHandshakeTime;
+      if (next++->revents != 0 ? !Answer(one).ok() : silent) Close(one);
+    }
+    std::erase_if(connections, [](const Connection& one) { return !one.socket.valid(); });
+    for (const Listener& one : listeners_) {
+      if (next++->revents == 0) continue;
+      UniqueFd socket(accept4(one.socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (!socket.valid()) {
+        absl::SleepFor(absl::Milliseconds(10));  // Out of descriptors; do not spin.
+      } else if (connections.size() < kMaxConnections) {
+        connections.push_back({std::move(socket)});
+      }
+    }
+  }
+  for (Connection& one : connections) Close(one);
+}
+
+absl::Status LocalServer::Answer(Connection& connection) {
+  const int socket = connection.socket.get();
+  GF_ASSIGN_OR_RETURN(const LocalMessage message, ReceiveLocal(socket, /*with_fd=*/false));
+  const absl::MutexLock lock(mutex_);
+  if (!connection.session_id.empty()) {
+    const auto file = sessions_[connection.session_id].extract(message.text);
+    return file.empty() ? SendLocal(socket, "unknown")
+                        : SendLocal(socket, "ok", file.mapped().get());
+  }
+  const auto offer = std::ranges::find_if(offers_, [&](const Offer& one) {
+    return SameSecret(one.secrets.ticket(), message.text) && one.age.elapsed() <= kHandshakeTime;
+  });
+  if (offer == offers_.end()) return absl::PermissionDeniedError("unknown ticket");
+  const v1::OpenLocalSessionResponse secrets = offer->secrets;
+  offers_.erase(offer);
+  connection.session_id = secrets.session_id();
+  sessions_.emplace(connection.session_id, Unfetched());
+  return SendLocal(socket, secrets.proof());
+}
+
+void LocalServer::Close(Connection& connection) {
+  connection.socket = UniqueFd();
+  if (connection.session_id.empty()) return;
+  {
+    const absl::MutexLock lock(mutex_);
+    sessions_.erase(connection.session_id);
+  }
+  buffers_.FreeOwnedBy(connection.session_id);
+}
+
+}  // namespace gpuferry::server

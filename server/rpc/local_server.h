@@ -1,0 +1,69 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+
+#include "gpuferry/timing.h"
+#include "gpuferry/unique_fd.h"
+#include "gpuferry/v1/gpuferry.pb.h"
+#include "server/engine/buffer_table.h"
+#include "server/engine/interrupt.h"
+
+namespace gpuferry::server {
+
+// Hands shared buffers to clients on this host, and frees them when their client goes.
+// docs/shared-memory.md has the exchange. Thread-safe.
+class LocalServer {
+ public:
+  // Listens on each of `paths`, and on a random name in the abstract namespace.
+  static absl::StatusOr<std::unique_ptr<LocalServer>> Start(BufferTable& buffers,
+                                                            const std::vector<std::string>& paths);
+
+  explicit LocalServer(BufferTable& buffers) : buffers_(buffers) {}
+  ~LocalServer();
+
+  v1::OpenLocalSessionResponse OfferSession();
+  absl::StatusOr<BufferInfo> CreateBuffer(const std::string& session_id, const ArraySpec& spec,
+                                          const Interrupt& interrupt);
+  // Closes the descriptor of a freed buffer, if it was never fetched.
+  void Forget(const std::string& session_id, const std::string& buffer_id);
+
+ private:
+  struct Listener {
+    std::string name;
+    UniqueFd socket;
+  };
+  struct Offer {
+    v1::OpenLocalSessionResponse secrets;
+    Stopwatch age;
+  };
+  struct Connection {
+    UniqueFd socket;
+    std::string session_id;  // empty until the client has shown a ticket
+    Stopwatch age;
+  };
+  using Unfetched = absl::flat_hash_map<std::string, UniqueFd>;  // by buffer id
+
+  absl::Status Listen(const std::string& name);
+  void ServeUntilStopped();
+  // An error closes the connection.
+  absl::Status Answer(Connection& connection);
+  void Close(Connection& connection);
+
+  BufferTable& buffers_;
+  std::vector<Listener> listeners_;
+  UniqueFd stop_;
+  absl::Mutex mutex_;
+  std::deque<Offer> offers_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, Unfetched> sessions_ ABSL_GUARDED_BY(mutex_);
+  std::jthread thread_;
+};
+
+}  // namespace gpuferry::server

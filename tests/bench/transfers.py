@@ -1,0 +1,80 @@
+"""Transfers and FMA on each path, beside the peers and the limits."""
+
+import functools
+from collections.abc import Iterator
+
+from report import Bar, Row, compare, figure
+from rig import GIB, KIB, MIB, SIZE, Daemon, cuda, gbps, peer
+
+PATHS = {"shared": "shared buffers", "ring": "ordinary memory", "grpc": "TCP"}
+
+
+@functools.cache
+def fma_ms(daemon: Daemon, path: str) -> float:
+    return 1e3 * daemon.bench("fma", SIZE, path, "--repeats", 15)["fma"]
+
+
+def fma_bars(daemon: Daemon) -> list[Bar]:
+    peers = {
+        "CUDA C++, pinned memory": cuda(SIZE)["pinned_fma"],
+        "CUDA C++, ordinary memory": cuda(SIZE)["pageable_fma"],
+        "CuPy, ordinary memory": peer("local", SIZE)["cupy"],
+        "NumPy, no GPU": peer("local", SIZE)["numpy"],
+        "grpcio + CuPy, TCP": peer("grpcio", SIZE)["fma"],
+    }
+    bars = [Bar(f"gpuferry, {name}", fma_ms(daemon, path), True) for path, name in PATHS.items()]
+    return bars + [Bar(name, 1e3 * seconds, False) for name, seconds in peers.items()]
+
+
+def same_host(daemon: Daemon) -> Iterator[Row]:
+    ours = daemon.bench("transfers", SIZE, "shared", "--repeats", 51)
+    for name, limit in [("upload", "pinned_in"), ("download", "pinned_out")]:
+        rates = gbps(SIZE, ours[name]), gbps(SIZE, cuda(SIZE)[limit])
+        yield compare(
+            f"Shared buffer, {name}", rates[0], "pinned `cudaMemcpy`", rates[1], "GB/s", 0.95
+        )
+    ms = {name: 1e3 * seconds for name, seconds in (cuda(SIZE) | peer("local", SIZE)).items()}
+    work, shared = "FMA, shared buffers", fma_ms(daemon, "shared")
+    yield compare(work, shared, "DMA of its inputs", 3 * ms["pinned_in"], "ms", at_most=1.15)
+    yield compare(work, shared, "CUDA C++, pinned", ms["pinned_fma"], "ms")
+    work, ring = "FMA, ordinary memory", fma_ms(daemon, "ring")
+    yield compare(work, ring, "CUDA C++", ms["pageable_fma"], "ms", at_most=0.25)
+    yield compare(work, ring, "CuPy", ms["cupy"], "ms")
+    yield compare(work, ring, "NumPy", ms["numpy"], "ms")
+
+    rate = gbps(2 * GIB, cuda(GIB)["device_copy"])
+    ours = daemon.bench("resident", GIB, "ring", "--repeats", 21)
+    for name, target in [("kernel", 0.95), ("call", None)]:
+        moved = gbps(4 * GIB, ours[f"fma_{name}"])
+        yield compare(f"FMA, resident, 1 GiB, {name}", moved, "device copy", rate, "GB/s", target)
+
+
+def network(daemon: Daemon) -> Iterator[Row]:
+    raw = gbps(SIZE, min(daemon.bench("raw-tcp", SIZE, "grpc", "--repeats", 21).values()))
+    ours = daemon.bench("transfers", SIZE, "grpc", "--repeats", 21)
+    for name, seconds in ours.items():
+        work, rate = f"TCP {name}", gbps(SIZE, seconds)
+        yield compare(work, rate, "raw TCP", raw, "GB/s", 0.55)
+        flight = min(time for key, time in peer("flight", SIZE).items() if key.startswith(name))
+        yield compare(work, rate, "Arrow Flight + CuPy", gbps(SIZE, flight), "GB/s", 1.5)
+    work, fma = "FMA over TCP", fma_ms(daemon, "grpc")
+    yield compare(work, fma, "uploading its inputs", 3e3 * ours["upload"], "ms", at_most=1.4)
+    yield compare(work, fma, "grpcio + CuPy", 1e3 * peer("grpcio", SIZE)["fma"], "ms")
+
+    us = {
+        key: 1e6 * time for key, time in daemon.bench("small", 0, "auto", "--repeats", 200).items()
+    }
+    work = "FMA of 1000 floats"
+    yield compare(work, us["fma"], "an empty call", us["empty"], "µs", at_most=1.3)
+    yield compare(work, us["fma"], "grpcio + CuPy", 1e6 * peer("grpcio", SIZE)["small"], "µs")
+
+
+def sizes(daemon: Daemon) -> Iterator[Row]:
+    cases = [("1 KiB", KIB), ("64 KiB", 64 * KIB), ("1 MiB", MIB), ("16 MiB", 16 * MIB)]
+    for label, size in [*cases, ("256 MiB", SIZE), ("4 GiB", 4 * GIB)]:
+        row = {"Size": label}
+        for path, name in PATHS.items():
+            repeats = min(100, max(2, 2 * GIB // size))
+            times = daemon.bench("transfers", size, path, "--repeats", repeats).values()
+            row[name] = " / ".join(figure(gbps(size, time), "").strip() for time in times)
+        yield row
