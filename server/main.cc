@@ -119,6 +119,7 @@ int main(int argc, char** argv) try {
   gpuferry::TuneProcessForTransfers();
   gpuferry::server::BlockStopSignals();
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // Shared memory is a file too.
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
 

@@ -38,7 +38,7 @@ absl::Status Supervise(Server& server, const Device& device, absl::Duration drai
   }
   server.StartDraining();
   LOG(INFO) << "draining " << server.open_calls() << " calls";
-  for (const Stopwatch watch; server.open_calls() > 0;) {
+  for (const Stopwatch watch; !server.IsQuiet();) {
     if (watch.elapsed() >= drain_timeout || AwaitSignal(absl::Milliseconds(10))) {
       LOG(WARNING) << "cancelling " << server.open_calls() << " calls";
       break;

@@ -23,6 +23,12 @@ inline constexpr uint64_t kMaxInlineResultBytes = kMaxMessageBytes - 4 * kKiB;
 // A trailer on a call that was refused before it had any effect.
 inline constexpr char kBusyTrailer[] = "gpuferry-busy";
 
+// A header on each unary call of a series that makes up one piece of work: kFirstPart until one of
+// them has succeeded, and then kLaterPart. A draining daemon lets a series go on.
+inline constexpr char kPartHeader[] = "gpuferry-part";
+inline constexpr char kFirstPart[] = "first";
+inline constexpr char kLaterPart[] = "later";
+
 // $GPUFERRY_SERVER, or else kDefaultAddress.
 std::string DefaultAddress();
 

@@ -27,9 +27,11 @@ absl::StatusOr<Allocation> Allocator::AllocateShared(uint64_t size, UniqueFd& fi
 }
 
 absl::StatusOr<Allocation> Allocator::Make(Budget& budget, uint64_t size, Maker make) {
+  constexpr uint64_t kPage = 4 * kKiB;
   const auto context = [&] { return absl::StrCat("cannot allocate ", FormatBytes(size)); };
   const bool on_device = &budget == &device_budget_;
-  std::optional<Budget::Share> share = budget.TryTake(size);
+  std::optional<Budget::Share> share =
+      budget.TryTake(on_device ? size : (size + kPage - 1) / kPage * kPage);
   if (!share) {
     return absl::ResourceExhaustedError(
         absl::StrCat(context(), ": ", FormatBytes(budget.used()), " of the limit of ",

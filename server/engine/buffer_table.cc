@@ -1,5 +1,7 @@
 #include "server/engine/buffer_table.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
@@ -28,6 +30,11 @@ absl::Duration IdleTime(const Buffer& buffer) {
 bool CanExpire(const BufferRef& buffer) { return buffer.use_count() == 1 && buffer->owner.empty(); }
 
 }  // namespace
+
+Buffer::~Buffer() {
+  // Otherwise a client that forgets to unmap would keep pages that count against the daemon.
+  if (given_up) madvise(data(), size(), MADV_REMOVE);
+}
 
 absl::Status Buffer::CheckRange(uint64_t offset, uint64_t length) const {
   if (offset <= size() && length <= size() - offset) return absl::OkStatus();
@@ -62,6 +69,13 @@ absl::StatusOr<BufferRef> BufferTable::AllocateShared(const ArraySpec& spec,
                                                       const std::string& owner, UniqueFd& file) {
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
   GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(spec, MemoryKind::kShared));
+  std::optional<Budget::Share> count = shared_count_.TryTake(1);
+  if (!count) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the daemon holds its limit of ", kMaxSharedBuffers,
+                     " shared buffers; use views into larger ones"));
+  }
+  buffer->shared_count = *std::move(count);
   GF_ASSIGN_OR_RETURN(buffer->allocation, allocator_.AllocateShared(size, file));
   buffer->owner = owner;
   return buffer;
@@ -203,16 +217,16 @@ absl::Status BufferTable::Free(std::string_view id, std::string_view owner) {
         absl::StrCat("buffer ", id, " is shared, so only the client that made it can free it"));
   }
   removed = Remove(id);
+  removed->given_up = !removed->owner.empty();
   return absl::OkStatus();
 }
 
 void BufferTable::FreeOwnedBy(std::string_view owner) {
-  std::vector<BufferRef> owned;
   const absl::MutexLock lock(mutex_);
   for (const auto& [id, entry] : entries_) {
-    if (entry.buffer->owner == owner) owned.push_back(entry.buffer);
+    if (entry.buffer->owner == owner) orphans_.push_back(entry.buffer);
   }
-  for (const BufferRef& buffer : owned) Remove(buffer->id);
+  for (const BufferRef& buffer : orphans_) Remove(buffer->id);
 }
 
 absl::Status BufferTable::NotFound(std::string_view id) const {
@@ -236,10 +250,13 @@ BufferRef BufferTable::Remove(std::string_view id) {
 
 void BufferTable::ExpireUntilStopped() {
   const absl::Duration period = std::clamp(ttl_ / 10, absl::Milliseconds(5), absl::Seconds(5));
+  const auto woken = [this] { return stopping_ || !orphans_.empty(); };
   while (true) {
     std::vector<BufferRef> expired;
     const absl::MutexLock lock(mutex_);
-    if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), period)) return;
+    mutex_.AwaitWithTimeout(absl::Condition(&woken), period);
+    if (stopping_) return;
+    expired.swap(orphans_);
     for (const auto& [id, entry] : entries_) {
       if (CanExpire(entry.buffer) && IdleTime(*entry.buffer) >= ttl_) {
         expired.push_back(entry.buffer);

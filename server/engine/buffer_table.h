@@ -24,6 +24,8 @@ namespace gpuferry::server {
 
 // An array in the daemon. Its memory lives as long as any BufferRef to it.
 struct Buffer {
+  ~Buffer();
+
   std::byte* data() const { return allocation.memory->data(); }
   uint64_t size() const { return allocation.memory->bytes().size(); }
   bool on_host() const { return kind != MemoryKind::kDevice; }
@@ -36,9 +38,11 @@ struct Buffer {
   MemoryKind kind = MemoryKind::kDevice;
   std::string owner;  // of a shared buffer: its local session
   Budget::Share count;
+  Budget::Share shared_count;
   Allocation allocation;
   mutable std::atomic<std::chrono::steady_clock::time_point> last_used;
   mutable std::atomic<bool> discarded = false;  // removed while it was pending
+  mutable std::atomic<bool> given_up = false;   // freed by its owner
 };
 
 using BufferRef = std::shared_ptr<const Buffer>;
@@ -47,6 +51,8 @@ using BufferRef = std::shared_ptr<const Buffer>;
 class BufferTable {
  public:
   static constexpr uint32_t kMaxBuffers = 65536;
+  // Each is a mapping of its own, and Linux allows a process only 65,530.
+  static constexpr uint32_t kMaxSharedBuffers = 8192;
 
   struct Page {
     std::vector<BufferInfo> buffers;
@@ -77,6 +83,7 @@ class BufferTable {
   absl::StatusOr<Page> List(uint32_t page_size, std::string_view token) const;
   bool Renew(std::string_view id);
   absl::Status Free(std::string_view id, std::string_view owner = {});
+  // Does not wait for the memory to be released.
   void FreeOwnedBy(std::string_view owner);
 
   absl::Duration ttl() const { return ttl_; }
@@ -101,11 +108,13 @@ class BufferTable {
   const absl::Duration ttl_;
   const std::string id_prefix_;  // differs from one start of the daemon to the next
   Budget count_{kMaxBuffers};
+  Budget shared_count_{kMaxSharedBuffers};
 
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
   std::map<uint64_t, std::string> order_ ABSL_GUARDED_BY(mutex_);  // sequence to id
   uint64_t last_sequence_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<BufferRef> orphans_ ABSL_GUARDED_BY(mutex_);  // for the reaper to drop
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread reaper_;
 };

@@ -3,14 +3,21 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/status_macros.h"
+#include "gpuferry/transport.h"
 
 namespace gpuferry::server {
 
-absl::StatusOr<Gate::Pass> Gate::AdmitUnary() {
+absl::StatusOr<Gate::Pass> Gate::AdmitUnary(std::string_view part) {
   Pass pass = {*calls_.TryTake(1)};  // counted first, so that a drain cannot miss it
   GF_RETURN_IF_ERROR(device_.health());
-  if (closed_) return absl::UnavailableError("the daemon is shutting down");
+  if (closed_ && part != kLaterPart) return absl::UnavailableError("the daemon is shutting down");
+  if (!part.empty())
+    busy_until_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
   return pass;
+}
+
+bool Gate::IsQuiet() const {
+  return open_calls() == 0 && std::chrono::steady_clock::now() > busy_until_.load();
 }
 
 absl::StatusOr<Gate::Pass> Gate::AdmitStream() {

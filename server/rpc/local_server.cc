@@ -18,7 +18,8 @@
 namespace gpuferry::server {
 namespace {
 
-constexpr size_t kMaxConnections = 1024;
+constexpr size_t kMaxSessions = 1024;
+constexpr size_t kMaxStrangers = 256;  // connections that have shown no ticket yet
 constexpr size_t kMaxUnfetched = 64;
 constexpr absl::Duration kHandshakeTime = absl::Seconds(10);
 
@@ -75,7 +76,7 @@ v1::OpenLocalSessionResponse LocalServer::OfferSession() {
   for (const Listener& listener : listeners_) secrets.add_sockets(listener.name);
   const absl::MutexLock lock(mutex_);
   // Remote clients never take up their offers, so the oldest make way.
-  if (offers_.size() == kMaxConnections) offers_.pop_front();
+  if (offers_.size() == kMaxSessions) offers_.pop_front();
   offers_.push_back({secrets});
   return secrets;
 }
@@ -136,8 +137,12 @@ void LocalServer::ServeUntilStopped() {
       UniqueFd socket(accept4(one.socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (!socket.valid()) {
         absl::SleepFor(absl::Milliseconds(10));  // Out of descriptors; do not spin.
-      } else if (connections.size() < kMaxConnections) {
-        connections.push_back({std::move(socket)});
+        continue;
+      }
+      connections.push_back({std::move(socket)});
+      const auto stranger = [](const Connection& other) { return other.session_id.empty(); };
+      if (std::cmp_greater(std::ranges::count_if(connections, stranger), kMaxStrangers)) {
+        connections.erase(std::ranges::find_if(connections, stranger));
       }
     }
   }
@@ -157,6 +162,7 @@ absl::Status LocalServer::Answer(Connection& connection) {
     return SameSecret(one.secrets.ticket(), message.text) && one.age.elapsed() <= kHandshakeTime;
   });
   if (offer == offers_.end()) return absl::PermissionDeniedError("unknown ticket");
+  if (sessions_.size() == kMaxSessions) return absl::ResourceExhaustedError("too many sessions");
   const v1::OpenLocalSessionResponse secrets = offer->secrets;
   offers_.erase(offer);
   connection.session_id = secrets.session_id();

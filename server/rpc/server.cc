@@ -69,8 +69,7 @@ absl::Status Server::Listen(const Options& options) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxUnaryThreads));
   // With the default of 2, a burst of calls keeps starting and ending threads.
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS,
-                              std::getenv("XPOLL") ? std::atoi(std::getenv("XPOLL")) : 32);
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 32);
   builder.RegisterService(&service_);
   streams_.emplace(builder, gate_, service_.StreamRoutes(), options.service.stall_timeout);
   std::vector<int> ports(addresses_.size());

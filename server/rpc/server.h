@@ -40,6 +40,7 @@ class Server {
   // Reports NOT_SERVING and refuses new calls. Open ones go on.
   void StartDraining();
   uint64_t open_calls() const { return gate_.open_calls(); }
+  bool IsQuiet() const { return gate_.IsQuiet(); }
 
  private:
   Server(Engine& engine, std::unique_ptr<LocalServer> local, const Options& options);

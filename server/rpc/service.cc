@@ -48,14 +48,18 @@ StreamServer::Routes Service::StreamRoutes() {
           route("MeasureNetwork", ServeMeasureNetwork)};
 }
 
-grpc::Status Service::Admit(absl::FunctionRef<absl::Status()> body) {
-  const absl::StatusOr<Gate::Pass> pass = gate_.AdmitUnary();
+grpc::Status Service::Admit(const grpc::ServerContext& context,
+                            absl::FunctionRef<absl::Status()> body) {
+  const auto& headers = context.client_metadata();
+  const auto part = headers.find(kPartHeader);
+  const absl::StatusOr<Gate::Pass> pass = gate_.AdmitUnary(
+      part == headers.end() ? "" : std::string_view(part->second.data(), part->second.size()));
   return ToGrpc(pass.ok() ? body() : pass.status());
 }
 
-grpc::Status Service::GetServerInfo(grpc::ServerContext*, const v1::GetServerInfoRequest*,
+grpc::Status Service::GetServerInfo(grpc::ServerContext* context, const v1::GetServerInfoRequest*,
                                     v1::GetServerInfoResponse* response) {
-  return Admit([&] {
+  return Admit(*context, [&] {
     response->set_version(kVersion);
     response->set_backend(engine_.device().info().backend);
     response->set_fallback_reason(options_.fallback_reason);
@@ -88,7 +92,7 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext*, const v1::GetServerInf
 grpc::Status Service::CreateBuffer(grpc::ServerContext* context,
                                    const v1::CreateBufferRequest* request,
                                    v1::CreateBufferResponse* response) {
-  return Admit([&] {
+  return Admit(*context, [&] {
     GF_ASSIGN_OR_RETURN(const ArraySpec spec, FromProto(request->spec()));
     GF_ASSIGN_OR_RETURN(const MemoryKind kind, FromProto(request->kind()));
     if (kind == MemoryKind::kShared) {
@@ -106,18 +110,19 @@ grpc::Status Service::CreateBuffer(grpc::ServerContext* context,
   });
 }
 
-grpc::Status Service::GetBuffer(grpc::ServerContext*, const v1::GetBufferRequest* request,
+grpc::Status Service::GetBuffer(grpc::ServerContext* context, const v1::GetBufferRequest* request,
                                 v1::GetBufferResponse* response) {
-  return Admit([&] {
+  return Admit(*context, [&] {
     GF_ASSIGN_OR_RETURN(const BufferInfo info, engine_.buffers().Describe(request->buffer_id()));
     *response->mutable_buffer() = ToProto(info);
     return absl::OkStatus();
   });
 }
 
-grpc::Status Service::ListBuffers(grpc::ServerContext*, const v1::ListBuffersRequest* request,
+grpc::Status Service::ListBuffers(grpc::ServerContext* context,
+                                  const v1::ListBuffersRequest* request,
                                   v1::ListBuffersResponse* response) {
-  return Admit([&] {
+  return Admit(*context, [&] {
     GF_ASSIGN_OR_RETURN(const BufferTable::Page page,
                         engine_.buffers().List(request->page_size(), request->page_token()));
     for (const BufferInfo& info : page.buffers) *response->add_buffers() = ToProto(info);
@@ -126,9 +131,10 @@ grpc::Status Service::ListBuffers(grpc::ServerContext*, const v1::ListBuffersReq
   });
 }
 
-grpc::Status Service::RenewBuffers(grpc::ServerContext*, const v1::RenewBuffersRequest* request,
+grpc::Status Service::RenewBuffers(grpc::ServerContext* context,
+                                   const v1::RenewBuffersRequest* request,
                                    v1::RenewBuffersResponse* response) {
-  return Admit([&] {
+  return Admit(*context, [&] {
     for (const std::string& id : request->buffer_ids()) {
       if (!engine_.buffers().Renew(id)) response->add_missing_buffer_ids(id);
     }
@@ -137,17 +143,18 @@ grpc::Status Service::RenewBuffers(grpc::ServerContext*, const v1::RenewBuffersR
   });
 }
 
-grpc::Status Service::FreeBuffer(grpc::ServerContext*, const v1::FreeBufferRequest* request,
+grpc::Status Service::FreeBuffer(grpc::ServerContext* context, const v1::FreeBufferRequest* request,
                                  v1::FreeBufferResponse*) {
-  return Admit([&] {
+  return Admit(*context, [&] {
     local_.Forget(request->session_id(), request->buffer_id());
     return engine_.buffers().Free(request->buffer_id(), request->session_id());
   });
 }
 
-grpc::Status Service::OpenLocalSession(grpc::ServerContext*, const v1::OpenLocalSessionRequest*,
+grpc::Status Service::OpenLocalSession(grpc::ServerContext* context,
+                                       const v1::OpenLocalSessionRequest*,
                                        v1::OpenLocalSessionResponse* response) {
-  return Admit([&] {
+  return Admit(*context, [&] {
     *response = local_.OfferSession();
     return absl::OkStatus();
   });
@@ -155,20 +162,23 @@ grpc::Status Service::OpenLocalSession(grpc::ServerContext*, const v1::OpenLocal
 
 grpc::Status Service::Copy(grpc::ServerContext* context, const v1::CopyRequest* request,
                            v1::CopyResponse* response) {
-  return Admit([&] { return ServeCopy(engine_, InterruptOf(*context), *request, *response); });
+  return Admit(*context,
+               [&] { return ServeCopy(engine_, InterruptOf(*context), *request, *response); });
 }
 
 grpc::Status Service::FusedMultiplyAdd(grpc::ServerContext* context,
                                        const v1::FusedMultiplyAddRequest* request,
                                        v1::FusedMultiplyAddResponse* response) {
-  return Admit([&] { return ServeFma(engine_, InterruptOf(*context), *request, *response); });
+  return Admit(*context,
+               [&] { return ServeFma(engine_, InterruptOf(*context), *request, *response); });
 }
 
 grpc::Status Service::MeasureOverlap(grpc::ServerContext* context,
                                      const v1::MeasureOverlapRequest* request,
                                      v1::MeasureOverlapResponse* response) {
-  return Admit(
-      [&] { return ServeMeasureOverlap(engine_, InterruptOf(*context), *request, *response); });
+  return Admit(*context, [&] {
+    return ServeMeasureOverlap(engine_, InterruptOf(*context), *request, *response);
+  });
 }
 
 }  // namespace gpuferry::server

@@ -48,7 +48,7 @@ class Service final : public v1::GpuFerry::Service {
                               v1::MeasureOverlapResponse* response) override;
 
   // Runs `body` if the gate admits the call.
-  grpc::Status Admit(absl::FunctionRef<absl::Status()> body);
+  grpc::Status Admit(const grpc::ServerContext& context, absl::FunctionRef<absl::Status()> body);
 
   Engine& engine_;
   Gate& gate_;

@@ -1,5 +1,5 @@
 // The hardware's limits, and plain CUDA C++ as a peer, for run.py. It shares no code with the
-// daemon. Usage: cuda_bench BYTES_PER_ARRAY REPEATS
+// daemon. Usage: cuda_bench copies|fma BYTES_PER_ARRAY REPEATS
 
 #include <memory>
 
@@ -24,8 +24,8 @@ Floats Pinned(size_t count) {
   return {data, cudaFreeHost};
 }
 
-void Copy(float* to, const float* from, size_t count) {
-  Check(cudaMemcpyAsync(to, from, count * sizeof(float), cudaMemcpyDefault));
+void Copy(float* to, const float* from, size_t count, cudaStream_t stream = nullptr) {
+  Check(cudaMemcpyAsync(to, from, count * sizeof(float), cudaMemcpyDefault, stream));
 }
 
 __global__ void Fma(const float* a, const float* b, const float* c, float* out, size_t count) {
@@ -82,15 +82,43 @@ void MeasureFma(const char* name, float* host, size_t count, int repeats) {
             {host + 3 * count, count});
 }
 
+// As an expert would: pinned memory, in 16 MiB chunks over three streams.
+void MeasureOverlappedFma(float* host, size_t count, int repeats) {
+  constexpr size_t kChunk = size_t{4} << 20;
+  FillRandom({host, 4 * count}, 2);
+  const Floats device = OnDevice(4 * count);
+  cudaStream_t streams[3];
+  for (cudaStream_t& stream : streams) Check(cudaStreamCreate(&stream));
+  Print("overlapped_fma", Time(repeats, [&] {
+          for (size_t at = 0; at < count; at += kChunk) {
+            const size_t n = std::min(kChunk, count - at);
+            cudaStream_t stream = streams[at / kChunk % 3];
+            float* d = device.get() + at;
+            for (size_t i = 0; i < 3; ++i) Copy(d + i * count, host + at + i * count, n, stream);
+            Fma<<<(n + 255) / 256, 256, 0, stream>>>(d, d + count, d + 2 * count, d + 3 * count, n);
+            Copy(host + at + 3 * count, d + 3 * count, n, stream);
+          }
+          Check(cudaDeviceSynchronize());
+        }));
+  for (cudaStream_t stream : streams) Check(cudaStreamDestroy(stream));
+  VerifyFma({host, count}, {host + count, count}, {host + 2 * count, count},
+            {host + 3 * count, count});
+}
+
 }  // namespace
 }  // namespace gpuferry::bench
 
 int main(int argc, char** argv) {
   namespace bench = gpuferry::bench;
-  bench::Require(argc == 3, "usage: cuda_bench BYTES_PER_ARRAY REPEATS");
-  const size_t count = std::stoull(argv[1]) / sizeof(float);
-  const int repeats = std::stoi(argv[2]);
-  bench::MeasureCopies(count, repeats);
-  bench::MeasureFma("pageable_fma", std::vector<float>(4 * count).data(), count, repeats);
-  bench::MeasureFma("pinned_fma", bench::Pinned(4 * count).get(), count, repeats);
+  bench::Require(argc == 4, "usage: cuda_bench copies|fma BYTES_PER_ARRAY REPEATS");
+  const size_t count = std::stoull(argv[2]) / sizeof(float);
+  const int repeats = std::stoi(argv[3]);
+  if (std::string(argv[1]) == "copies") {
+    bench::MeasureCopies(count, repeats);
+  } else {
+    bench::MeasureFma("pageable_fma", std::vector<float>(4 * count).data(), count, repeats);
+    const bench::Floats pinned = bench::Pinned(4 * count);
+    bench::MeasureFma("pinned_fma", pinned.get(), count, repeats);
+    bench::MeasureOverlappedFma(pinned.get(), count, repeats);
+  }
 }

@@ -7,6 +7,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cupy as cp
+import cupyx
 import grpc
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from pyarrow import flight
 
 BATCH = 1 << 20  # elements
 SCHEMA = pa.schema([("x", pa.float32())])
-UNLIMITED = [("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1)]
+CHUNK = 1 << 18  # elements of each operand, which keeps a message under 4 MiB
 
 
 class FlightGpu(flight.FlightServerBase):  # type: ignore[misc]
@@ -38,7 +39,10 @@ class FlightGpu(flight.FlightServerBase):  # type: ignore[misc]
 
         def batches() -> Iterator[Any]:
             for at in range(begin, end, BATCH):
-                yield pa.record_batch([self.device[at : min(at + BATCH, end)].get(stream)], SCHEMA)
+                part = self.device[at : min(at + BATCH, end)]
+                pinned = cupyx.empty_pinned(part.shape, np.float32)  # from CuPy's pool
+                part.get(stream, out=pinned)
+                yield pa.record_batch([pinned], SCHEMA)
 
         return flight.GeneratorStream(SCHEMA, batches())
 
@@ -64,14 +68,15 @@ def get(values: Floats, client: Any, begin: int, end: int) -> None:
 
 def arrow_flight(size: int) -> Samples:
     samples = {}
-    with serving(serve_flight, size) as port, ThreadPoolExecutor(8) as pool:
+    with serving(serve_flight, size) as port, ThreadPoolExecutor(16) as pool:
 
         def striped(move: Any, clients: list[Any]) -> None:
             cuts = [size // 4 * i // len(clients) for i in range(len(clients) + 1)]
             list(pool.map(move, clients, cuts, cuts[1:]))
 
-        for count in (1, 4, 8):
-            source, target = random_floats(size, count), np.zeros(size // 4, np.float32)
+        source, target = random_floats(size, 1), np.zeros(size // 4, np.float32)
+        for count in (1, 4, 8, 16):
+            source += 1
             clients = [flight.connect(f"grpc://127.0.0.1:{port}") for _ in range(count)]
             samples[f"upload-{count}"] = timed(5, partial(striped, partial(put, source), clients))
             samples[f"download-{count}"] = timed(5, partial(striped, partial(get, target), clients))
@@ -85,9 +90,15 @@ def serve_grpcio(pipe: Connection, size: int) -> None:
     def fma(request: bytes, context: Any) -> Any:
         return fused(*cp.asarray(np.frombuffer(request, np.float32)).reshape(3, -1)).get().tobytes()
 
-    methods = {"Fma": grpc.unary_unary_rpc_method_handler(fma)}
+    def stream(requests: Iterator[bytes], context: Any) -> Iterator[Any]:
+        return (fma(request, context) for request in requests)
+
+    methods = {
+        "Fma": grpc.unary_unary_rpc_method_handler(fma),
+        "Stream": grpc.stream_stream_rpc_method_handler(stream),
+    }
     handler = grpc.method_handlers_generic_handler("Peer", methods)
-    server = grpc.server(ThreadPoolExecutor(4), [handler], options=UNLIMITED)
+    server = grpc.server(ThreadPoolExecutor(4), [handler])
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     pipe.send(port)
@@ -97,14 +108,18 @@ def serve_grpcio(pipe: Connection, size: int) -> None:
 def grpcio(size: int) -> Samples:
     samples = {}
     with serving(serve_grpcio, size) as port:
-        call = grpc.insecure_channel(f"127.0.0.1:{port}", UNLIMITED).unary_unary("/Peer/Fma")
-        results: list[Floats] = []
+        channel = grpc.insecure_channel(f"127.0.0.1:{port}")
+        unary, stream = channel.unary_unary("/Peer/Fma"), channel.stream_stream("/Peer/Stream")
 
-        def fma(*operands: Floats) -> None:
-            results[:] = [np.frombuffer(call(b"".join(x.data for x in operands)), np.float32)]
+        def fma(operands: list[Floats], out: Floats) -> None:
+            starts = range(0, len(out), CHUNK)
+            requests = (b"".join(x[at : at + CHUNK].data for x in operands) for at in starts)
+            replies = stream(requests) if len(starts) > 1 else map(unary, requests)
+            for at, reply in zip(starts, replies, strict=True):
+                out[at : at + CHUNK] = np.frombuffer(reply, np.float32)
 
-        for name, length, repeats in [("small", 4000, 300), ("fma", size, 2)]:
-            a, b, c = (random_floats(length, seed) for seed in range(3))
-            samples[name] = timed(repeats, partial(fma, a, b, c))
-            verify_fma(a, b, c, results[0])
+        for name, length, repeats in [("small", 4000, 300), ("fma", size, 3)]:
+            a, b, c, out = (random_floats(length, seed) for seed in range(4))
+            samples[name] = timed(repeats, partial(fma, [a, b, c], out))
+            verify_fma(a, b, c, out)
     return samples

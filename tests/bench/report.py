@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -42,7 +43,13 @@ def table(rows: Iterable[Row]) -> str:
     lines: list[Iterable[str]] = []
     for row in rows:
         if not lines:
-            lines += [row, ["--:" if cell[:1].isdigit() else "---" for cell in row.values()]]
+            lines += [
+                row,
+                [
+                    "--:" if re.match(r"[\d.]+( \S+| / .*)?$", cell) else "---"
+                    for cell in row.values()
+                ],
+            ]
         lines.append(row.values())
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 

@@ -39,8 +39,8 @@ def medians(*command: object) -> dict[str, float]:
 
 
 @functools.cache
-def cuda(size: int) -> dict[str, float]:
-    return medians(BIN / "cuda_bench", size, 5)
+def cuda(case: str, size: int) -> dict[str, float]:
+    return medians(BIN / "cuda_bench", case, size, 25 if case == "copies" else 5)
 
 
 @functools.cache

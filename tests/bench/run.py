@@ -22,7 +22,10 @@ def write(blocks: dict[str, str]) -> None:
     """Puts each block between its two markers in the page."""
     page = ROOT / "docs/performance.md"
     marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda m: f"{m[1]}{blocks[m[2]]}\n{m[3]}", page.read_text()))
+    text, count = marked.subn(lambda m: f"{m[1]}{blocks[m[2]]}\n{m[3]}", page.read_text())
+    if count != len(blocks):
+        raise SystemExit(f"{page} needs markers for each of {', '.join(blocks)}")
+    page.write_text(text)
 
 
 def main() -> None:

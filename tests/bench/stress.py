@@ -13,7 +13,7 @@ from transfers import PATHS
 
 
 def together(commands: list[list[str]]) -> list[list[float]]:
-    """Runs programs over the same two seconds, and returns the samples of each."""
+    """Runs programs over the same second and a half, and returns the samples of each."""
     with contextlib.ExitStack() as stack:
         pipe = subprocess.PIPE
         started = [subprocess.Popen(one, stdin=pipe, stdout=pipe, text=True) for one in commands]
@@ -21,7 +21,7 @@ def together(commands: list[list[str]]) -> list[list[float]]:
         for process in running:
             assert process.stdout
             assert process.stdout.readline() == "ready\n"
-        for pause in (2, 0):
+        for pause in (1.5, 0):
             for process in running:
                 assert process.stdin
                 print(file=process.stdin, flush=True)
@@ -32,7 +32,7 @@ def together(commands: list[list[str]]) -> list[list[float]]:
 
 
 def clients(daemon: Daemon) -> Iterator[Row]:
-    for path, counts in [("grpc", [4, 16, 64]), ("shared", [16])]:
+    for path, counts in [("grpc", [4, 16, 64]), ("ring", [16]), ("shared", [16])]:
         load = daemon.command("load", SIZE, path)
         alone = gbps(SIZE, statistics.mean(together([load])[0]))
         for count in counts:

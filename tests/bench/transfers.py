@@ -16,8 +16,9 @@ def fma_ms(daemon: Daemon, path: str) -> float:
 
 def fma_bars(daemon: Daemon) -> list[Bar]:
     peers = {
-        "CUDA C++, pinned memory": cuda(SIZE)["pinned_fma"],
-        "CUDA C++, ordinary memory": cuda(SIZE)["pageable_fma"],
+        "CUDA C++, pinned, 3 streams": cuda("fma", SIZE)["overlapped_fma"],
+        "CUDA C++, pinned": cuda("fma", SIZE)["pinned_fma"],
+        "CUDA C++, ordinary memory": cuda("fma", SIZE)["pageable_fma"],
         "CuPy, ordinary memory": peer("local", SIZE)["cupy"],
         "NumPy, no GPU": peer("local", SIZE)["numpy"],
         "grpcio + CuPy, TCP": peer("grpcio", SIZE)["fma"],
@@ -27,22 +28,29 @@ def fma_bars(daemon: Daemon) -> list[Bar]:
 
 
 def same_host(daemon: Daemon) -> Iterator[Row]:
+    # The machine's speed drifts, so each figure is taken right beside its limit.
     ours = daemon.bench("transfers", SIZE, "shared", "--repeats", 51)
+    copies = cuda("copies", SIZE)
+    shared, ring = fma_ms(daemon, "shared"), fma_ms(daemon, "ring")
     for name, limit in [("upload", "pinned_in"), ("download", "pinned_out")]:
-        rates = gbps(SIZE, ours[name]), gbps(SIZE, cuda(SIZE)[limit])
+        rates = gbps(SIZE, ours[name]), gbps(SIZE, copies[limit])
         yield compare(
             f"Shared buffer, {name}", rates[0], "pinned `cudaMemcpy`", rates[1], "GB/s", 0.95
         )
-    ms = {name: 1e3 * seconds for name, seconds in (cuda(SIZE) | peer("local", SIZE)).items()}
-    work, shared = "FMA, shared buffers", fma_ms(daemon, "shared")
+    ms = {
+        name: 1e3 * seconds
+        for name, seconds in (copies | cuda("fma", SIZE) | peer("local", SIZE)).items()
+    }
+    work = "FMA, shared buffers"
     yield compare(work, shared, "DMA of its inputs", 3 * ms["pinned_in"], "ms", at_most=1.15)
     yield compare(work, shared, "CUDA C++, pinned", ms["pinned_fma"], "ms")
-    work, ring = "FMA, ordinary memory", fma_ms(daemon, "ring")
+    yield compare(work, shared, "CUDA C++, pinned, 3 streams", ms["overlapped_fma"], "ms")
+    work = "FMA, ordinary memory"
     yield compare(work, ring, "CUDA C++", ms["pageable_fma"], "ms", at_most=0.25)
     yield compare(work, ring, "CuPy", ms["cupy"], "ms")
-    yield compare(work, ring, "NumPy", ms["numpy"], "ms")
+    yield compare(work, ring, "NumPy, one core", ms["numpy"], "ms")
 
-    rate = gbps(2 * GIB, cuda(GIB)["device_copy"])
+    rate = gbps(2 * GIB, cuda("copies", GIB)["device_copy"])
     ours = daemon.bench("resident", GIB, "ring", "--repeats", 21)
     for name, target in [("kernel", 0.95), ("call", None)]:
         moved = gbps(4 * GIB, ours[f"fma_{name}"])
@@ -52,12 +60,13 @@ def same_host(daemon: Daemon) -> Iterator[Row]:
 def network(daemon: Daemon) -> Iterator[Row]:
     raw = gbps(SIZE, min(daemon.bench("raw-tcp", SIZE, "grpc", "--repeats", 21).values()))
     ours = daemon.bench("transfers", SIZE, "grpc", "--repeats", 21)
+    fma = fma_ms(daemon, "grpc")
     for name, seconds in ours.items():
         work, rate = f"TCP {name}", gbps(SIZE, seconds)
         yield compare(work, rate, "raw TCP", raw, "GB/s", 0.55)
         flight = min(time for key, time in peer("flight", SIZE).items() if key.startswith(name))
         yield compare(work, rate, "Arrow Flight + CuPy", gbps(SIZE, flight), "GB/s", 1.5)
-    work, fma = "FMA over TCP", fma_ms(daemon, "grpc")
+    work = "FMA over TCP"
     yield compare(work, fma, "uploading its inputs", 3e3 * ours["upload"], "ms", at_most=1.4)
     yield compare(work, fma, "grpcio + CuPy", 1e3 * peer("grpcio", SIZE)["fma"], "ms")
 

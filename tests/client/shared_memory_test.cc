@@ -49,7 +49,9 @@ TEST_P(SharedMemoryTest, CopiesGoBetweenAnyTwoKinds) {
     const Buffer source = client_->Upload(bytes, from).value();
     for (const MemoryKind to : kKinds) {
       const Buffer target = client_->CreateBuffer(source.info().spec, to).value();
-      ASSERT_OK(client_->Copy(source, target));
+      ASSERT_OK(client_->Copy(source, target, reported_));
+      EXPECT_EQ(report_.transport == "shared",
+                from == MemoryKind::kShared || to == MemoryKind::kShared);
       EXPECT_TRUE(Fetch<uint8_t>(target) == bytes) << NameOf(from) << " to " << NameOf(to);
     }
     EXPECT_TRUE(Fails(client_->Copy(source, Shared<float>(1)), StatusCode::kInvalidArgument));
@@ -123,6 +125,21 @@ TEST_P(SharedMemoryTest, ThreadsShareOneRingAndSurviveCancellation) {
   EXPECT_LE(HostBytes(), 16 * (8 * kMiB));
 }
 
+TEST_P(SharedMemoryTest, ADrainLetsARingTransferFinishButStartsNoOther) {
+  Start();
+  const std::vector<uint8_t> bytes = RandomBytes(160 * kMiB, 1);
+  std::vector<uint8_t> back(bytes.size());
+  const BufferInfo buffer = client_->Upload(bytes).value().Release();
+  const auto drain = [&](uint64_t done, uint64_t total) {
+    if (done >= total / 2) server_->StartDraining();
+    EXPECT_FALSE(server_->IsQuiet());
+  };
+  EXPECT_OK(client_->Download(buffer, back, {.progress = drain}));
+  EXPECT_TRUE(back == bytes);
+  EXPECT_TRUE(Fails(client_->Download(buffer, back), StatusCode::kUnavailable));
+  EXPECT_OK(engine_->buffers().Free(buffer.id));
+}
+
 TEST_P(SharedMemoryTest, TheLimitHoldsAndAutoSaysWhyItFellBack) {
   Start({.pinned_pool_bytes = 16 * kMiB, .host_memory_limit_bytes = 9 * kMiB});
   const std::vector<uint8_t> bytes = RandomBytes(20 * kMiB, 1);
@@ -143,6 +160,7 @@ TEST_P(SharedMemoryTest, TheLimitHoldsAndAutoSaysWhyItFellBack) {
 TEST_P(SharedMemoryTest, OnlyItsOwnerFreesABufferAndItNeverExpires) {
   Start({.pinned_pool_bytes = kMiB, .buffer_ttl = absl::Milliseconds(20)});
   const Buffer mine = Shared<int>(4);
+  mine.values<int>()[0] = 1;
   const Client other = Connect();
   ASSERT_OK(other.CheckSharedMemory());
   EXPECT_TRUE(Fails(other.FreeBuffer(mine.id()), StatusCode::kPermissionDenied));
@@ -150,7 +168,7 @@ TEST_P(SharedMemoryTest, OnlyItsOwnerFreesABufferAndItNeverExpires) {
   absl::SleepFor(absl::Milliseconds(100));
   EXPECT_OK(client_->FreeBuffer(mine.id()));
   EXPECT_EQ(client_->KindOf(mine.bytes()), std::nullopt);
-  EXPECT_THAT(mine.values<int>(), testing::Each(0));  // still mapped
+  EXPECT_THAT(mine.values<int>(), testing::Each(0));  // still mapped, but its pages are gone
 }
 
 TEST_P(SharedMemoryTest, AFreeDuringACallWaitsForIt) {
@@ -168,7 +186,7 @@ TEST_P(SharedMemoryTest, AFreeDuringACallWaitsForIt) {
   faults_.Hold(false);
   call.join();
   EXPECT_THAT(out, testing::ElementsAre(6, 12));
-  EXPECT_EQ(HostBytes(), held - 8);
+  EXPECT_EQ(HostBytes(), held - 4 * kKiB);
 }
 
 TEST_P(SharedMemoryTest, EachDeviceCallCanFail) {
@@ -200,7 +218,7 @@ TEST_P(SharedMemoryTest, MemoryOutlivesTheDaemonAndTheClientFindsTheNextOne) {
   const Address address = server_->addresses()[0];
   server_.reset();
   server_ = server::Server::Start(*engine_, {.listen = {address}}).value();
-  EXPECT_EQ(HostBytes(), 0);
+  EXPECT_TRUE(Eventually([&] { return HostBytes() == 0; }));
   ASSERT_TRUE(Eventually([&] { return client_->CheckSharedMemory().ok(); }));
   const std::span x = old.values<float>().first(10'000);
   ASSERT_OK(client_->FusedMultiplyAdd(x, x, x, x, reported_));

@@ -111,6 +111,15 @@ def test_nothing_is_handed_to_a_stranger(daemon, session):
     assert download(daemon.stub, shared) == bytes(8)
 
 
+def test_silent_connections_lock_nobody_out(start):
+    stub = start().stub
+    name = stub.OpenLocalSession(pb.OpenLocalSessionRequest()).sockets[0]
+    with contextlib.ExitStack() as stack:
+        silent = [stack.enter_context(dial(name)) for _ in range(300)]
+        assert silent[0].recv(1) == b""
+        Session(stub).link.close()
+
+
 def test_a_killed_client_gives_everything_back(daemon):
     session = Session(daemon.stub)
     session.create(3 * MIB)

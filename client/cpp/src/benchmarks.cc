@@ -157,9 +157,13 @@ absl::StatusOr<std::vector<EndToEnd>> Client::MeasureEndToEnd(uint64_t size, con
     GF_RETURN_IF_ERROR(measure(memory.bytes(), /*streamed=*/false));
     if (results.back().path != "ring") results.resize(earlier);  // The daemon had no room for it.
   }
-  GF_ASSIGN_OR_RETURN(const Buffer shared,
-                      CreateBuffer({Dtype::kUint8, {2 * size}}, MemoryKind::kShared, options));
-  GF_RETURN_IF_ERROR(measure(shared.bytes(), /*streamed=*/false));
+  const auto shared = CreateBuffer({Dtype::kUint8, {2 * size}}, MemoryKind::kShared, options);
+  if (!shared.ok() && IsAboutSharing(shared.status()) &&
+      session_->transport() == Transport::kAuto) {
+    return results;
+  }
+  GF_RETURN_IF_ERROR(shared.status());
+  GF_RETURN_IF_ERROR(measure(shared->bytes(), /*streamed=*/false));
   return results;
 }
 

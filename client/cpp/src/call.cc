@@ -24,6 +24,7 @@ Call::Call(Connections& connections, Operation& operation, const char* method, K
       method_(MethodPath(method)),
       grace_(kind == kChangesBuffer ? kGrace : absl::ZeroDuration()),
       channel_(connections.Take()) {
+  if (const char* part = operation.part()) context_.AddMetadata(kPartHeader, part);
   if (operation.deadline() != absl::InfiniteFuture()) {
     context_.set_deadline(absl::ToChronoTime(operation.deadline() + grace_));
   }

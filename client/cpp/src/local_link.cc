@@ -3,6 +3,9 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 
 #include "client/cpp/src/call.h"
@@ -15,22 +18,26 @@ namespace {
 
 constexpr absl::Duration kAnswerTime = absl::Seconds(5);
 
-absl::StatusOr<LocalMessage> Ask(int socket, const std::string& question) {
-  GF_RETURN_IF_ERROR(SendLocal(socket, question));
-  pollfd answer = {socket, POLLIN};
-  for (const Stopwatch watch; watch.elapsed() < kAnswerTime;) {
-    if (poll(&answer, 1, 100) > 0) return ReceiveLocal(socket, /*with_fd=*/true);
-  }
-  shutdown(socket, SHUT_RDWR);  // A late answer would be taken for the next question's.
-  return absl::UnavailableError("the daemon did not answer on its local socket");
+constexpr size_t kMaxSockets = 16;
+
+absl::StatusOr<LocalMessage> Await(int socket, const Operation& operation) {
+  for (pollfd answer = {socket, POLLIN}; poll(&answer, 1, 20) <= 0;)
+    GF_RETURN_IF_ERROR(operation.Check());
+  return ReceiveLocal(socket, /*with_fd=*/true);
 }
 
 // A socket on which the daemon that made `offer` has proved itself, or an invalid one.
-UniqueFd TrySocket(const std::string& name, const v1::OpenLocalSessionResponse& offer) {
+UniqueFd TrySocket(const std::string& name, const v1::OpenLocalSessionResponse& offer,
+                   const Operation& operation) {
   const absl::StatusOr<SocketName> address = SocketName::Of(name);
+  if (!address.ok()) return {};
   UniqueFd fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!address.ok() || connect(fd.get(), address->get(), address->size) != 0) return {};
-  const absl::StatusOr<LocalMessage> answer = Ask(fd.get(), offer.ticket());
+  while (connect(fd.get(), address->get(), address->size) != 0) {
+    if (errno != EAGAIN || !operation.Check().ok()) return {};
+    absl::SleepFor(absl::Milliseconds(2));
+  }
+  if (!SendLocal(fd.get(), offer.ticket()).ok()) return {};
+  const absl::StatusOr<LocalMessage> answer = Await(fd.get(), operation);
   return answer.ok() && answer->text == offer.proof() ? std::move(fd) : UniqueFd();
 }
 
@@ -44,23 +51,31 @@ absl::StatusOr<std::unique_ptr<LocalLink>> LocalLink::Open(Connections& connecti
     return absl::FailedPreconditionError("the daemon is too old to share memory");
   }
   GF_RETURN_IF_ERROR(offer.status());
+  // A remote party names the sockets, so it must not also choose what is said to them.
+  if (offer->ticket().size() != 32 || !std::ranges::all_of(offer->ticket(), absl::ascii_isxdigit)) {
+    return absl::FailedPreconditionError("the daemon's ticket is malformed");
+  }
   std::vector<std::string> names(offer->sockets().begin(), offer->sockets().end());
+  names.resize(std::min(names.size(), kMaxSockets));
   // In a container, the daemon's folder may be mounted under another name.
   if (const Address address = *Address::Parse(connections.address()); address.is_unix()) {
     names.push_back(address.path + kLocalSocketSuffix);
   }
+  const CallOptions bounded = {std::min(options.deadline, absl::Now() + kAnswerTime), options.stop};
   for (const std::string& name : names) {
-    if (UniqueFd socket = TrySocket(name, *offer); socket.valid()) {
+    if (UniqueFd socket = TrySocket(name, *offer, Operation(bounded)); socket.valid()) {
       return std::make_unique<LocalLink>(connections, offer->session_id(), std::move(socket));
     }
   }
+  GF_RETURN_IF_ERROR(Operation(options).Check());
   return absl::FailedPreconditionError(
-      "the daemon is on another host, or in a container that shares no socket with this one");
+      "the daemon is on another host, in a container that shares no socket with this one, or at "
+      "its limit of local sessions");
 }
 
 bool LocalLink::IsOpen() const {
   pollfd state = {socket_.get(), POLLRDHUP};
-  return poll(&state, 1, 0) <= 0;
+  return getpid() == pid_ && poll(&state, 1, 0) <= 0;
 }
 
 absl::StatusOr<SharedRegion> LocalLink::Create(const ArraySpec& spec, const CallOptions& options) {
@@ -72,7 +87,7 @@ absl::StatusOr<SharedRegion> LocalLink::Create(const ArraySpec& spec, const Call
                       CallUnary<v1::CreateBufferResponse>(connections_, "CreateBuffer", request,
                                                           options, Call::kChangesBuffer));
   GF_ASSIGN_OR_RETURN(BufferInfo info, FromProto(response.buffer()));
-  absl::StatusOr<Mapping> mapping = Map(info);
+  absl::StatusOr<Mapping> mapping = Map(info, Operation(options));
   if (!mapping.ok()) {
     Free(info.id, {.deadline = absl::Now() + kAnswerTime}).IgnoreError();
     return mapping.status();
@@ -84,9 +99,17 @@ absl::StatusOr<SharedRegion> LocalLink::Create(const ArraySpec& spec, const Call
   return SharedRegion{std::move(info), *std::move(mapping)};
 }
 
-absl::StatusOr<Mapping> LocalLink::Map(const BufferInfo& info) {
-  std::unique_lock lock(socket_mutex_);
-  GF_ASSIGN_OR_RETURN(const LocalMessage answer, Ask(socket_.get(), info.id));
+absl::StatusOr<Mapping> LocalLink::Map(const BufferInfo& info, const Operation& operation) {
+  std::unique_lock lock(socket_mutex_, std::defer_lock);
+  while (!lock.try_lock_for(std::chrono::milliseconds(20))) GF_RETURN_IF_ERROR(operation.Check());
+  GF_RETURN_IF_ERROR(SendLocal(socket_.get(), info.id));
+  LocalMessage answer;
+  // Answers come in order, so those that earlier callers gave up on come first.
+  for (++unanswered_; unanswered_ > 0; --unanswered_) {
+    absl::StatusOr<LocalMessage> next = Await(socket_.get(), operation);
+    if (absl::IsResourceExhausted(next.status())) --unanswered_;  // It came, but cut short.
+    GF_ASSIGN_OR_RETURN(answer, std::move(next));
+  }
   lock.unlock();
   if (struct stat file{};
       fstat(answer.fd.get(), &file) != 0 || std::cmp_less(file.st_size, info.size_bytes)) {

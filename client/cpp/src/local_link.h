@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 
 #include "client/cpp/src/connections.h"
+#include "client/cpp/src/operation.h"
 #include "gpuferry/buffer_info.h"
 #include "gpuferry/mapping.h"
 #include "gpuferry/options.h"
@@ -36,7 +37,7 @@ class LocalLink {
   LocalLink(Connections& connections, std::string session_id, UniqueFd socket)
       : connections_(connections), session_id_(std::move(session_id)), socket_(std::move(socket)) {}
 
-  // False once the daemon has gone.
+  // False once the daemon has gone, and in a forked child, which must not fill its parent's ring.
   bool IsOpen() const;
 
   absl::StatusOr<SharedRegion> Create(const ArraySpec& spec, const CallOptions& options);
@@ -54,12 +55,14 @@ class LocalLink {
     uint64_t size;
   };
 
-  absl::StatusOr<Mapping> Map(const BufferInfo& info);
+  absl::StatusOr<Mapping> Map(const BufferInfo& info, const Operation& operation);
 
   Connections& connections_;
   const std::string session_id_;
   const UniqueFd socket_;
-  std::mutex socket_mutex_;
+  const pid_t pid_ = getpid();
+  std::timed_mutex socket_mutex_;
+  int unanswered_ = 0;
   mutable std::mutex mutex_;
   std::map<uintptr_t, Extent> extents_;  // by address
 };

@@ -54,6 +54,7 @@ absl::Status RunThroughRing(Ring& ring, Operation& operation, const LocalWork& w
   const uint64_t chunk = chunk_bytes / staged_per_element / kAlignment * kAlignment;
   const uint64_t chunks = (work.count + chunk - 1) / chunk;
   const absl::Duration spin = chunks == 1 ? Call::kShortSpin : absl::ZeroDuration();
+  if (chunks > 1) operation.BeginSeries();
   std::atomic<uint64_t> next = 0;
   return operation.RunThreads(std::min<uint64_t>(ring.threads(), chunks), [&](uint64_t) {
     for (uint64_t first = 0; (first = next.fetch_add(chunk)) < work.count;) {
@@ -70,6 +71,11 @@ absl::Status RunThroughRing(Ring& ring, Operation& operation, const LocalWork& w
 
 }  // namespace
 
+bool IsAboutSharing(const absl::Status& failure) {
+  return !absl::IsCancelled(failure) && !absl::IsDeadlineExceeded(failure) &&
+         !absl::IsUnavailable(failure) && !absl::IsInternal(failure);
+}
+
 v1::BufferView MakeView(const v1::BufferPosition& position, Dtype dtype, uint64_t count) {
   v1::BufferView view;
   view.set_buffer_id(position.buffer_id());
@@ -84,10 +90,12 @@ std::optional<absl::Status> TryLocally(Session& session, Operation& operation, L
     moved_per_element += array.in_buffer() ? 0 : array.element_size;
   const uint64_t moved = work.count * moved_per_element;
   const Transport transport = session.transport();
+  if (moved == 0 && std::ranges::any_of(work.arrays, &LocalArray::whole_shared)) {
+    operation.SetTransport("shared");
+  }
   if (transport == Transport::kGrpc || moved == 0) return std::nullopt;
   const auto fall_back = [&](const absl::Status& why) -> std::optional<absl::Status> {
-    const bool unsuited = absl::IsFailedPrecondition(why) || absl::IsResourceExhausted(why);
-    if (transport == Transport::kShared || !unsuited) return why;
+    if (transport == Transport::kShared || !IsAboutSharing(why)) return why;
     operation.SetTransport("grpc", std::string(why.message()));
     return std::nullopt;
   };

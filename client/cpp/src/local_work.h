@@ -23,6 +23,7 @@ struct LocalArray {
   static LocalArray Of(const ArrayRef<Byte>& array) {
     LocalArray local = {SizeOf(array.spec.dtype), array.bytes};
     local.position.set_buffer_id(array.buffer_id);
+    local.whole_shared = array.kind == MemoryKind::kShared;
     return local;
   }
   bool in_buffer() const { return !position.buffer_id().empty(); }
@@ -30,6 +31,7 @@ struct LocalArray {
   size_t element_size;
   std::span<const std::byte> memory;
   v1::BufferPosition position;
+  bool whole_shared = false;
 };
 
 struct LocalWork {
@@ -42,6 +44,9 @@ struct LocalWork {
   uint64_t count = 0;
   Request request;
 };
+
+// False if a failure to get shared memory would have stopped a gRPC transfer too.
+bool IsAboutSharing(const absl::Status& failure);
 
 v1::BufferView MakeView(const v1::BufferPosition& position, Dtype dtype, uint64_t count);
 

@@ -28,6 +28,12 @@ absl::Status Operation::Check() const {
   return failure_;
 }
 
+const char* Operation::part() const {
+  if (!series_) return nullptr;
+  const std::lock_guard lock(mutex_);
+  return report_.calls == 0 ? kFirstPart : kLaterPart;
+}
+
 void Operation::Advance(uint64_t bytes) {
   if (!options_.progress) return;
   const std::lock_guard lock(progress_mutex_);

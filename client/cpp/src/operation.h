@@ -24,6 +24,10 @@ class Operation {
   // An error once the user has cancelled, the deadline has passed or a stripe has failed.
   absl::Status Check() const;
 
+  // Makes the calls from now on a series; see kPartHeader. `part` is null outside one.
+  void BeginSeries() { series_ = true; }
+  const char* part() const;
+
   void Advance(uint64_t bytes);
   void AddTiming(const v1::Timing& timing);
   void AddStaging(absl::Duration time);
@@ -48,6 +52,7 @@ class Operation {
 
   const CallOptions& options_;
   const uint64_t total_bytes_;
+  bool series_ = false;
 
   mutable std::mutex mutex_;
   absl::Status failure_;

@@ -51,7 +51,8 @@ absl::StatusOr<SharedRegion> Ring::Take(Operation& operation) {
       return slot;
     }
     --count_;
-    if (!absl::IsResourceExhausted(slot.status()) || count_ == 0) return slot;
+    const bool draining = absl::IsUnavailable(slot.status());
+    if (count_ == 0 || !(draining || absl::IsResourceExhausted(slot.status()))) return slot;
     most_ = count_;  // Make do with the slots there are.
   }
   SharedRegion slot = std::move(idle_.back());

@@ -16,7 +16,7 @@ namespace gpuferry {
 // declare it before the call.
 class Sender {
  public:
-  static constexpr uint64_t kChunkBytes = 1 * kMiB;
+  static constexpr uint64_t kChunkBytes = 2 * kMiB;  // one of the daemon's slots
 
   Sender(Operation& operation, const google::protobuf::MessageLite& header, int field,
          std::span<const std::byte> bytes)

@@ -150,6 +150,8 @@ absl::Status Client::Copy(const BufferInfo& from, const BufferInfo& to,
                                                    " but the target is ", to.spec.ToString()));
   }
   Operation operation(options);
+  if (from.kind == MemoryKind::kShared || to.kind == MemoryKind::kShared)
+    operation.SetTransport("shared");
   return operation.Finish(RequestCopy(*session_, operation, BytesAt(from, 0).position,
                                       BytesAt(to, 0).position, from.size_bytes, Call::kLongSpin));
 }

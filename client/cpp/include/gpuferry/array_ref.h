@@ -35,13 +35,15 @@ struct ArrayRef {
   // For a dtype that C++ has no type for, or that is known only at run time.
   ArrayRef(ArraySpec array_spec, std::span<Byte> data) : spec(std::move(array_spec)), bytes(data) {}
 
-  ArrayRef(const BufferInfo& buffer) : spec(buffer.spec), buffer_id(buffer.id), in_daemon(true) {}
+  ArrayRef(const BufferInfo& buffer)
+      : spec(buffer.spec), buffer_id(buffer.id), in_daemon(true), kind(buffer.kind) {}
   ArrayRef(const Buffer& buffer) : ArrayRef(buffer.info()) {}
 
   ArraySpec spec;
   std::span<Byte> bytes;
   std::string buffer_id;
   bool in_daemon = false;
+  MemoryKind kind = MemoryKind::kDevice;  // if in the daemon
 };
 
 using Input = ArrayRef<const std::byte>;

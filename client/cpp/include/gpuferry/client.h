@@ -20,7 +20,7 @@
 
 namespace gpuferry {
 
-// Talks to one daemon. Thread-safe; copies share their connections.
+// Talks to one daemon. Thread-safe; copies share their connections. Not for use after fork.
 //
 // Each function blocks until it is done, and uses the caller's memory only until it returns. After
 // an error its output holds a mixture of old and new values, no buffer has been created, and the
