@@ -3,9 +3,13 @@ add_library(gpuferry_client
   cpp/src/call.cc
   cpp/src/client.cc
   cpp/src/connections.cc
+  cpp/src/evaluate.cc
   cpp/src/fma.cc
+  cpp/src/formula.cc
+  cpp/src/item_stream.cc
   cpp/src/local_link.cc
   cpp/src/local_work.cc
+  cpp/src/map.cc
   cpp/src/operation.cc
   cpp/src/renewer.cc
   cpp/src/ring.cc
@@ -31,6 +35,8 @@ add_executable(gpuferry
   cli/bench_report.cc
   cli/buffer_commands.cc
   cli/check_command.cc
+  cli/eval_command.cc
+  cli/eval_each.cc
   cli/fma_command.cc
   cli/info_command.cc
   cli/main.cc

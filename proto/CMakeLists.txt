@@ -7,6 +7,8 @@ add_library(gpuferry_core
   gpuferry/cpus.cc
   gpuferry/local_socket.cc
   gpuferry/measuring.cc
+  gpuferry/number.cc
+  gpuferry/reduction.cc
   gpuferry/statistics.cc
   gpuferry/text.cc)
 target_include_directories(gpuferry_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,19 +1,35 @@
+add_library(gpuferry_expr
+  expr/builder.cc expr/checker.cc expr/interpreter.cc expr/parser.cc expr/promotion.cc)
+target_include_directories(gpuferry_expr PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(gpuferry_expr PUBLIC gpuferry_core absl::inlined_vector)
+# NumPy rounds a * b + c twice.
+target_compile_options(gpuferry_expr PRIVATE -ffp-contract=off -fno-math-errno)
+
+foreach(header ../proto/gpuferry/float16.h expr/operations.h device/cuda/expression_loops.h)
+  cmake_path(GET header STEM name)
+  file(READ ${header} ${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+endforeach()
+configure_file(device/cuda/headers.h.in ${PROJECT_BINARY_DIR}/generated/server/device/cuda/headers.h @ONLY)
+
 add_library(gpuferry_kernels OBJECT device/cuda/kernels.cu)
 target_include_directories(gpuferry_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 
 add_library(gpuferry_device
   device/cpu/cpu_device.cc
   device/cpu/cpu_kernels.cc
+  device/cuda/codegen.cc
   device/cuda/context.cc
   device/cuda/cuda_device.cc
   device/cuda/cuda_stream.cc
   device/cuda/diagnosis.cc
+  device/cuda/expression_kernel.cc
   device/cuda/pcie_link.cc
   device/host_memory.cc)
 target_include_directories(gpuferry_device PUBLIC ${PROJECT_SOURCE_DIR})
 # The static runtime opens the driver on demand, so the daemon also starts without one.
 target_link_libraries(gpuferry_device
-  PUBLIC gpuferry_core absl::inlined_vector PRIVATE gpuferry_kernels CUDA::cudart_static)
+  PUBLIC gpuferry_expr PRIVATE gpuferry_kernels CUDA::cudart_static CUDA::nvrtc)
 
 add_library(gpuferry_engine
   engine/allocator.cc
@@ -21,6 +37,7 @@ add_library(gpuferry_engine
   engine/buffer_table.cc
   engine/engine.cc
   engine/job.cc
+  engine/kernel_cache.cc
   engine/overlap_benchmark.cc
   engine/pipeline.cc
   engine/staging_pool.cc
@@ -39,6 +56,9 @@ set_source_files_properties(${health}.cc PROPERTIES COMPILE_OPTIONS -w)
 add_library(gpuferry_rpc
   ${health}.cc
   rpc/benchmarks.cc
+  rpc/evaluate.cc
+  rpc/evaluate_stream.cc
+  rpc/evaluation.cc
   rpc/fma.cc
   rpc/gate.cc
   rpc/listen.cc

@@ -8,14 +8,18 @@ target_link_libraries(test_support PUBLIC gpuferry_engine GTest::gmock)
 add_executable(engine_tests
   device/cuda_test.cc
   device/device_test.cc
+  device/expression_test.cc
   engine/benchmark_test.cc
   engine/buffer_table_test.cc
   engine/job_test.cc
-  engine/staging_pool_test.cc)
+  engine/kernel_cache_test.cc
+  engine/staging_pool_test.cc
+  expr/checker_test.cc)
 target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
 
 add_executable(service_tests
   client/client_test.cc
+  client/expression_test.cc
   client/faults_test.cc
   client/shared_memory_test.cc
   client/verdict_test.cc
@@ -25,6 +29,10 @@ target_link_libraries(service_tests PRIVATE test_support gpuferry_rpc gpuferry_c
 foreach(suite engine_tests service_tests)
   gtest_discover_tests(${suite} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endforeach()
+
+# Only so that it keeps compiling; scripts/fuzz links it.
+add_library(fuzz_targets OBJECT fuzz/expression_fuzz.cc)
+target_link_libraries(fuzz_targets PRIVATE gpuferry_expr)
 
 # The end-to-end tests speak to the daemon through stock Python stubs.
 set(stubs ${PROJECT_BINARY_DIR}/python)
@@ -38,7 +46,7 @@ add_custom_command(
   VERBATIM)
 add_custom_target(python_stubs ALL DEPENDS ${stubs}/gpuferry/v1/gpuferry_pb2.py)
 
-add_executable(client_bench bench/client_bench.cc bench/delay_relay.cc bench/raw_tcp.cc)
+add_executable(client_bench bench/client_bench.cc bench/delay_relay.cc bench/expression_cases.cc bench/raw_tcp.cc)
 target_include_directories(client_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(client_bench
   PRIVATE gpuferry_client CLI11::CLI11 absl::check)

@@ -44,6 +44,15 @@ struct FmaFlags {
 };
 absl::Status RunFma(const Shell& shell, const FmaFlags& flags);
 
+struct EvalFlags {
+  std::string expression;
+  std::vector<std::string> operands;  // NAME=OPERAND
+  std::optional<Dtype> dtype;
+  OutputFlags output;
+  std::vector<std::vector<std::string>> each;  // a name, and then files or folders
+};
+absl::Status RunEval(const Shell& shell, const EvalFlags& flags);
+
 struct BenchFlags {
   std::vector<uint64_t> sizes;
   std::optional<std::pair<uint64_t, uint64_t>> sweep;

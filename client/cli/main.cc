@@ -59,6 +59,7 @@ class CommandLine {
     AddSharedFlags();
     AddInfo();
     AddFma();
+    AddEval();
     AddBufferCommands();
     AddBench();
     AddOverlap();
@@ -73,6 +74,7 @@ class CommandLine {
   int Run(int argc, char** argv) {
     std::deque<std::string> lists;  // CLI11 would take these for flags.
     for (char*& word : std::span(argv, argc)) {
+      if (std::string_view(word) == "--") break;
       if (absl::StartsWithIgnoreCase(word, "-inf") || absl::StartsWithIgnoreCase(word, "-nan")) {
         word = lists.emplace_back(absl::StrCat("[", word, "]")).data();
       }
@@ -172,6 +174,29 @@ class CommandLine {
     AddResultFlags(command, flags.output);
     AddParsed(command, "--dtype", flags.dtype, ParseDtype,
               "Of raw files and lists [lists follow the other operands, or are float64]");
+  }
+
+  void AddEval() {
+    auto [command, flags] =
+        Add("eval", "Compute an expression on arrays",
+            "  gpuferry eval 'where(x > 1, x * k, 0)' x=1,2,3 k=2.5\n"
+            "  gpuferry eval 'd = x - m; sum(d * d)' x=@$id m=0.5\n"
+            "  gpuferry eval 'sqrt(x) * w' w=w.npy --each x frames/ -o results/\n"
+            "  gpuferry eval -- '-x' x=1,2,3",
+            RunEval);
+    command.add_option("EXPR", flags.expression, "Element-wise, as in NumPy")->required();
+    command
+        .add_option("OPERANDS", flags.operands,
+                    "NAME=VALUE: a file, @BUFFER_ID, a list or one number")
+        ->check([](const std::string& word) {
+          return word.find('=') == std::string::npos ? Quote(word) + " has no =" : "";
+        });
+    command
+        .add_option("--each", flags.each, "Run once for each file, as NAME. -o is then a folder")
+        ->type_name("NAME FILE|FOLDER");
+    AddResultFlags(command, flags.output);
+    AddParsed(command, "--dtype", flags.dtype, ParseDtype,
+              "Of raw files and lists [lists are float64]");
   }
 
   void AddBufferCommands() {

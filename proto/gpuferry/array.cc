@@ -83,6 +83,18 @@ bool OverlapInPart(std::span<const std::byte> a, std::span<const std::byte> b) {
   return std::less()(a.data(), b.data() + b.size()) && std::less()(b.data(), a.data() + a.size());
 }
 
+absl::Status CheckSameShape(std::string_view first_name, const Shape& first, std::string_view name,
+                            const Shape& other) {
+  if (other == first) return absl::OkStatus();
+  const auto plain = [](std::string_view text) {
+    const std::string quoted = Quote(text);
+    return quoted.substr(1, quoted.size() - 2);
+  };
+  return absl::InvalidArgumentError(
+      absl::StrCat("shapes differ: ", plain(first_name), " is ", FormatShape(first), " but ",
+                   plain(name), " is ", FormatShape(other), "; operands are not broadcast"));
+}
+
 absl::Status CheckFmaDtype(Dtype dtype) {
   if (dtype == Dtype::kFloat32 || dtype == Dtype::kFloat64) return absl::OkStatus();
   return absl::InvalidArgumentError(
@@ -96,12 +108,7 @@ absl::Status CheckFmaOperand(const ArraySpec& first, const char* name, const Arr
                                                    " but ", name, " is ", NameOf(other.dtype),
                                                    "; convert them to one dtype"));
   }
-  if (other.shape != first.shape) {
-    return absl::InvalidArgumentError(absl::StrCat("shapes differ: a is ", FormatShape(first.shape),
-                                                   " but ", name, " is ", FormatShape(other.shape),
-                                                   "; operands are not broadcast"));
-  }
-  return absl::OkStatus();
+  return CheckSameShape("a", first.shape, name, other.shape);
 }
 
 }  // namespace gpuferry

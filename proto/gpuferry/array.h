@@ -49,6 +49,7 @@ std::span<const DtypeTraits> AllDtypes();
 const DtypeTraits& Traits(Dtype dtype);
 inline size_t SizeOf(Dtype dtype) { return Traits(dtype).size; }
 inline const char* NameOf(Dtype dtype) { return Traits(dtype).name; }
+inline bool IsFloat(Dtype dtype) { return Traits(dtype).kind == 'f' || dtype == Dtype::kBfloat16; }
 absl::StatusOr<Dtype> ParseDtype(std::string_view name);
 
 template <typename T>
@@ -90,6 +91,10 @@ struct ArraySpec {
 // True if the two share some bytes but are not the same. Element-wise work can run in place, but
 // not on such a pair.
 bool OverlapInPart(std::span<const std::byte> a, std::span<const std::byte> b);
+
+// Checks that two named operands have one shape.
+absl::Status CheckSameShape(std::string_view first_name, const Shape& first, std::string_view name,
+                            const Shape& other);
 
 inline constexpr std::array<const char*, 3> kFmaOperandNames = {"a", "b", "c"};
 

@@ -33,6 +33,13 @@ class ByteReader {
     return taken;
   }
 
+  // Splits off the next `size` bytes. Requires remaining() >= size.
+  ByteReader Take(uint64_t size) {
+    ByteReader part;
+    while (part.remaining() < size) part.Append(Next(size - part.remaining()));
+    return part;
+  }
+
   // Fills `out`. Requires remaining() >= out.size().
   void Read(std::span<std::byte> out) {
     while (!out.empty()) {

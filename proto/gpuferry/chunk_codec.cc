@@ -65,6 +65,14 @@ ChunkWriter& ChunkWriter::AddPayload(int field, grpc::Slice payload) {
   return *this;
 }
 
+ChunkWriter& ChunkWriter::AddPayload(int field, std::span<const grpc::Slice> pieces) {
+  uint64_t size = 0;
+  for (const grpc::Slice& piece : pieces) size += piece.size();
+  slices_.emplace_back(FieldPrefix(field, size));
+  slices_.insert(slices_.end(), pieces.begin(), pieces.end());
+  return *this;
+}
+
 ChunkWriter& ChunkWriter::AddNestedPayload(int outer, int field, grpc::Slice payload) {
   const uint64_t inner_size = FieldPrefix(field, payload.size()).size() + payload.size();
   slices_.emplace_back(FieldPrefix(outer, inner_size));

@@ -22,6 +22,8 @@ class ChunkWriter {
   ChunkWriter& Add(const google::protobuf::MessageLite& message);
 
   ChunkWriter& AddPayload(int field, grpc::Slice payload);
+  // One payload in several pieces.
+  ChunkWriter& AddPayload(int field, std::span<const grpc::Slice> pieces);
 
   // Adds a payload to the sub-message in field `outer`. Protobuf merges it with any other
   // occurrence of that sub-message.

@@ -17,6 +17,7 @@ struct Timing {
   absl::Duration copy_in;
   absl::Duration kernel;
   absl::Duration copy_out;
+  absl::Duration compile;
 };
 
 // Time since construction, on a clock that never jumps.

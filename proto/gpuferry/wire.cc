@@ -82,6 +82,7 @@ v1::Timing ToProto(const Timing& timing) {
   proto.set_copy_in_ms(absl::ToDoubleMilliseconds(timing.copy_in));
   proto.set_kernel_ms(absl::ToDoubleMilliseconds(timing.kernel));
   proto.set_copy_out_ms(absl::ToDoubleMilliseconds(timing.copy_out));
+  proto.set_compile_ms(absl::ToDoubleMilliseconds(timing.compile));
   return proto;
 }
 
@@ -93,7 +94,43 @@ Timing FromProto(const v1::Timing& timing) {
           .staging = absl::Milliseconds(timing.staging_ms()),
           .copy_in = absl::Milliseconds(timing.copy_in_ms()),
           .kernel = absl::Milliseconds(timing.kernel_ms()),
-          .copy_out = absl::Milliseconds(timing.copy_out_ms())};
+          .copy_out = absl::Milliseconds(timing.copy_out_ms()),
+          .compile = absl::Milliseconds(timing.compile_ms())};
+}
+
+v1::Scalar ToProto(const Scalar& scalar) {
+  v1::Scalar proto;
+  if (const auto* real = std::get_if<double>(&scalar)) proto.set_float_value(*real);
+  if (const auto* integer = std::get_if<int64_t>(&scalar)) proto.set_int_value(*integer);
+  if (const auto* truth = std::get_if<bool>(&scalar)) proto.set_bool_value(*truth);
+  return proto;
+}
+
+absl::StatusOr<Scalar> FromProto(const v1::Scalar& scalar) {
+  if (scalar.has_float_value()) return Scalar(scalar.float_value());
+  if (scalar.has_int_value()) return Scalar(scalar.int_value());
+  if (scalar.has_bool_value()) return Scalar(scalar.bool_value());
+  return absl::InvalidArgumentError("the scalar has no value");
+}
+
+v1::Partial ToProto(const Partial& partial) {
+  v1::Partial proto;
+  proto.set_reduction(static_cast<v1::Reduction>(partial.reduction));
+  proto.set_dtype(ToProto(partial.dtype));
+  proto.set_element_count(partial.count);
+  *proto.mutable_value() =
+      ToProto(IsFloat(partial.dtype) ? Scalar(partial.real) : Scalar(partial.integer));
+  return proto;
+}
+
+absl::StatusOr<Partial> FromProto(const v1::Partial& partial) {
+  GF_ASSIGN_OR_RETURN(const Dtype dtype, FromProto(partial.dtype()));
+  if (SizeOf(dtype) > 8) return absl::DataLossError("a reduction cannot be complex");
+  Partial result(static_cast<Reduction>(partial.reduction()), dtype);
+  result.count = partial.element_count();
+  result.real = partial.value().float_value();
+  result.integer = partial.value().int_value();
+  return result;
 }
 
 v1::Statistics ToProto(const Statistics& statistics) {

@@ -8,6 +8,7 @@
 #include "gpuferry/array.h"
 #include "gpuferry/buffer_info.h"
 #include "gpuferry/measuring.h"
+#include "gpuferry/reduction.h"
 #include "gpuferry/timing.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 
@@ -35,6 +36,12 @@ absl::StatusOr<BufferInfo> FromProto(const v1::Buffer& buffer);
 
 v1::Timing ToProto(const Timing& timing);
 Timing FromProto(const v1::Timing& timing);
+
+v1::Scalar ToProto(const Scalar& scalar);
+absl::StatusOr<Scalar> FromProto(const v1::Scalar& scalar);
+
+v1::Partial ToProto(const Partial& partial);
+absl::StatusOr<Partial> FromProto(const v1::Partial& partial);
 
 v1::Statistics ToProto(const Statistics& statistics);
 Statistics FromProto(const v1::Statistics& statistics);

@@ -3,8 +3,9 @@
 // The seam between the engine and whatever computes. cuda/ and cpu/ implement it.
 //
 // A Device is thread-safe and must outlive everything it makes. A Stream or Event is used by one
-// thread at a time. Only functions that allocate, or have "Block" in their name, wait.
+// thread at a time. Only functions that allocate or compile, or have "Block" in their name, wait.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -18,6 +19,7 @@
 
 #include "gpuferry/array.h"
 #include "gpuferry/mapping.h"
+#include "server/expr/program.h"
 
 namespace gpuferry::server {
 
@@ -60,7 +62,13 @@ struct BusyKernel {
   absl::Duration duration;
 };
 
-using KernelSpec = std::variant<FmaKernel, BusyKernel>;
+// Runs a program. One that reduces writes PartialsFor(args) values of its output type, for the
+// caller to combine in order. Getting such a kernel compiles it, which is slow.
+struct ExpressionKernel {
+  const Program& program;
+};
+
+using KernelSpec = std::variant<FmaKernel, BusyKernel, ExpressionKernel>;
 
 // Pointers are to device or pinned memory and aligned to their element type. The output may equal
 // an input, but not overlap it in part.
@@ -68,8 +76,18 @@ struct KernelArgs {
   absl::InlinedVector<const std::byte*, 4> inputs;
   std::byte* output = nullptr;
   uint64_t count = 0;
-  bool over_link = false;  // a hint that some of the memory is the host's
+  bool over_link = false;             // a hint that some of the memory is the host's
+  std::span<const uint64_t> scalars;  // read only during the launch call
 };
+
+// A few blocks fill the link, and use it better than many; they also leave the GPU free for others.
+inline constexpr uint64_t kOverLinkBlocks = 32;
+inline constexpr uint64_t kElementsPerPartial = 4096;
+
+// It depends on nothing but the arguments, so that a sum is always grouped in the same way.
+inline uint64_t PartialsFor(const KernelArgs& args) {
+  return std::min(args.count / kElementsPerPartial + 1, args.over_link ? kOverLinkBlocks : 2048);
+}
 
 // Runs only on streams of the device that made it, and must outlive its launches.
 class Kernel {

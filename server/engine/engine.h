@@ -10,6 +10,7 @@
 #include "server/engine/allocator.h"
 #include "server/engine/buffer_table.h"
 #include "server/engine/job_counts.h"
+#include "server/engine/kernel_cache.h"
 #include "server/engine/pipeline.h"
 #include "server/engine/staging_pool.h"
 
@@ -33,6 +34,7 @@ class Engine {
   LanePool& lanes() { return lanes_; }
   Allocator& allocator() { return allocator_; }
   BufferTable& buffers() { return buffers_; }
+  KernelCache& kernels() { return kernels_; }
   JobCounts& jobs() { return jobs_; }
   Budget& benchmarks() { return benchmarks_; }
 
@@ -44,6 +46,7 @@ class Engine {
   LanePool lanes_;
   Allocator allocator_;
   BufferTable buffers_;
+  KernelCache kernels_{*device_};
   JobCounts jobs_;
   Budget benchmarks_{1};
 };

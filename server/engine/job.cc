@@ -21,7 +21,7 @@ constexpr uint64_t kCopyStepBytes = 64 * kMiB;
 
 // The bytes of slot that one element of a step takes.
 uint64_t SlotBytesPerElement(std::span<const Source> sources, const Target& target) {
-  uint64_t bytes = target.sink != nullptr ? target.element_size : 0;
+  uint64_t bytes = target.sink != nullptr && !target.reduces ? target.element_size : 0;
   for (const Source& source : sources) bytes += source.staged != nullptr ? source.element_size : 0;
   return bytes;
 }
@@ -45,6 +45,13 @@ absl::StatusOr<const Buffer*> Job::Open(std::string_view buffer_id) {
 
 absl::StatusOr<const Kernel*> Job::GetKernel(const KernelSpec& spec) {
   GF_ASSIGN_OR_RETURN(auto kernel, engine_.device().GetKernel(spec));
+  return &Hold(kernel);
+}
+
+absl::StatusOr<const Kernel*> Job::GetKernel(const Program& program) {
+  const Stopwatch watch;
+  GF_ASSIGN_OR_RETURN(auto kernel, engine_.kernels().Get(program, interrupt_));
+  timing_.compile += watch.elapsed();
   return &Hold(kernel);
 }
 
@@ -83,26 +90,30 @@ absl::Status Job::Copy(Step::Copy copy, bool outward) {
 }
 
 absl::Status Job::Compute(const Kernel& kernel, std::span<Source> sources, Target& target,
-                          uint64_t count) {
+                          uint64_t count, std::span<const uint64_t> scalars) {
   const uint64_t per_element = SlotBytesPerElement(sources, target);
   uint64_t most = OverLink(sources, target) ? kOverLinkStepElements : kResidentStepElements;
-  if (per_element > 0) most = engine_.pool().slot_bytes() / per_element / kAlignment * kAlignment;
+  if (per_element > 0) {
+    uint64_t room = engine_.pool().slot_bytes();
+    if (target.reduces) room -= PartialsFor({.count = room}) * target.element_size;
+    most = room / per_element / kAlignment * kAlignment;
+  }
   for (uint64_t done = 0; done < count; done += most) {
-    GF_RETURN_IF_ERROR(ComputeStep(kernel, sources, target, std::min(most, count - done)));
+    GF_RETURN_IF_ERROR(ComputeStep(kernel, sources, target, std::min(most, count - done), scalars));
   }
   return absl::OkStatus();
 }
 
 // All staged operands and the result share one slot, so a step never waits for a second one.
 absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, Target& target,
-                              uint64_t count) {
+                              uint64_t count, std::span<const uint64_t> scalars) {
   const uint64_t padded = (count + kAlignment - 1) / kAlignment * kAlignment;
   const uint64_t slot_bytes = padded * SlotBytesPerElement(sources, target);
   const bool direct = slot_bytes <= kDirectBytes;
   Flight flight;
   std::byte* pinned = nullptr;
   std::byte* operands = nullptr;
-  if (slot_bytes == 0) {
+  if (slot_bytes == 0 && !target.reduces) {
     GF_RETURN_IF_ERROR(MakeRoom());
   } else {
     GF_ASSIGN_OR_RETURN(flight.slot, AcquireSlot());
@@ -110,7 +121,9 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
     operands = direct ? pinned : flight.slot.twin();
   }
 
-  Step step = {.kernel = &kernel, .args = {.count = count, .over_link = OverLink(sources, target)}};
+  Step step = {
+      .kernel = &kernel,
+      .args = {.count = count, .over_link = OverLink(sources, target), .scalars = scalars}};
   uint64_t used = 0;
   for (Source& source : sources) {
     if (source.staged != nullptr) {
@@ -125,7 +138,11 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
   if (!direct) step.in = {operands, pinned, used};
 
   const uint64_t result_size = count * target.element_size;
-  if (target.sink != nullptr) {
+  if (target.reduces) {
+    step.args.output = pinned + used;  // They are too few to be worth a copy.
+    flight.result = {pinned + used, PartialsFor(step.args) * target.element_size};
+    flight.sink = target.sink;
+  } else if (target.sink != nullptr) {
     step.args.output = operands + used;
     if (!direct) step.out = {pinned + used, operands + used, result_size};
     flight.result = {pinned + used, result_size};
@@ -135,6 +152,10 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
     target.resident += result_size;
   }
   return Push(step, std::move(flight));
+}
+
+void Job::Then(std::function<void()> action) {
+  flights_.empty() ? action() : flights_.back().actions.push_back(std::move(action));
 }
 
 absl::Status Job::Settle() {
@@ -191,6 +212,7 @@ absl::Status Job::Retire() {
     (*flight.sink)(flight.result, flight.slot);
     timing_.staging += watch.elapsed();
   }
+  for (const auto& action : flights_.front().actions) action();
   flights_.pop_front();
   return absl::OkStatus();
 }

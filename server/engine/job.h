@@ -34,6 +34,7 @@ struct Target {
   const Sink* sink = nullptr;
   std::byte* resident = nullptr;
   bool on_host = false;  // of resident memory
+  bool reduces = false;  // The sink gets each step's partial results instead of its elements.
 };
 
 // One call's work on the device. It cuts copies and kernels into steps that fit a slot and keeps
@@ -54,6 +55,8 @@ class Job {
   }
   absl::StatusOr<const Buffer*> Open(std::string_view buffer_id);
   absl::StatusOr<const Kernel*> GetKernel(const KernelSpec& spec);
+  // From the cache.
+  absl::StatusOr<const Kernel*> GetKernel(const Program& program);
 
   absl::Status CopyIn(ByteReader& from, std::byte* to);
   absl::Status CopyOut(const std::byte* from, uint64_t size, const Sink& sink);
@@ -62,7 +65,10 @@ class Job {
 
   // Runs `kernel` on the next `count` elements, and advances the sources and the target.
   absl::Status Compute(const Kernel& kernel, std::span<Source> sources, Target& target,
-                       uint64_t count);
+                       uint64_t count, std::span<const uint64_t> scalars = {});
+
+  // Calls `action`, which must not block, once the work so far has reached its sink.
+  void Then(std::function<void()> action);
 
   // Waits until all work so far is done and has reached its sink.
   absl::Status Settle();
@@ -74,10 +80,11 @@ class Job {
     Slot slot;
     std::span<const std::byte> result;
     const Sink* sink = nullptr;
+    std::vector<std::function<void()>> actions;
   };
 
   absl::Status ComputeStep(const Kernel& kernel, std::span<Source> sources, Target& target,
-                           uint64_t count);
+                           uint64_t count, std::span<const uint64_t> scalars);
   absl::Status MakeRoom();
   absl::StatusOr<Slot> AcquireSlot();
   void Stage(ByteReader& from, std::byte* to, uint64_t size);

@@ -89,7 +89,6 @@ class FmaStream {
  public:
   FmaStream(Engine& engine, StreamCall& call)
       : job_(engine, call),
-        slot_bytes_(engine.pool().slot_bytes()),
         sink_(job_.SendAs(v1::StreamFusedMultiplyAddResponse::kDataFieldNumber)) {}
 
   absl::Status Run() {
@@ -158,16 +157,10 @@ class FmaStream {
   }
 
   absl::Status Compute(uint64_t count) {
-    const uint64_t most = target_.sink != nullptr ? slot_bytes_ / target_.element_size : count;
-    for (uint64_t done = 0; done < count; done += most) {
-      GF_RETURN_IF_ERROR(job_.Throttle());
-      GF_RETURN_IF_ERROR(job_.Compute(*kernel_, sources_, target_, std::min(most, count - done)));
-    }
-    return absl::OkStatus();
+    return job_.ComputeThrottled(*kernel_, sources_, target_, count);
   }
 
   StreamJob job_;
-  const uint64_t slot_bytes_;
   const Sink sink_;
   const Kernel* kernel_ = nullptr;
   std::array<bool, 3> resident_{};
@@ -185,11 +178,8 @@ absl::Status ServeFma(Engine& engine, const Interrupt& interrupt,
   const ArraySpec& spec = operands[0].spec;
   Result result(engine, job, *response.mutable_result());
   Target target;
-  if (request.has_output_buffer_id() || request.has_output_view()) {
-    const absl::StatusOr<Resident> output = request.has_output_view()
-                                                ? Resident::Part(job, request.output_view())
-                                                : Resident::Whole(job, request.output_buffer_id());
-    GF_RETURN_IF_ERROR(Annotate(output.status(), "output"));
+  GF_ASSIGN_OR_RETURN(const std::optional<Resident> output, Resident::OutputOf(job, request));
+  if (output) {
     GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", output->spec));
     for (size_t i = 0; i < operands.size(); ++i) {
       if (!operands[i].resident) continue;

@@ -111,6 +111,33 @@ Source Operand::AsSource() {
   return resident ? resident->AsSource() : Source{SizeOf(spec.dtype), &*values};
 }
 
+absl::StatusOr<Operands> Operands::Resolve(
+    Job& job, const google::protobuf::Map<std::string, v1::Operand>& protos) {
+  if (protos.size() > kMaxArrays) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("an expression takes up to ", kMaxArrays, " arrays"));
+  }
+  Operands all;
+  for (const auto& [name, proto] : protos) {
+    absl::StatusOr<Operand> operand = Operand::Resolve(job, proto);
+    if (!operand.ok()) return Annotate(operand.status(), "operand " + Quote(name));
+    all.by_name.emplace(name, *std::move(operand));
+  }
+  for (const auto& [name, operand] : all.by_name) {
+    const auto& [first_name, first] = *all.by_name.begin();
+    GF_RETURN_IF_ERROR(CheckSameShape(first_name, first.spec.shape, name, operand.spec.shape));
+    all.shape = first.spec.shape;
+  }
+  return all;
+}
+
+absl::Status Operands::CheckApartFrom(const Resident& output) const {
+  for (const auto& [name, operand] : by_name) {
+    if (operand.resident) GF_RETURN_IF_ERROR(output.CheckApart(name, *operand.resident));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Target> Result::Create(v1::ResultForm form, const ArraySpec& spec) {
   if (form == v1::RESULT_FORM_NUMBERS || form == v1::RESULT_FORM_RAW) {
     return CreateInline(form, spec);
@@ -133,6 +160,10 @@ absl::StatusOr<Target> Result::CreateInline(v1::ResultForm form, const ArraySpec
     return absl::OutOfRangeError(absl::StrCat("the result has ", size, " bytes, but only ",
                                               kMaxInlineResultBytes,
                                               " fit in a reply; ask for a buffer and download it"));
+  }
+  if (form == v1::RESULT_FORM_NUMBERS && !CheckFmaDtype(spec.dtype).ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the result is ", NameOf(spec.dtype), ", which can only come back raw"));
   }
   SetShape(spec.shape, proto_);
   if (form == v1::RESULT_FORM_RAW || size == 0) proto_.set_dtype(ToProto(spec.dtype));

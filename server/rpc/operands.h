@@ -2,11 +2,14 @@
 
 // The operands and the result of a unary computation.
 
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 
+#include "gpuferry/text.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "server/engine/job.h"
 
@@ -18,6 +21,16 @@ struct Resident {
   static absl::StatusOr<Resident> Part(Job& job, std::string_view buffer_id, uint64_t offset,
                                        ArraySpec spec);
   static absl::StatusOr<Resident> Part(Job& job, const v1::BufferView& view);
+  // The request's `output_buffer_id` or `output_view`, if it has one.
+  template <typename Request>
+  static absl::StatusOr<std::optional<Resident>> OutputOf(Job& job, const Request& request) {
+    if (!request.has_output_view() && !request.has_output_buffer_id()) return std::nullopt;
+    absl::StatusOr<Resident> output = request.has_output_view()
+                                          ? Part(job, request.output_view())
+                                          : Whole(job, request.output_buffer_id());
+    if (!output.ok()) return Annotate(output.status(), "output");
+    return *std::move(output);
+  }
 
   Source AsSource() const { return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host()}; }
   Target AsTarget() const { return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host()}; }
@@ -40,6 +53,17 @@ struct Operand {
   bool typed = true;  // false for an empty list that names no dtype
   std::optional<ByteReader> values;
   std::optional<Resident> resident;
+};
+
+// Named operands of one shape.
+struct Operands {
+  static absl::StatusOr<Operands> Resolve(
+      Job& job, const google::protobuf::Map<std::string, v1::Operand>& protos);
+
+  absl::Status CheckApartFrom(const Resident& output) const;
+
+  std::map<std::string, Operand> by_name;
+  Shape shape;
 };
 
 // Where a result goes: into the response, or into a buffer that the response names.

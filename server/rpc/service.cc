@@ -9,6 +9,7 @@
 #include "gpuferry/wire.h"
 #include "server/rpc/benchmarks.h"
 #include "server/rpc/call_status.h"
+#include "server/rpc/evaluate.h"
 #include "server/rpc/fma.h"
 #include "server/rpc/transfers.h"
 
@@ -42,8 +43,10 @@ StreamServer::Routes Service::StreamRoutes() {
   const auto route = [this](const char* method, auto serve) {
     return std::pair(MethodPath(method), std::bind_front(serve, std::ref(engine_)));
   };
-  return {route("Upload", ServeUpload), route("Download", ServeDownload),
+  return {route("Upload", ServeUpload),
+          route("Download", ServeDownload),
           route("StreamFusedMultiplyAdd", ServeStreamFma),
+          route("StreamEvaluate", ServeStreamEvaluate),
           route("MeasureTransfers", ServeMeasureTransfers),
           route("MeasureNetwork", ServeMeasureNetwork)};
 }
@@ -85,6 +88,7 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context, const v1::GetS
     usage.set_streams(gate_.streams().used());
     response->set_jobs_ended(engine_.jobs().ended());
     response->set_jobs_started(engine_.jobs().started());
+    response->set_kernels_compiled(engine_.kernels().compiled());
     return absl::OkStatus();
   });
 }
@@ -171,6 +175,18 @@ grpc::Status Service::FusedMultiplyAdd(grpc::ServerContext* context,
                                        v1::FusedMultiplyAddResponse* response) {
   return Admit(*context,
                [&] { return ServeFma(engine_, InterruptOf(*context), *request, *response); });
+}
+
+grpc::Status Service::Evaluate(grpc::ServerContext* context, const v1::EvaluateRequest* request,
+                               v1::EvaluateResponse* response) {
+  return Admit(*context,
+               [&] { return ServeEvaluate(engine_, InterruptOf(*context), *request, *response); });
+}
+
+grpc::Status Service::CheckExpression(grpc::ServerContext* context,
+                                      const v1::CheckExpressionRequest* request,
+                                      v1::CheckExpressionResponse* response) {
+  return Admit(*context, [&] { return ServeCheckExpression(*request, *response); });
 }
 
 grpc::Status Service::MeasureOverlap(grpc::ServerContext* context,

@@ -43,6 +43,11 @@ class Service final : public v1::GpuFerry::Service {
   grpc::Status FusedMultiplyAdd(grpc::ServerContext* context,
                                 const v1::FusedMultiplyAddRequest* request,
                                 v1::FusedMultiplyAddResponse* response) override;
+  grpc::Status Evaluate(grpc::ServerContext* context, const v1::EvaluateRequest* request,
+                        v1::EvaluateResponse* response) override;
+  grpc::Status CheckExpression(grpc::ServerContext* context,
+                               const v1::CheckExpressionRequest* request,
+                               v1::CheckExpressionResponse* response) override;
   grpc::Status MeasureOverlap(grpc::ServerContext* context,
                               const v1::MeasureOverlapRequest* request,
                               v1::MeasureOverlapResponse* response) override;

@@ -1,5 +1,7 @@
 #include "server/rpc/stream_job.h"
 
+#include <algorithm>
+
 namespace gpuferry::server {
 namespace {
 
@@ -8,16 +10,18 @@ constexpr size_t kMaxUnsent = 2;
 // A smaller result is cheaper to copy than to keep a whole slot for.
 constexpr size_t kMinLentBytes = 8 * kKiB;
 
+}  // namespace
+
 grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot) {
   if (bytes.size() < kMinLentBytes || !slot.TryLend()) return {bytes.data(), bytes.size()};
   return {const_cast<std::byte*>(bytes.data()), bytes.size(),
           [](void* owner) { delete static_cast<Slot*>(owner); }, new Slot(std::move(slot))};
 }
 
-}  // namespace
-
 StreamJob::StreamJob(Engine& engine, StreamCall& call)
-    : Job(engine, [&call] { return call.Poll(); }), call_(call) {}
+    : Job(engine, [&call] { return call.Poll(); }),
+      call_(call),
+      slot_bytes_(engine.pool().slot_bytes()) {}
 
 absl::StatusOr<std::optional<Chunk>> StreamJob::Receive(std::span<const int> payload_fields,
                                                         google::protobuf::MessageLite& message) {
@@ -48,6 +52,18 @@ absl::Status StreamJob::Throttle() {
   if (call_.unsent() < kMaxUnsent) return absl::OkStatus();
   GF_RETURN_IF_ERROR(Settle());
   return call_.WaitUntilUnsentAtMost(kMaxUnsent - 1);
+}
+
+absl::Status StreamJob::ComputeThrottled(const Kernel& kernel, std::span<Source> sources,
+                                         Target& target, uint64_t count,
+                                         std::span<const uint64_t> scalars) {
+  const bool sends = target.sink != nullptr && !target.reduces;
+  const uint64_t most = sends ? slot_bytes_ / target.element_size : count;
+  for (uint64_t done = 0; done < count; done += most) {
+    GF_RETURN_IF_ERROR(Throttle());
+    GF_RETURN_IF_ERROR(Compute(kernel, sources, target, std::min(most, count - done), scalars));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace gpuferry::server

@@ -13,6 +13,9 @@
 
 namespace gpuferry::server {
 
+// A result for gRPC to send. It takes the slot with it, or is a copy.
+grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot);
+
 // A Job that a streaming call feeds and drains. It settles before each wait for the client.
 class StreamJob : public Job {
  public:
@@ -30,6 +33,9 @@ class StreamJob : public Job {
   Sink SendAs(int field);
   // Waits while the client is behind with its reading.
   absl::Status Throttle();
+  // Compute, with a Throttle before each slot of results.
+  absl::Status ComputeThrottled(const Kernel& kernel, std::span<Source> sources, Target& target,
+                                uint64_t count, std::span<const uint64_t> scalars = {});
 
   // Settles, and sends `last` with the call's timing in it.
   template <typename Response>
@@ -44,6 +50,7 @@ class StreamJob : public Job {
 
  private:
   StreamCall& call_;
+  const uint64_t slot_bytes_;
 };
 
 }  // namespace gpuferry::server

@@ -9,6 +9,7 @@
 #include "gpuferry/flags.h"
 #include "gpuferry/transport.h"
 #include "tests/bench/delay_relay.h"
+#include "tests/bench/expression_cases.h"
 #include "tests/bench/raw_tcp.h"
 #include "tests/bench/settings.h"
 
@@ -73,9 +74,15 @@ void SmallCalls(const Settings& settings) {
             x.Fma(client, {.report = &report});
             daemon.push_back(absl::ToDoubleSeconds(report.timing.total));
           }));
+    x.Verify();
+    std::ranges::fill(*x.out, 0);
+    Print("expression", Time(settings.repeats, [&] {
+            CHECK_OK(
+                client.Evaluate("fma(a, b, c)", {{"a", *x.a}, {"b", *x.b}, {"c", *x.c}}, *x.out));
+          }));
+    x.Verify();
   }
   Print("in_daemon", daemon);
-  x.Verify();
 }
 
 // Says that it is ready, and then repeats `body` from one line of input until the next.
@@ -124,8 +131,9 @@ void RawTcp(const Settings& settings) {
 
 int Main(int argc, char** argv) {
   const std::map<std::string, void (*)(const Settings&)> cases = {
-      {"transfers", Transfers}, {"fma", HostFma}, {"resident", ResidentFma}, {"small", SmallCalls},
-      {"load", Load},           {"probe", Probe}, {"raw-tcp", RawTcp}};
+      {"transfers", Transfers},  {"fma", HostFma}, {"resident", ResidentFma},
+      {"small", SmallCalls},     {"load", Load},   {"expressions", ResidentExpressions},
+      {"streams", ArrayStreams}, {"probe", Probe}, {"raw-tcp", RawTcp}};
   Settings settings;
   std::string name;
   std::optional<int> delay_ms;
@@ -136,6 +144,7 @@ int Main(int argc, char** argv) {
   app.add_option("--path", settings.path);
   app.add_option("--delay-ms", delay_ms, "Go through a relay with this delay each way");
   app.add_flag("!--no-busy-wait", settings.client.busy_wait);
+  app.add_option("--daemon-pid", settings.daemon_pid);
   app.add_option("--repeats", settings.repeats);
   AddSize(app, "--bytes", settings.bytes, "Of each array");
   if (const auto exit_status = ParseCommandLine(app, argc, argv)) return *exit_status;

@@ -50,7 +50,40 @@ def cupy_pinned(size: int) -> Samples:
     return samples
 
 
-CASES = {"cupy-pinned": cupy_pinned, "local": local, "flight": arrow_flight, "grpcio": grpcio}
+def cupy_resident(size: int) -> Samples:
+    x = cp.random.random(size // 4, np.float32)
+    out = cp.empty_like(x)
+    scale = cp.ElementwiseKernel("T x, T k", "T out", "out = x * k + 1")
+    start, end = cp.cuda.Event(), cp.cuda.Event()
+
+    def by_events(body: Callable[[], object]) -> float:
+        body()  # Keeps the GPU busy, so that no launch delay is timed.
+        start.record()
+        body()
+        end.record()
+        end.synchronize()
+        return float(cp.cuda.get_elapsed_time(start, end)) / 1e3
+
+    samples = {
+        "map_call": timed(
+            51, lambda: (scale(x, 2, out), cp.cuda.get_current_stream().synchronize())
+        ),
+        "sum_call": timed(51, lambda: float(out.sum())),
+        "map_kernel": [by_events(lambda: scale(x, 2, out)) for _ in range(51)],
+        "sum_kernel": [by_events(out.sum) for _ in range(51)],
+    }
+    assert bool((out == x * 2 + 1).all())
+    assert abs(float(out.sum()) / float(out.sum(dtype=np.float64)) - 1) < 1e-4
+    return samples
+
+
+CASES = {
+    "cupy-pinned": cupy_pinned,
+    "cupy-resident": cupy_resident,
+    "local": local,
+    "flight": arrow_flight,
+    "grpcio": grpcio,
+}
 
 if __name__ == "__main__":
     for label, seconds in CASES[sys.argv[1]](int(sys.argv[2])).items():

@@ -7,6 +7,7 @@ import sys
 import time
 
 from diagnostics import diagnostics
+from expressions import expressions, streams
 from report import chart, table
 from rig import ROOT, start_daemon
 from stress import clients, defaults, growth
@@ -14,7 +15,17 @@ from transfers import fma_bars, network, same_host, sizes
 
 SECTIONS = {
     section.__name__: section
-    for section in [same_host, network, sizes, clients, growth, defaults, diagnostics]
+    for section in [
+        same_host,
+        network,
+        sizes,
+        clients,
+        growth,
+        defaults,
+        expressions,
+        streams,
+        diagnostics,
+    ]
 }
 
 

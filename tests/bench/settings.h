@@ -27,6 +27,7 @@ struct Settings {
   std::string path = "grpc";  // or "ring", "shared", or "auto" for ordinary memory
   uint64_t bytes = 256 * kMiB;
   int repeats = 7;
+  std::string daemon_pid;
 };
 
 // Random floats in the client: shared if that is the path to measure, and otherwise ordinary.

@@ -14,6 +14,12 @@ def fma_ms(daemon: Daemon, path: str) -> float:
     return 1e3 * daemon.bench("fma", SIZE, path, "--repeats", 15)["fma"]
 
 
+@functools.cache
+def small_calls(daemon: Daemon) -> dict[str, float]:
+    times = daemon.bench("small", 0, "auto", "--repeats", 200)
+    return {name: 1e6 * seconds for name, seconds in times.items()}
+
+
 def fma_bars(daemon: Daemon) -> list[Bar]:
     peers = {
         "CUDA C++, pinned, 3 streams": cuda("fma", SIZE)["overlapped_fma"],
@@ -70,9 +76,7 @@ def network(daemon: Daemon) -> Iterator[Row]:
     yield compare(work, fma, "uploading its inputs", 3e3 * ours["upload"], "ms", at_most=1.4)
     yield compare(work, fma, "grpcio + CuPy", 1e3 * peer("grpcio", SIZE)["fma"], "ms")
 
-    us = {
-        key: 1e6 * time for key, time in daemon.bench("small", 0, "auto", "--repeats", 200).items()
-    }
+    us = small_calls(daemon)
     work = "FMA of 1000 floats"
     yield compare(work, us["fma"], "an empty call", us["empty"], "µs", at_most=1.3)
     yield compare(work, us["fma"], "grpcio + CuPy", 1e6 * peer("grpcio", SIZE)["small"], "µs")

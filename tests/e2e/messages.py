@@ -47,6 +47,30 @@ def stream_fma(stub, *messages):
     return b"".join(reply.data for reply in stub.StreamFusedMultiplyAdd(requests))
 
 
+def dtype_number(dtype):
+    return pb.Dtype.Value(f"DTYPE_{np.dtype(dtype).name.upper()}")
+
+
+def expression(text, **scalars):
+    values = {name: {f"{type(value).__name__}_value": value} for name, value in scalars.items()}
+    return {"text": text, "scalars": values}
+
+
+def evaluate(stub, text, **operands):
+    arrays = {
+        name: {"raw": x.tobytes(), "dtype": dtype_number(x.dtype), "shape": x.shape}
+        for name, x in operands.items()
+        if isinstance(x, np.ndarray)
+    }
+    scalars = {name: value for name, value in operands.items() if name not in arrays}
+    request = pb.EvaluateRequest(
+        expression=expression(text, **scalars), arrays=arrays, result_form=pb.RESULT_FORM_RAW
+    )
+    result = stub.Evaluate(request).result
+    values = np.frombuffer(result.raw, pb.Dtype.Name(result.dtype).removeprefix("DTYPE_").lower())
+    return values.reshape(() if result.zero_dim else result.shape or -1)
+
+
 @contextlib.contextmanager
 def fails(code, text):
     with pytest.raises(grpc.RpcError) as caught:

@@ -92,6 +92,7 @@ struct FaultyDevice final : Device {
   }
   absl::StatusOr<std::shared_ptr<const Kernel>> GetKernel(const KernelSpec& spec) override {
     GF_RETURN_IF_ERROR(faults.Next());
+    if (std::holds_alternative<ExpressionKernel>(spec)) faults.BlockWhileHeld();
     return real->GetKernel(spec);
   }
 

@@ -21,7 +21,7 @@ class Faults {
   // Returns whether the failure had happened.
   bool Disarm() { return countdown_.exchange(-1) < 0; }
 
-  // While the device is held, no wait for it ends and no event looks reached.
+  // While the device is held, no wait for it or compilation ends, and no event looks reached.
   void Hold(bool held) {
     const absl::MutexLock lock(mutex_);
     held_ = held;

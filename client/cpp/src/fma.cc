@@ -50,12 +50,7 @@ absl::Status RunUnary(Session& session, Operation& operation, const Inputs& inpu
   GF_RETURN_IF_ERROR(Call(session.connections(), operation, "FusedMultiplyAdd", KindOf(out))
                          .Unary(wire.Add(request).Finish(), response,
                                 moved == 0 ? Call::kLongSpin : Call::kShortSpin));
-  const std::string& raw = response.result().raw();
-  if (raw.size() != out.bytes.size()) {
-    return absl::DataLossError(
-        absl::StrCat("the daemon sent ", raw.size(), " bytes instead of ", out.bytes.size()));
-  }
-  std::ranges::copy(std::as_bytes(std::span(raw)), out.bytes.begin());
+  GF_RETURN_IF_ERROR(CopyResult(response.result().raw(), out.bytes));
   operation.Advance(moved);
   operation.AddTiming(response.timing());
   return absl::OkStatus();
@@ -63,7 +58,7 @@ absl::Status RunUnary(Session& session, Operation& operation, const Inputs& inpu
 
 LocalWork AsLocalWork(Session& session, Operation& operation, const Inputs& inputs,
                       const Output& out) {
-  const auto request = [&](std::span<const v1::BufferPosition> positions, uint64_t count,
+  const auto request = [&](std::span<const v1::BufferPosition> positions, uint64_t, uint64_t count,
                            absl::Duration spin) {
     UnaryRequest message;
     const std::array views = {message.mutable_a()->mutable_view(),

@@ -33,7 +33,7 @@ absl::Status RunChunk(Operation& operation, const LocalWork& work, SharedRegion&
     used += (count + kAlignment - 1) / kAlignment * kAlignment * array.element_size;
   }
   operation.AddStaging(filling.elapsed());
-  GF_RETURN_IF_ERROR(work.request(positions, count, spin));
+  GF_RETURN_IF_ERROR(work.request(positions, first, count, spin));
 
   if (const LocalArray& out = work.arrays.back(); work.last_is_output && !out.in_buffer()) {
     const Stopwatch emptying;
@@ -50,22 +50,40 @@ absl::Status RunThroughRing(Ring& ring, Operation& operation, const LocalWork& w
                             uint64_t staged_per_element, uint64_t moved_per_element) {
   const uint64_t bytes = work.count * staged_per_element;
   const uint64_t chunk_bytes =
-      std::clamp(bytes / ring.threads() / 2, kMinChunkBytes, Ring::kSlotBytes);
+      operation.solo() ? Ring::kSlotBytes
+                       : std::clamp(bytes / ring.threads() / 2, kMinChunkBytes, Ring::kSlotBytes);
   const uint64_t chunk = chunk_bytes / staged_per_element / kAlignment * kAlignment;
   const uint64_t chunks = (work.count + chunk - 1) / chunk;
-  const absl::Duration spin = chunks == 1 ? Call::kShortSpin : absl::ZeroDuration();
+  const absl::Duration spin =
+      chunks == 1 && !operation.solo() ? Call::kShortSpin : absl::ZeroDuration();
   if (chunks > 1) operation.BeginSeries();
   std::atomic<uint64_t> next = 0;
-  return operation.RunThreads(std::min<uint64_t>(ring.threads(), chunks), [&](uint64_t) {
-    for (uint64_t first = 0; (first = next.fetch_add(chunk)) < work.count;) {
-      const uint64_t count = std::min(chunk, work.count - first);
-      GF_RETURN_IF_ERROR(operation.Check());
-      GF_RETURN_IF_ERROR(ring.WithSlot(operation, [&](SharedRegion& slot) {
-        return RunChunk(operation, work, slot, first, count, spin);
-      }));
-      operation.Advance(count * moved_per_element);
-    }
-    return absl::OkStatus();
+  return operation.RunThreads(
+      std::min<uint64_t>(operation.solo() ? 1 : ring.threads(), chunks), [&](uint64_t) {
+        for (uint64_t first = 0; (first = next.fetch_add(chunk)) < work.count;) {
+          const uint64_t count = std::min(chunk, work.count - first);
+          GF_RETURN_IF_ERROR(operation.Check());
+          GF_RETURN_IF_ERROR(ring.WithSlot(operation, [&](SharedRegion& slot) {
+            return RunChunk(operation, work, slot, first, count, spin);
+          }));
+          operation.Advance(count * moved_per_element);
+        }
+        return absl::OkStatus();
+      });
+}
+
+// The daemon sees only one chunk at a time, and the caller cannot tell that a pointer and a buffer
+// are the same memory.
+bool OutputOverlapsInPart(const LocalWork& work) {
+  if (!work.last_is_output || !work.arrays.back().in_buffer()) return false;
+  const auto extent = [&](const LocalArray& array) {
+    const uint64_t begin = array.position.offset_bytes();
+    return std::pair(begin, begin + work.count * array.element_size);
+  };
+  const LocalArray& out = work.arrays.back();
+  return std::ranges::any_of(work.arrays, [&](const LocalArray& in) {
+    return in.position.buffer_id() == out.position.buffer_id() && extent(in) != extent(out) &&
+           extent(in).first < extent(out).second && extent(out).first < extent(in).second;
   });
 }
 
@@ -121,6 +139,8 @@ std::optional<absl::Status> TryLocally(Session& session, Operation& operation, L
       staged_per_element += array.element_size;
     }
   }
+  if (OutputOverlapsInPart(work))
+    return absl::InvalidArgumentError("the output overlaps part of an input");
   if (staged_per_element > 0) {
     if (absl::Status ready = (*local)->ring.Prepare(operation); !ready.ok())
       return fall_back(ready);
@@ -130,7 +150,7 @@ std::optional<absl::Status> TryLocally(Session& session, Operation& operation, L
   operation.SetTransport("shared");
   std::vector<v1::BufferPosition> positions(work.arrays.size());
   std::ranges::transform(work.arrays, positions.begin(), &LocalArray::position);
-  GF_RETURN_IF_ERROR(work.request(positions, work.count, Call::kLongSpin));
+  GF_RETURN_IF_ERROR(work.request(positions, 0, work.count, Call::kLongSpin));
   operation.Advance(moved);
   return absl::OkStatus();
 }

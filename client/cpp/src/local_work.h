@@ -35,9 +35,10 @@ struct LocalArray {
 };
 
 struct LocalWork {
-  // Has the daemon work on `count` elements. `positions` follow the order of `arrays`.
+  // Has the daemon work on `count` elements from number `first` of the whole. `positions`
+  // say where they are, in the order of `arrays`.
   using Request = std::function<absl::Status(std::span<const v1::BufferPosition> positions,
-                                             uint64_t count, absl::Duration spin)>;
+                                             uint64_t first, uint64_t count, absl::Duration spin)>;
 
   std::vector<LocalArray> arrays;
   bool last_is_output = true;

@@ -48,7 +48,7 @@ void Operation::AddTiming(const v1::Timing& timing) {
   sum.backend = part.backend;
   sum.total = std::max(sum.total, part.total);
   for (const auto stage : {&Timing::wait, &Timing::network, &Timing::staging, &Timing::copy_in,
-                           &Timing::kernel, &Timing::copy_out}) {
+                           &Timing::kernel, &Timing::copy_out, &Timing::compile}) {
     sum.*stage += part.*stage;
   }
   busy_ += part.total;

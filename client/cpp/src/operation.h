@@ -28,6 +28,10 @@ class Operation {
   void BeginSeries() { series_ = true; }
   const char* part() const;
 
+  // For one of many operations that run side by side: it should not start threads of its own.
+  void RunSolo() { solo_ = true; }
+  bool solo() const { return solo_; }
+
   void Advance(uint64_t bytes);
   void AddTiming(const v1::Timing& timing);
   void AddStaging(absl::Duration time);
@@ -53,6 +57,7 @@ class Operation {
   const CallOptions& options_;
   const uint64_t total_bytes_;
   bool series_ = false;
+  bool solo_ = false;
 
   mutable std::mutex mutex_;
   absl::Status failure_;

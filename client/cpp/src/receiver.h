@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
+#include <string>
 
 #include "absl/strings/str_cat.h"
 
@@ -10,6 +12,16 @@
 #include "gpuferry/status_macros.h"
 
 namespace gpuferry {
+
+// Copies an inline result, and insists that it fills `to`.
+inline absl::Status CopyResult(const std::string& raw, std::span<std::byte> to) {
+  if (raw.size() != to.size()) {
+    return absl::DataLossError(
+        absl::StrCat("the daemon sent ", raw.size(), " bytes instead of ", to.size()));
+  }
+  std::ranges::copy(std::as_bytes(std::span(raw)), to.begin());
+  return absl::OkStatus();
+}
 
 // Gathers the `data` of a stream of responses into memory, and insists on exactly that much.
 template <typename Response>

@@ -78,7 +78,7 @@ LocalArray BytesAt(const BufferInfo& buffer, uint64_t offset) {
 
 std::optional<absl::Status> TryCopyLocally(Session& session, Operation& operation, LocalArray from,
                                            LocalArray to, uint64_t size) {
-  const auto request = [&](std::span<const v1::BufferPosition> positions, uint64_t count,
+  const auto request = [&](std::span<const v1::BufferPosition> positions, uint64_t, uint64_t count,
                            absl::Duration spin) {
     return RequestCopy(session, operation, positions[0], positions[1], count, spin);
   };

@@ -57,7 +57,11 @@ class CpuStream final : public Stream {
   }
 
   absl::Status Launch(const Kernel& kernel, const KernelArgs& args) override {
-    return Enqueue([&kernel, args] { static_cast<const CpuKernel&>(kernel).run(args); });
+    return Enqueue([&kernel, copy = args,
+                    scalars = std::vector(args.scalars.begin(), args.scalars.end())]() mutable {
+      copy.scalars = scalars;
+      static_cast<const CpuKernel&>(kernel).run(copy);
+    });
   }
 
   absl::Status Record(Event& event) override {

@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 
 #include "gpuferry/timing.h"
+#include "server/expr/interpreter.h"
 
 namespace gpuferry::server {
 namespace {
@@ -45,6 +46,21 @@ CpuKernel MakeCpuKernel(const BusyKernel& spec) {
     const Stopwatch watch;
     std::transform(args.inputs[0], args.inputs[0] + args.count, args.output, std::bit_not());
     absl::SleepFor(spec.duration - watch.elapsed());
+  });
+}
+
+CpuKernel MakeCpuKernel(const ExpressionKernel& spec) {
+  return CpuKernel([program = spec.program](const KernelArgs& args) {
+    if (program.reduction == Reduction::kNone) {
+      Interpret(program, args.inputs, args.scalars, args.output, args.count);
+      return;
+    }
+    auto inputs = args.inputs;
+    for (uint64_t part = 0, parts = PartialsFor(args); part < parts; ++part) {
+      const uint64_t count = args.count * (part + 1) / parts - args.count * part / parts;
+      Interpret(program, inputs, args.scalars, args.output + 8 * part, count);
+      for (size_t i = 0; i < inputs.size(); ++i) inputs[i] += count * SizeOf(program.inputs[i]);
+    }
   });
 }
 

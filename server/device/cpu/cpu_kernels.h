@@ -14,5 +14,6 @@ struct CpuKernel final : Kernel {
 
 CpuKernel MakeCpuKernel(const FmaKernel& spec);
 CpuKernel MakeCpuKernel(const BusyKernel& spec);
+CpuKernel MakeCpuKernel(const ExpressionKernel& spec);
 
 }  // namespace gpuferry::server

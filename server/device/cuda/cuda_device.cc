@@ -11,6 +11,7 @@
 #include "server/device/cuda/context.h"
 #include "server/device/cuda/cuda_stream.h"
 #include "server/device/cuda/diagnosis.h"
+#include "server/device/cuda/expression_kernel.h"
 #include "server/device/cuda/kernels.h"
 #include "server/device/cuda/pcie_link.h"
 
@@ -43,7 +44,7 @@ template <typename T>
 cudaError_t LaunchFmaOn(const KernelArgs& args, cudaStream_t stream) {
   const auto input = [&](int i) { return reinterpret_cast<const T*>(args.inputs[i]); };
   return LaunchFma(input(0), input(1), input(2), reinterpret_cast<T*>(args.output), args.count,
-                   args.over_link, stream);
+                   MaxBlocks(args), stream);
 }
 
 class CudaDevice final : public Device {
@@ -124,7 +125,8 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<std::shared_ptr<const Kernel>> GetKernel(const KernelSpec& spec) override {
-    return std::visit([](const auto& kind) { return MakeKernel(kind); }, spec);
+    using Made = absl::StatusOr<std::shared_ptr<const Kernel>>;
+    return std::visit([this](const auto& kind) -> Made { return this->MakeKernel(kind); }, spec);
   }
 
  private:
@@ -140,11 +142,16 @@ class CudaDevice final : public Device {
     });
   }
 
+  absl::StatusOr<std::shared_ptr<const Kernel>> MakeKernel(const ExpressionKernel& spec) {
+    return LoadExpression(context_, spec.program, architecture_);
+  }
+
   absl::Status Describe(int ordinal, int driver_version) {
     constexpr char kWhat[] = "opening the GPU";
     cudaDeviceProp gpu{};
     GF_RETURN_IF_ERROR(context_.Call(kWhat, cudaGetDeviceProperties, &gpu, ordinal));
     GF_RETURN_IF_ERROR(DiagnoseArchitecture(gpu.name, gpu.major, gpu.minor));
+    architecture_ = 10 * gpu.major + gpu.minor;
     can_pin_ = gpu.hostRegisterSupported != 0 && gpu.canUseHostPointerForRegisteredMem != 0;
     size_t free = 0;
     size_t total = 0;
@@ -181,6 +188,7 @@ class CudaDevice final : public Device {
   CudaContext context_;
   DeviceInfo info_;
   bool can_pin_ = false;
+  int architecture_ = 0;
   CudaOwner<cudaMemPool_t, cudaMemPoolDestroy> pool_{nullptr, {&context_}};
   std::unique_ptr<CudaStream> allocator_;  // shared by all threads, as CUDA allows
 };

@@ -15,6 +15,10 @@ struct CudaKernel final : Kernel {
   Launcher launch;
 };
 
+inline uint64_t MaxBlocks(const KernelArgs& args) {
+  return args.over_link ? kOverLinkBlocks : kGiB;
+}
+
 class CudaEvent final : public Event {
  public:
   static absl::StatusOr<std::unique_ptr<CudaEvent>> Create(CudaContext& context);

@@ -27,9 +27,9 @@ __global__ void __launch_bounds__(kBlockThreads)
 }
 
 template <typename T, int kWidth>
-cudaError_t Launch(const T* a, const T* b, const T* c, T* out, uint64_t count, bool over_link,
+cudaError_t Launch(const T* a, const T* b, const T* c, T* out, uint64_t count, uint64_t max_blocks,
                    cudaStream_t stream) {
-  const unsigned blocks = BlocksFor((count - 1) / kWidth + 1, over_link);
+  const unsigned blocks = BlocksFor((count - 1) / kWidth + 1, max_blocks);
   void* args[] = {&a, &b, &c, &out, &count};
   return cudaLaunchKernel(Fma<T, kWidth>, dim3(blocks), dim3(kBlockThreads), args, 0, stream);
 }
@@ -63,17 +63,17 @@ cudaError_t LaunchBusy(const void* in, void* out, uint64_t count, uint64_t nanos
 }
 
 template <typename T>
-cudaError_t LaunchFma(const T* a, const T* b, const T* c, T* out, uint64_t count, bool over_link,
-                      cudaStream_t stream) {
+cudaError_t LaunchFma(const T* a, const T* b, const T* c, T* out, uint64_t count,
+                      uint64_t max_blocks, cudaStream_t stream) {
   const auto bits = [](const T* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
   const bool aligned = (bits(a) | bits(b) | bits(c) | bits(out)) % 16 == 0;
-  return aligned ? Launch<T, 16 / sizeof(T)>(a, b, c, out, count, over_link, stream)
-                 : Launch<T, 1>(a, b, c, out, count, over_link, stream);
+  return aligned ? Launch<T, 16 / sizeof(T)>(a, b, c, out, count, max_blocks, stream)
+                 : Launch<T, 1>(a, b, c, out, count, max_blocks, stream);
 }
 
-template cudaError_t LaunchFma(const float*, const float*, const float*, float*, uint64_t, bool,
+template cudaError_t LaunchFma(const float*, const float*, const float*, float*, uint64_t, uint64_t,
                                cudaStream_t);
-template cudaError_t LaunchFma(const double*, const double*, const double*, double*, uint64_t, bool,
-                               cudaStream_t);
+template cudaError_t LaunchFma(const double*, const double*, const double*, double*, uint64_t,
+                               uint64_t, cudaStream_t);
 
 }  // namespace gpuferry::server

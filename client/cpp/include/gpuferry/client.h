@@ -14,6 +14,7 @@
 #include "gpuferry/array_ref.h"
 #include "gpuferry/buffer.h"
 #include "gpuferry/end_to_end.h"
+#include "gpuferry/expression.h"
 #include "gpuferry/measuring.h"
 #include "gpuferry/options.h"
 #include "gpuferry/v1/gpuferry.pb.h"
@@ -75,6 +76,27 @@ class Client {
   // `out` may be one of the operands. Arrays in the caller's memory may exceed the GPU's.
   absl::Status FusedMultiplyAdd(const Input& a, const Input& b, const Input& c, const Output& out,
                                 const CallOptions& options = {}) const;
+
+  // out = an element-wise expression, such as "where(x > 0, x * k, 0)". The arrays have one shape,
+  // and `out` has that and the result's dtype. It may be one of them.
+  absl::Status Evaluate(const std::string& expression, const Arguments& arguments,
+                        const Output& out, const CallOptions& options = {}) const;
+  // For an expression that ends in sum, mean, min or max.
+  absl::StatusOr<Number> Reduce(const std::string& expression, const Arguments& arguments,
+                                const CallOptions& options = {}) const;
+  // Checks an expression of either kind, and moves no data.
+  absl::StatusOr<ResultType> CheckExpression(const std::string& expression,
+                                             const Arguments& arguments,
+                                             const CallOptions& options = {}) const;
+
+  // Runs an expression of either kind on each item. `fixed` has scalars, and buffers of the items'
+  // shape. Both callbacks run on this thread. `deliver` gets the results in order while later
+  // items are under way: up to 1,024 of them, or 512 MiB. So `next` must not wait for a result.
+  //
+  // The first error, from a callback too, ends it with "item N: " once all earlier results have
+  // been delivered. The `out` of later items may have been written. There is no progress callback.
+  absl::Status Map(const std::string& expression, const Arguments& fixed, const ItemSource& next,
+                   const ItemSink& deliver, const CallOptions& options = {}) const;
 
   // Has the daemon time its own link. `on_size` runs on this thread as each size finishes.
   absl::Status MeasureTransfers(

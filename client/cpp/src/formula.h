@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "client/cpp/src/session.h"
+#include "gpuferry/expression.h"
+
+namespace gpuferry {
+
+// An expression with its arguments, which must outlive it. Only the daemon reads the text.
+struct Formula {
+  struct Array {
+    const std::string* name;
+    const Input* input;
+  };
+
+  static absl::StatusOr<Formula> Bind(const std::string& text, const Arguments& arguments);
+  absl::Status Add(const Arguments& arguments);
+  // Makes it element-wise into `array`. Until then it is a reduction.
+  absl::Status SetOutput(const Output& array);
+
+  uint64_t count() const { return ArraySpec{.shape = shape}.ElementCount(); }
+  // What has to move between this process and the daemon.
+  uint64_t host_bytes() const;
+  v1::Expectation expected() const;
+  // For a stream whose items stand for `count` elements from `first`.
+  v1::StreamEvaluateHeader Header(uint64_t first, uint64_t count) const;
+
+  v1::Expression expression;
+  std::vector<Array> arrays;
+  Shape shape;
+  const Output* out = nullptr;
+};
+
+absl::StatusOr<ResultType> CheckFormula(Session& session, const Formula& formula,
+                                        const CallOptions& options);
+
+// Gives a number only for a reduction.
+absl::StatusOr<std::optional<Number>> RunFormula(Session& session, Operation& operation,
+                                                 const Formula& formula);
+
+}  // namespace gpuferry

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <variant>
+
+#include "gpuferry/array.h"
+
+namespace gpuferry {
+
+// A value with no dtype of its own. gpuferry.v1.Scalar describes it.
+using Scalar = std::variant<bool, int64_t, double>;
+
+// One element of an array. Its dtype is one that an expression can give.
+class Number {
+ public:
+  // `dtype` is a float's.
+  static Number Rounded(Dtype dtype, double value);
+  // `dtype` is an integer's or bool, and holds `value`.
+  static Number Exactly(Dtype dtype, int64_t value);
+  static Number Read(Dtype dtype, const std::byte* element);
+
+  Dtype dtype() const { return dtype_; }
+  std::span<const std::byte> bytes() const {
+    return std::as_bytes(std::span(&bits_, 1)).first(SizeOf(dtype_));
+  }
+  double AsDouble() const;
+  // Requires that the dtype is no float's.
+  int64_t AsInteger() const;
+
+ private:
+  Number(Dtype dtype, uint64_t bits) : dtype_(dtype), bits_(bits) {}
+
+  Dtype dtype_;
+  uint64_t bits_;
+};
+
+}  // namespace gpuferry

@@ -1,0 +1,141 @@
+#include "server/expr/checker.h"
+
+#include <algorithm>
+#include <limits>
+#include <numbers>
+
+#include "absl/strings/str_cat.h"
+
+#include "gpuferry/status_macros.h"
+#include "gpuferry/text.h"
+#include "server/expr/builder.h"
+#include "server/expr/parser.h"
+
+namespace gpuferry::server {
+namespace {
+
+constexpr size_t kMaxNameBytes = 64;
+
+Reduction ReductionOf(const Node& node) {
+  constexpr std::array<std::string_view, 5> kNames = {"", "sum", "mean", "min", "max"};
+  const auto* found = std::ranges::find(kNames, node.text);
+  if (node.kind != Node::kCall || found == kNames.end()) return Reduction::kNone;
+  return static_cast<Reduction>(found - kNames.begin());
+}
+
+absl::Status CheckName(const std::string& name) {
+  if (IsName(name) && name.size() <= kMaxNameBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(Quote(name), " is no name; use up to ",
+                                                 kMaxNameBytes,
+                                                 " letters, digits and _, with no digit first"));
+}
+
+absl::Status CheckScope(const Scope& scope) {
+  constexpr std::array kDtypes = {Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat32,
+                                  Dtype::kFloat64, Dtype::kInt32,    Dtype::kInt64,
+                                  Dtype::kUint8,   Dtype::kBool};
+  if (scope.arrays.size() > kMaxArrays || scope.scalars.size() > kMaxScalars) {
+    return absl::InvalidArgumentError(absl::StrCat("an expression takes up to ", kMaxArrays,
+                                                   " arrays and ", kMaxScalars, " scalars"));
+  }
+  for (const auto& [name, value] : scope.scalars) GF_RETURN_IF_ERROR(CheckName(name));
+  for (const auto& [name, dtype] : scope.arrays) {
+    GF_RETURN_IF_ERROR(CheckName(name));
+    if (scope.scalars.contains(name))
+      return absl::InvalidArgumentError(name + " is both an array and a scalar");
+    if (std::ranges::count(kDtypes, dtype) == 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(name, " is ", NameOf(dtype),
+                       ", but expressions take float16, bfloat16, float32, float64, int32, int64, "
+                       "uint8 and bool"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+class Checker {
+ public:
+  Checker(const Tree& tree, const Scope& scope) : tree_(tree), scope_(scope) {}
+
+  absl::StatusOr<Checked> Run() && {
+    for (const Node& node : tree_) {
+      const absl::StatusOr<Value> value = Visit(node);
+      if (value.ok() && &node == &tree_.back()) builder_.Finish(*value, ReductionOf(node));
+      const absl::Status status = value.ok() ? builder_.CheckSize() : value.status();
+      if (!status.ok()) return ErrorAt(node.column, status.message());
+      values_.push_back(*value);
+    }
+    return Checked{std::move(builder_.program), std::move(inputs_), std::move(builder_.scalars)};
+  }
+
+ private:
+  absl::StatusOr<Value> Visit(const Node& node) {
+    if (node.kind == Node::kNumber) return Value::Of(node.number);
+    if (node.kind == Node::kName) return LookUp(node.text);
+    absl::InlinedVector<Value, 3> args;
+    for (const size_t child : node.children) args.push_back(values_[child]);
+    if (node.kind == Node::kBinding)
+      return names_.insert_or_assign(node.text, args[0]).first->second;
+    if (ReductionOf(node) != Reduction::kNone) return Reduce(node, args);
+    if (node.text == "**" && args[0].instruction && args[0].dtype != Dtype::kBool) {
+      // As in NumPy, these two are exact, and far cheaper than pow.
+      const Node& exponent = tree_[node.children[1]];
+      const bool real = IsFloat(args[0].dtype);
+      if (exponent.kind == Node::kNumber) {
+        if (exponent.number == Scalar(int64_t{2}) || (real && exponent.number == Scalar(2.0))) {
+          return builder_.Apply("*", std::array{args[0], args[0]});
+        }
+        if (real && exponent.number == Scalar(0.5)) return builder_.Apply("sqrt", {args.data(), 1});
+      }
+    }
+    return builder_.Apply(node.text, args);
+  }
+
+  absl::StatusOr<Value> Reduce(const Node& node, std::span<const Value> args) const {
+    if (args.size() != 1) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(node.text, " reduces one argument; minimum and maximum compare two"));
+    }
+    if (&node != &tree_.back()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          node.text, " can only be the last step; compute it first, and pass it as a scalar"));
+    }
+    if (!args[0].instruction && !scope_.arrays.empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the argument of ", node.text, " uses no array"));
+    }
+    return args[0];
+  }
+
+  absl::StatusOr<Value> LookUp(std::string_view name) {
+    if (const auto found = names_.find(name); found != names_.end()) return found->second;
+    if (const auto found = scope_.scalars.find(name); found != scope_.scalars.end())
+      return Value::Of(found->second);
+    if (const auto found = scope_.arrays.find(name); found != scope_.arrays.end()) {
+      inputs_.emplace_back(name);
+      return names_.emplace(name, builder_.Input(found->second)).first->second;
+    }
+    if (name == "True" || name == "False") return Value::Of(name == "True");
+    if (name == "pi") return Value::Of(std::numbers::pi);
+    if (name == "inf") return Value::Of(std::numeric_limits<double>::infinity());
+    if (name == "nan") return Value::Of(std::numeric_limits<double>::quiet_NaN());
+    return absl::InvalidArgumentError("no operand or earlier binding is called " + Quote(name));
+  }
+
+  const Tree& tree_;
+  const Scope& scope_;
+  Builder builder_;
+  std::vector<Value> values_;  // of the nodes so far
+  std::map<std::string_view, Value> names_;
+  std::vector<std::string> inputs_;
+};
+
+}  // namespace
+
+absl::StatusOr<Checked> Check(std::string_view source, const Scope& scope) {
+  GF_RETURN_IF_ERROR(CheckScope(scope));
+  GF_ASSIGN_OR_RETURN(const Tree tree, Parse(source));
+  return Checker(tree, scope).Run();
+}
+
+}  // namespace gpuferry::server

@@ -1,0 +1,148 @@
+#include "server/expr/interpreter.h"
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "server/expr/operations.h"
+
+namespace gpuferry::server {
+namespace {
+
+// Small enough for the registers of a usual expression to stay in the first-level cache.
+constexpr uint64_t kBlock = 512;
+
+using Arguments = std::array<const std::byte*, 3>;
+
+template <typename T>
+T Get(const std::byte* values, size_t i) {
+  T value;
+  std::memcpy(&value, values + i * sizeof(T), sizeof(T));
+  return value;
+}
+
+template <typename T>
+void Put(std::byte* values, size_t i, T value) {
+  std::memcpy(values + i * sizeof(T), &value, sizeof(T));
+}
+
+// Calls `use` with a value of the type in which `dtype` lies in memory.
+template <typename Use>
+void WithStored(Dtype dtype, Use use) {
+  switch (dtype) {
+    case Dtype::kBool:
+      return use(operations::StoredBool{});
+    case Dtype::kUint8:
+      return use(uint8_t{});
+    case Dtype::kInt32:
+      return use(int32_t{});
+    case Dtype::kInt64:
+      return use(int64_t{});
+    case Dtype::kFloat16:
+      return use(operations::StoredHalf{});
+    case Dtype::kBfloat16:
+      return use(operations::StoredBfloat{});
+    case Dtype::kFloat32:
+      return use(float{});
+    default:
+      return use(double{});
+  }
+}
+
+// The checker emits only pairs of operation and type that exist, so the others do nothing.
+template <Op kOp, int kArity, typename T, typename Function>
+void Map(Function function, const Arguments& in, std::byte* __restrict out, size_t count) {
+  using First = std::conditional_t<kOp == Op::kWhere, bool, T>;
+  const auto [a, b, c] = in;
+  for (size_t i = 0; i < count; ++i) {
+    if constexpr (kArity == 1) {
+      if constexpr (std::is_invocable_v<Function, T>) Put(out, i, function(Get<T>(a, i)));
+    } else if constexpr (kArity == 2) {
+      if constexpr (std::is_invocable_v<Function, T, T>)
+        Put(out, i, function(Get<T>(a, i), Get<T>(b, i)));
+    } else if constexpr (std::is_invocable_v<Function, First, T, T>) {
+      Put(out, i, function(Get<First>(a, i), Get<T>(b, i), Get<T>(c, i)));
+    }
+  }
+}
+
+template <typename T>
+void ApplyAs(Op op, const Arguments& in, std::byte* out, size_t count) {
+  switch (op) {
+#define GF_CASE(Name, text, arity, rule)                                                          \
+  case Op::k##Name:                                                                               \
+    return Map<Op::k##Name, arity, T>(                                                            \
+        [](auto... x) -> decltype(operations::Name(x...)) { return operations::Name(x...); }, in, \
+        out, count);
+    GF_OPERATIONS(GF_CASE)
+#undef GF_CASE
+    default:
+      return;
+  }
+}
+
+void Apply(const Instruction& instruction, const Arguments& in, std::byte* out, size_t count) {
+  WithStored(instruction.type, [&](auto stored) {
+    ApplyAs<decltype(operations::Load(stored))>(instruction.op, in, out, count);
+  });
+}
+
+void LoadBlock(Dtype dtype, const std::byte* from, std::byte* to, size_t count) {
+  WithStored(dtype, [&]<typename Stored>(Stored) {
+    for (size_t i = 0; i < count; ++i) Put(to, i, operations::Load(Get<Stored>(from, i)));
+  });
+}
+
+void StoreBlock(Dtype dtype, const std::byte* from, std::byte* to, size_t count) {
+  WithStored(dtype, [&]<typename Stored>(Stored stored) {
+    for (size_t i = 0; i < count; ++i) {
+      operations::Store(stored, Get<decltype(operations::Load(stored))>(from, i));
+      Put(to, i, stored);
+    }
+  });
+}
+
+}  // namespace
+
+void Interpret(const Program& program, std::span<const std::byte* const> inputs,
+               std::span<const uint64_t> scalars, std::byte* output, uint64_t count) {
+  const uint64_t block = std::min(count, kBlock);
+  const auto memory =
+      std::make_unique_for_overwrite<std::byte[]>(8 * block * program.instructions.size());
+  const auto at = [&](size_t index) { return &memory[8 * block * index]; };
+  Partial total(program.reduction, program.dtype);
+  for (uint64_t done = 0; done < count; done += block) {
+    const size_t length = std::min(block, count - done);
+    for (size_t index = 0; index < program.instructions.size(); ++index) {
+      const Instruction& one = program.instructions[index];
+      const size_t size = SizeOf(one.type);
+      if (one.op == Op::kInput) {
+        LoadBlock(one.type, inputs[one.args[0]] + done * size, at(index), length);
+      } else if (one.op != Op::kScalar) {
+        Apply(one, {at(one.args[0]), at(one.args[1]), at(one.args[2])}, at(index), length);
+      } else if (done == 0) {
+        for (size_t i = 0; i < length; ++i)
+          std::memcpy(at(index) + i * size, &scalars[one.args[0]], size);
+      }
+    }
+    if (program.reduction == Reduction::kNone) {
+      StoreBlock(program.dtype, at(program.result), output + done * SizeOf(program.dtype), length);
+    } else {
+      Partial part(program.reduction, program.dtype);  // Summing by blocks loses less.
+      part.Accumulate({at(program.result), 8 * length});
+      total.Merge(part);
+    }
+  }
+  if (program.reduction == Reduction::kNone) return;
+  IsFloat(program.dtype) ? Put(output, 0, total.real) : Put(output, 0, total.integer);
+}
+
+uint64_t Fold(const Instruction& instruction, std::span<const uint64_t> args) {
+  Arguments in{};
+  for (size_t i = 0; i < args.size(); ++i) in[i] = reinterpret_cast<const std::byte*>(&args[i]);
+  uint64_t result = 0;
+  Apply(instruction, in, reinterpret_cast<std::byte*>(&result), 1);
+  return result;
+}
+
+}  // namespace gpuferry::server

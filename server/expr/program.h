@@ -1,0 +1,137 @@
+#pragma once
+
+// A checked expression, as straight-line code. It holds none of the user's text and no scalar's
+// value, so it is all that a kernel depends on.
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gpuferry/array.h"
+#include "gpuferry/reduction.h"
+
+namespace gpuferry::server {
+
+inline constexpr size_t kMaxArrays = 16;
+inline constexpr size_t kMaxScalars = 128;
+inline constexpr size_t kMaxInstructions = 512;
+
+// X(function in operations.h, how it is written, number of arguments, the checker's typing rule)
+#define GF_OPERATIONS(X)                 \
+  X(Add, "+", 2, kArithmetic)            \
+  X(Subtract, "-", 2, kArithmetic)       \
+  X(Multiply, "*", 2, kArithmetic)       \
+  X(Divide, "/", 2, kDivision)           \
+  X(FloorDivide, "//", 2, kArithmetic)   \
+  X(Remainder, "%", 2, kArithmetic)      \
+  X(Power, "**", 2, kArithmetic)         \
+  X(Negative, "-", 1, kArithmetic)       \
+  X(Less, "<", 2, kComparison)           \
+  X(LessEqual, "<=", 2, kComparison)     \
+  X(Greater, ">", 2, kComparison)        \
+  X(GreaterEqual, ">=", 2, kComparison)  \
+  X(Equal, "==", 2, kComparison)         \
+  X(NotEqual, "!=", 2, kComparison)      \
+  X(And, "&", 2, kBitwise)               \
+  X(Or, "|", 2, kBitwise)                \
+  X(Xor, "^", 2, kBitwise)               \
+  X(Invert, "~", 1, kBitwise)            \
+  X(Abs, "abs", 1, kArithmetic)          \
+  X(Sign, "sign", 1, kArithmetic)        \
+  X(Minimum, "minimum", 2, kChoice)      \
+  X(Maximum, "maximum", 2, kChoice)      \
+  X(Where, "where", 3, kChoice)          \
+  X(Fma, "fma", 3, kMath)                \
+  X(Sqrt, "sqrt", 1, kMath)              \
+  X(Cbrt, "cbrt", 1, kMath)              \
+  X(Exp, "exp", 1, kMath)                \
+  X(Exp2, "exp2", 1, kMath)              \
+  X(Expm1, "expm1", 1, kMath)            \
+  X(Log, "log", 1, kMath)                \
+  X(Log2, "log2", 1, kMath)              \
+  X(Log10, "log10", 1, kMath)            \
+  X(Log1p, "log1p", 1, kMath)            \
+  X(Sin, "sin", 1, kMath)                \
+  X(Cos, "cos", 1, kMath)                \
+  X(Tan, "tan", 1, kMath)                \
+  X(Arcsin, "arcsin", 1, kMath)          \
+  X(Arccos, "arccos", 1, kMath)          \
+  X(Arctan, "arctan", 1, kMath)          \
+  X(Sinh, "sinh", 1, kMath)              \
+  X(Cosh, "cosh", 1, kMath)              \
+  X(Tanh, "tanh", 1, kMath)              \
+  X(Arcsinh, "arcsinh", 1, kMath)        \
+  X(Arccosh, "arccosh", 1, kMath)        \
+  X(Arctanh, "arctanh", 1, kMath)        \
+  X(Erf, "erf", 1, kMath)                \
+  X(Erfc, "erfc", 1, kMath)              \
+  X(Rint, "rint", 1, kMath)              \
+  X(Floor, "floor", 1, kRounding)        \
+  X(Ceil, "ceil", 1, kRounding)          \
+  X(Trunc, "trunc", 1, kRounding)        \
+  X(Arctan2, "arctan2", 2, kMath)        \
+  X(Hypot, "hypot", 2, kMath)            \
+  X(Copysign, "copysign", 2, kMath)      \
+  X(Isnan, "isnan", 1, kPredicate)       \
+  X(Isinf, "isinf", 1, kPredicate)       \
+  X(Isfinite, "isfinite", 1, kPredicate) \
+  X(ToBool, "bool", 1, kCast)            \
+  X(ToUint8, "uint8", 1, kCast)          \
+  X(ToInt32, "int32", 1, kCast)          \
+  X(ToInt64, "int64", 1, kCast)          \
+  X(ToFloat16, "float16", 1, kCast)      \
+  X(ToBfloat16, "bfloat16", 1, kCast)    \
+  X(ToFloat32, "float32", 1, kCast)      \
+  X(ToFloat64, "float64", 1, kCast)
+
+enum class Op : uint8_t {
+#define GF_ENUMERATOR(Name, ...) k##Name,
+  GF_OPERATIONS(GF_ENUMERATOR)
+#undef GF_ENUMERATOR
+      kInput,  // loads input number args[0], whose dtype is `type`
+  kScalar,     // takes scalar number args[0]
+};
+
+// The type in which a dtype is computed.
+inline Dtype RegisterType(Dtype dtype) {
+  return dtype == Dtype::kFloat16 || dtype == Dtype::kBfloat16 ? Dtype::kFloat32 : dtype;
+}
+
+// Its result is known by its position in the program.
+struct Instruction {
+  Op op;
+  Dtype type;  // the register type of the arguments, apart from the condition of kWhere
+  uint8_t arity = 0;
+  std::array<uint16_t, 3> args{};
+};
+
+struct Program {
+  // Equal for equal programs, and for no others.
+  std::string Key() const {
+    std::string key = {static_cast<char>(dtype), static_cast<char>(reduction)};
+    const auto add = [&](uint16_t value) {
+      key += {static_cast<char>(value), static_cast<char>(value >> 8)};
+    };
+    add(result);
+    for (const Instruction& one : instructions) {
+      key += {static_cast<char>(one.op), static_cast<char>(one.type)};
+      for (const uint16_t arg : one.args) add(arg);
+    }
+    return key;
+  }
+
+  // What the result is stored or accumulated as.
+  Dtype OutputType() const {
+    if (reduction == Reduction::kNone) return dtype;
+    return IsFloat(dtype) ? Dtype::kFloat64 : Dtype::kInt64;
+  }
+
+  std::vector<Dtype> inputs;
+  std::vector<Instruction> instructions;
+  uint16_t result = 0;
+  Dtype dtype = Dtype::kFloat64;  // of the result, after any reduction
+  Reduction reduction = Reduction::kNone;
+};
+
+}  // namespace gpuferry::server

@@ -1,0 +1,72 @@
+#include "server/expr/checker.h"
+
+#include "tests/support/backend.h"
+
+namespace gpuferry::server {
+namespace {
+
+absl::StatusOr<Checked> CheckHere(const std::string& text, Scalar k = 1.5) {
+  return Check(text, {{{"x", Dtype::kFloat32},
+                       {"u", Dtype::kUint8},
+                       {"b", Dtype::kBool},
+                       {"h", Dtype::kFloat16},
+                       {"g", Dtype::kBfloat16}},
+                      {{"k", k}}});
+}
+
+std::string Repeat(const std::string& text, int times) {
+  std::string all;
+  for (int i = 0; i < times; ++i) all += text;
+  return all;
+}
+
+TEST(Checker, ErrorsPointAtTheirColumn) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "column 1: expected a name"},
+      {"x +", "column 4: expected a name"},
+      {"x y", "column 3: expected an operator"},
+      {"(x + 1", "column 7: expected \")\""},
+      {"x + 2x", "column 5: \"2x\" is not a number"},
+      {"1e999", "column 1: \"1e999\" does not fit float64"},
+      {"x * y", "column 5: no operand or earlier binding is called \"y\""},
+      {"1 + sqr(x)", "column 5: unknown function"},
+      {"clip(x, 1)", "column 1: clip takes 3 arguments, not 2"},
+      {"0 < x < 1", "column 7: comparisons do not chain"},
+      {"b and b", "write &, | or ~"},
+      {"y = x", "column 6: expected \";\""},
+      {"x - mean(x)", "column 5: mean can only be the last step"},
+      {"max(x, 0)", "minimum and maximum compare two"},
+      {"sum(k)", "uses no array"},
+      {"x & 1", "column 3: \"&\" does not take float32"},
+      {"b - b", "does not take bool"},
+      {"u + 256", "column 3: 256 does not fit uint8"},
+      {"u ** -1", "negative power"},
+      {"x + 2 ** 63", "column 7: the value does not fit int64"},
+      {"h + g", "no common type"},
+      {"x\"); asm(\"trap", "column 2: expected an operator"},
+      {Repeat("(", 64) + "x" + Repeat(")", 64), "column 65: the expression nests deeper than 64"},
+      {Repeat("x+", 600) + "x", "more than 512 steps"},
+      {"x" + Repeat("+1", 129), "more than 128 times"},
+      {Repeat(" ", 4096) + "x", "longer than 4096 bytes"}};
+  for (const auto& [text, message] : cases) {
+    EXPECT_TRUE(Fails(CheckHere(text), absl::StatusCode::kInvalidArgument, message)) << text;
+  }
+}
+
+TEST(Checker, AProgramDependsOnNoNameAndNoValue) {
+  const std::string key = CheckHere("x * k + 1")->program.Key();
+  EXPECT_EQ(CheckHere("y = x; y * (k / 7) + 3", int64_t{2})->program.Key(), key);
+  EXPECT_NE(CheckHere("x * k - 1")->program.Key(), key);
+  EXPECT_NE(CheckHere("h * k + 1")->program.Key(), key);
+  EXPECT_NE(CheckHere("sum(x * k + 1)")->program.Key(), key);
+}
+
+TEST(Checker, Bfloat16PromotesAsFloat16Does) {
+  EXPECT_EQ(CheckHere("g * k + u")->program.dtype, Dtype::kBfloat16);
+  EXPECT_EQ(CheckHere("g + x")->program.dtype, Dtype::kFloat32);
+  EXPECT_EQ(CheckHere("g + int32(u)")->program.dtype, Dtype::kFloat64);
+  EXPECT_EQ(CheckHere("mean(g)")->program.dtype, Dtype::kBfloat16);
+}
+
+}  // namespace
+}  // namespace gpuferry::server
