@@ -11,6 +11,7 @@ add_library(gpuferry_client
   cpp/src/local_work.cc
   cpp/src/map.cc
   cpp/src/operation.cc
+  cpp/src/packing.cc
   cpp/src/renewer.cc
   cpp/src/ring.cc
   cpp/src/session.cc

@@ -150,7 +150,8 @@ std::optional<absl::Status> TryLocally(Session& session, Operation& operation, L
   operation.SetTransport("shared");
   std::vector<v1::BufferPosition> positions(work.arrays.size());
   std::ranges::transform(work.arrays, positions.begin(), &LocalArray::position);
-  GF_RETURN_IF_ERROR(work.request(positions, 0, work.count, Call::kLongSpin));
+  GF_RETURN_IF_ERROR(work.request(positions, 0, work.count,
+                                  operation.solo() ? absl::ZeroDuration() : Call::kLongSpin));
   operation.Advance(moved);
   return absl::OkStatus();
 }

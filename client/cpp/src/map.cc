@@ -12,6 +12,7 @@
 
 #include "client/cpp/src/item_stream.h"
 #include "client/cpp/src/local_work.h"
+#include "client/cpp/src/packing.h"
 #include "gpuferry/client.h"
 #include "gpuferry/text.h"
 #include "gpuferry/wire.h"
@@ -31,6 +32,7 @@ struct Task {
   ArraySpec spec;  // of the result
   std::unique_ptr<std::byte[]> memory;
   std::optional<StreamItem> streamed;  // absent if it takes calls of its own
+  bool packable = false;
   uint64_t bytes = 0;
   std::optional<absl::Status> outcome;
 };
@@ -114,7 +116,10 @@ class Mapper {
     if (!type_->reduces) GF_RETURN_IF_ERROR(task.formula.SetOutput(out));
     task.bytes = task.formula.host_bytes();
     // An empty item has its own call too, so that a failure there disturbs no stream.
-    if (task.bytes > 0 && task.bytes <= kMaxSoloBytes && !UsesRing(task.bytes)) {
+    if (task.bytes == 0 || task.bytes > kMaxSoloBytes) return absl::OkStatus();
+    if (UsesRing(task.bytes)) {
+      task.packable = *local_ && task.bytes <= kMaxPackBytes && CanPack(**local_, task.formula);
+    } else {
       task.streamed.emplace(task.formula, 0, task.formula.count());
     }
     return absl::OkStatus();
@@ -145,9 +150,11 @@ class Mapper {
     if (session_.transport() == Transport::kAuto && bytes < kMinLocalBytes) return false;
     if (!local_) {
       const auto local = session_.OpenLocal(overall_.limits());
-      local_ = local.ok();
-      if (local.ok()) most_workers_ = std::max((*local)->ring.threads(), 2);
-      if (!local.ok()) overall_.SetTransport("grpc", std::string(local.status().message()));
+      Operation preparing(limits_);
+      const absl::Status ready = local.ok() ? (*local)->ring.Prepare(preparing) : local.status();
+      local_ = ready.ok() ? *local : nullptr;
+      if (ready.ok()) most_workers_ = std::max((*local)->ring.threads(), 2);
+      if (!ready.ok()) overall_.SetTransport("grpc", std::string(ready.message()));
     }
     return *local_ || session_.transport() == Transport::kShared;
   }
@@ -172,7 +179,10 @@ class Mapper {
       Report report;
       const CallOptions options = {limits_.deadline, limits_.stop, nullptr, &report};
       Operation operation(options);
-      task.streamed ? Stream(operation, task) : RunAlone(operation, task);
+      if (task.bytes <= kMaxSoloBytes) operation.RunSolo();
+      task.streamed   ? Stream(operation, task)
+      : task.packable ? Pack(operation, task)
+                      : RunAlone(operation, task);
       if (report.calls == 0) continue;
       overall_.AddTiming(ToProto(report.timing));
       if (report.transport != "grpc" || !report.fallback_reason.empty())
@@ -181,9 +191,25 @@ class Mapper {
   }
 
   void RunAlone(Operation& operation, Task& task) {
-    if (task.bytes <= kMaxSoloBytes) operation.RunSolo();
     const auto number = RunFormula(session_, operation, task.formula);
     Complete(task, number.ok() && *number ? Store(task, **number) : number.status());
+  }
+
+  void Pack(Operation& operation, Task& first) {
+    std::vector<Task*> tasks = {&first};
+    {
+      const std::lock_guard lock(mutex_);
+      for (uint64_t bytes = first.bytes; !queue_.empty() && queue_.front()->packable;
+           queue_.pop_front()) {
+        bytes += queue_.front()->bytes;
+        if (bytes > kMaxPackBytes) break;
+        tasks.push_back(queue_.front());
+      }
+    }
+    std::vector<const Formula*> formulas(tasks.size());
+    std::ranges::transform(tasks, formulas.begin(), [](Task* task) { return &task->formula; });
+    const absl::Status status = RunPacked(session_, **local_, operation, formulas);
+    for (Task* task : tasks) Complete(*task, status);
   }
 
   // Goes on for as long as items are waiting. It never waits for one, so a slow caller cannot
@@ -234,10 +260,12 @@ class Mapper {
   std::stop_source stop_;
   const CallOptions limits_;  // for the workers
 
+  // Set once, before any task needs it. Null if the ring cannot be used.
+  std::optional<std::shared_ptr<Session::Local>> local_;
+
   // Only for the caller's thread.
   std::optional<ResultType> type_;
   std::string signature_;
-  std::optional<bool> local_;
   int most_workers_ = session_.max_stripes();
   std::deque<Task> window_;
   uint64_t window_bytes_ = 0;
