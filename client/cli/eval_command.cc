@@ -53,6 +53,7 @@ absl::Status EvaluateOnce(const Shell& shell, const Client& client, const EvalFl
 }  // namespace
 
 absl::Status RunEval(const Shell& shell, const EvalFlags& flags) {
+  if (flags.dtype) GF_RETURN_IF_ERROR(CheckExpressionDtype("--dtype", *flags.dtype));
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   std::deque<Operand> arrays;
   Arguments arguments;

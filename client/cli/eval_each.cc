@@ -21,6 +21,7 @@ namespace fs = std::filesystem;
 struct Series {
   std::string name;
   std::vector<std::string> files;
+  bool one_folder = false;
 };
 
 // A folder stands for the files in it that are not hidden, by name.
@@ -30,9 +31,13 @@ absl::StatusOr<Series> Expand(const std::vector<std::string>& words) {
   Series series = {words[0]};
   for (const std::string& path : std::span(words).subspan(1)) {
     if (std::error_code error; !fs::is_directory(path, error)) {
+      if (path.find('=') != std::string::npos && !fs::exists(path, error)) {
+        return absl::InvalidArgumentError(Quote(path) + " is no file; put operands before --each");
+      }
       series.files.push_back(path);
       continue;
     }
+    series.one_folder = words.size() == 2;
     std::set<std::string> sorted;
     for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
       if (!entry.is_directory() && !entry.path().filename().string().starts_with('.'))
@@ -45,13 +50,35 @@ absl::StatusOr<Series> Expand(const std::vector<std::string>& words) {
   return series;
 }
 
+absl::Status CheckPairing(const Series& first, const Series& other) {
+  if (other.files.size() != first.files.size()) {
+    return absl::InvalidArgumentError(absl::StrCat(Quote(first.name), " has ", first.files.size(),
+                                                   " files, but ", Quote(other.name), " has ",
+                                                   other.files.size()));
+  }
+  for (size_t i = 0; first.one_folder && other.one_folder && i < first.files.size(); ++i) {
+    if (fs::path(first.files[i]).stem() == fs::path(other.files[i]).stem()) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        Quote(first.files[i], 200), " would be paired with ", Quote(other.files[i], 200),
+        "; if that is meant, list the files instead of their folders"));
+  }
+  return absl::OkStatus();
+}
+
 // Refuses before any work what would make one result replace another, or another item's input.
-absl::Status CheckOutputs(const std::vector<Series>& all, const fs::path& folder) {
+absl::Status CheckOutputs(const std::vector<Series>& all, const EvalFlags& flags) {
+  const fs::path folder = fs::absolute(flags.output.path);
   std::set<fs::path> outputs;
   for (const std::string& file : all[0].files) {
     if (!outputs.insert(fs::weakly_canonical(folder / fs::path(file).filename())).second) {
       return absl::InvalidArgumentError("two results would be called " +
                                         Quote(fs::path(file).filename().string()));
+    }
+  }
+  for (const std::string& operand : flags.operands) {
+    const std::string file = operand.substr(operand.find('=') + 1);
+    if (std::error_code error; outputs.contains(fs::canonical(file, error))) {
+      return absl::InvalidArgumentError("a result would replace " + Quote(file, 200));
     }
   }
   for (const Series& series : all) {
@@ -150,14 +177,9 @@ absl::Status EvaluateEach(const Shell& shell, const Client& client, const EvalFl
   std::vector<Series> all;
   for (const std::vector<std::string>& words : flags.each) {
     GF_ASSIGN_OR_RETURN(all.emplace_back(), Expand(words));
-    if (all.back().files.size() != all[0].files.size()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(Quote(all[0].name), " has ", all[0].files.size(), " files, but ",
-                       Quote(all.back().name), " has ", all.back().files.size()));
-    }
+    GF_RETURN_IF_ERROR(CheckPairing(all[0], all.back()));
   }
-  if (!flags.output.path.empty())
-    GF_RETURN_IF_ERROR(CheckOutputs(all, fs::absolute(flags.output.path)));
+  if (!flags.output.path.empty()) GF_RETURN_IF_ERROR(CheckOutputs(all, flags));
   std::deque<Buffer> uploaded;
   for (Argument& argument : fixed) {
     if (const auto* input = std::get_if<Input>(&argument.value);

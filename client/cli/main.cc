@@ -196,7 +196,7 @@ class CommandLine {
         ->type_name("NAME FILE|FOLDER");
     AddResultFlags(command, flags.output);
     AddParsed(command, "--dtype", flags.dtype, ParseDtype,
-              "Of raw files and lists [lists are float64]");
+              "Of all arrays; raw files need it [lists are float64]");
   }
 
   void AddBufferCommands() {

@@ -65,6 +65,8 @@ absl::Status ParseElement(const std::string& text, Dtype dtype, std::byte* out) 
     GF_RETURN_IF_ERROR(ParseNumber<double>(text, reinterpret_cast<std::byte*>(&value)));
     number = Number::Rounded(dtype, value);
     if (std::isinf(number->AsDouble()) != std::isinf(value)) number.reset();
+  } else if (dtype == Dtype::kBool && (text == "True" || text == "False")) {
+    number = Number::Exactly(dtype, text == "True" ? 1 : 0);
   } else if (int64_t value = 0; SizeOf(dtype) <= 8 && absl::SimpleAtoi(text, &value)) {
     number = Number::Read(dtype, reinterpret_cast<const std::byte*>(&value));
     if (number->AsInteger() != value || (dtype == Dtype::kBool && value > 1)) number.reset();

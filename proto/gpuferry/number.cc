@@ -6,6 +6,15 @@
 
 namespace gpuferry {
 
+absl::Status CheckExpressionDtype(const std::string& name, Dtype dtype) {
+  if (IsFloat(dtype) || dtype == Dtype::kInt32 || dtype == Dtype::kInt64 ||
+      dtype == Dtype::kUint8 || dtype == Dtype::kBool)
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      name + " is " + NameOf(dtype) +
+      ", but expressions take float16, bfloat16, float32, float64, int32, int64, uint8 and bool");
+}
+
 Number Number::Rounded(Dtype dtype, double value) {
   switch (dtype) {
     case Dtype::kFloat16:

@@ -12,6 +12,9 @@ namespace gpuferry {
 // A value with no dtype of its own. gpuferry.v1.Scalar describes it.
 using Scalar = std::variant<bool, int64_t, double>;
 
+// Checks that an expression can take the array called `name`.
+absl::Status CheckExpressionDtype(const std::string& name, Dtype dtype);
+
 // One element of an array. Its dtype is one that an expression can give.
 class Number {
  public:

@@ -93,6 +93,9 @@ inline uint64_t PartialsFor(const KernelArgs& args) {
 class Kernel {
  public:
   virtual ~Kernel() = default;
+
+  // The most elements for one launch, which cannot be cancelled. A multiple of 16.
+  uint64_t max_elements = 256 * kMiB;
 };
 
 // A point in a stream. Recording it again moves it, without affecting earlier waits.

@@ -13,8 +13,7 @@ constexpr size_t kDepth = 4;
 constexpr uint64_t kAlignment = 16;
 // Up to here, a kernel that reads the pinned slot over the bus beats two copies around it.
 constexpr uint64_t kDirectBytes = 64 * kKiB;
-// Resident work is cut too, so that it can be cancelled.
-constexpr uint64_t kResidentStepElements = 256 * kMiB;
+// Work over the link is cut finer than the kernel asks, so that it too can be cancelled soon.
 constexpr uint64_t kOverLinkStepElements = 64 * kMiB;
 // Copies take turns on a copy engine, so this also bounds how long one holds up the others.
 constexpr uint64_t kCopyStepBytes = 64 * kMiB;
@@ -92,11 +91,12 @@ absl::Status Job::Copy(Step::Copy copy, bool outward) {
 absl::Status Job::Compute(const Kernel& kernel, std::span<Source> sources, Target& target,
                           uint64_t count, std::span<const uint64_t> scalars) {
   const uint64_t per_element = SlotBytesPerElement(sources, target);
-  uint64_t most = OverLink(sources, target) ? kOverLinkStepElements : kResidentStepElements;
+  uint64_t most = kernel.max_elements;
+  if (OverLink(sources, target)) most = std::min(most, kOverLinkStepElements);
   if (per_element > 0) {
     uint64_t room = engine_.pool().slot_bytes();
     if (target.reduces) room -= PartialsFor({.count = room}) * target.element_size;
-    most = room / per_element / kAlignment * kAlignment;
+    most = std::min(most, room / per_element / kAlignment * kAlignment);
   }
   for (uint64_t done = 0; done < count; done += most) {
     GF_RETURN_IF_ERROR(ComputeStep(kernel, sources, target, std::min(most, count - done), scalars));

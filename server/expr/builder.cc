@@ -16,18 +16,6 @@
 namespace gpuferry::server {
 namespace {
 
-enum Rule {
-  kArithmetic,
-  kDivision,
-  kComparison,
-  kBitwise,
-  kChoice,
-  kMath,
-  kRounding,
-  kPredicate,
-  kCast
-};
-
 using Values = absl::InlinedVector<Value, 3>;
 
 Op CastTo(Dtype dtype) {
@@ -56,29 +44,7 @@ absl::Status Refuse(std::string_view name, Dtype dtype) {
       absl::StrCat(Quote(name), " does not take ", NameOf(dtype), "; cast it first"));
 }
 
-}  // namespace
-
-struct Builder::Signature {
-  Op op;
-  std::string_view name;
-  size_t arity;
-  Rule rule;
-};
-
-Value Value::Of(const Scalar& scalar) {
-  return std::visit(
-      []<typename T>(T value) {
-        return Value{.dtype = DtypeOf<T>(),
-                     .bits = BitsAs<uint64_t>(value),
-                     .weak = !std::is_same_v<T, bool>};
-      },
-      scalar);
-}
-
-absl::StatusOr<Builder::Signature> Builder::Find(std::string_view name, size_t arity) {
-#define GF_SIGNATURE(Name, text, count, rule) {Op::k##Name, text, count, rule},
-  static constexpr Signature kSignatures[] = {GF_OPERATIONS(GF_SIGNATURE)};
-#undef GF_SIGNATURE
+absl::StatusOr<Signature> Find(std::string_view name, size_t arity) {
   size_t wanted = name == "clip" ? 3 : 0;
   for (const Signature& signature : kSignatures) {
     if (signature.name != name) continue;
@@ -90,6 +56,16 @@ absl::StatusOr<Builder::Signature> Builder::Find(std::string_view name, size_t a
       name, " takes ", wanted, wanted == 1 ? " argument" : " arguments", ", not ", arity));
 }
 
+}  // namespace
+
+Value Value::Of(const Scalar& scalar) {
+  return std::visit(
+      []<typename T>(T value) {
+        return Value{.dtype = DtypeOf<T>(), .bits = BitsAs<uint64_t>(value), .weak = true};
+      },
+      scalar);
+}
+
 Value Builder::Input(Dtype dtype) {
   program.instructions.push_back(
       {Op::kInput, dtype, 0, {static_cast<uint16_t>(program.inputs.size())}});
@@ -99,12 +75,19 @@ Value Builder::Input(Dtype dtype) {
 
 absl::StatusOr<Value> Builder::Apply(std::string_view name, std::span<const Value> args) {
   if (name == "clip" && args.size() == 3) return Clip(args);
-  if (name == "+" && args.size() == 1) return args[0];
+  if (name == "+" && args.size() == 1) return Apply("*", Values{args[0], Value::Of(int64_t{1})});
   GF_ASSIGN_OR_RETURN(const Signature signature, Find(name, args.size()));
-  GF_ASSIGN_OR_RETURN(Value result, Typed(signature, args));
   // Python itself applies operators to its numbers, but a NumPy function gives a NumPy type.
-  result.weak = !absl::ascii_isalpha(name[0]) && result.dtype != Dtype::kBool &&
-                std::ranges::all_of(args, &Value::weak);
+  const bool by_python = !absl::ascii_isalpha(name[0]) && std::ranges::all_of(args, &Value::weak);
+  Values taken(args.begin(), args.end());
+  for (Value& arg : taken) {
+    if (!by_python || arg.dtype != Dtype::kBool) continue;
+    if (name == "~")
+      return absl::InvalidArgumentError("~ on a bool scalar is -1 or -2 in Python; write == False");
+    if (signature.rule == kArithmetic) arg.dtype = Dtype::kInt64;
+  }
+  GF_ASSIGN_OR_RETURN(Value result, Typed(signature, taken));
+  result.weak = by_python;
   return result;
 }
 
@@ -114,7 +97,7 @@ absl::StatusOr<Value> Builder::Typed(const Signature& signature, std::span<const
     GF_ASSIGN_OR_RETURN(const Dtype dtype, ParseDtype(signature.name));
     return Adapt(args[0], dtype);
   }
-  GF_ASSIGN_OR_RETURN(Dtype dtype, signature.rule == kMath
+  GF_ASSIGN_OR_RETURN(Dtype dtype, signature.rule == kMath && op != Op::kFma
                                        ? CommonFloatType(args)
                                        : CommonType(args.subspan(op == Op::kWhere ? 1 : 0)));
   switch (signature.rule) {
@@ -128,6 +111,9 @@ absl::StatusOr<Value> Builder::Typed(const Signature& signature, std::span<const
       return Compute(op, dtype, args, Dtype::kBool);
     case kBitwise:
       if (IsFloat(dtype)) return Refuse(signature.name, dtype);
+      break;
+    case kMath:
+      if (!IsFloat(dtype)) return Refuse(signature.name, dtype);
       break;
     case kRounding:
       if (!IsFloat(dtype)) return args[0];
@@ -143,12 +129,17 @@ absl::StatusOr<Value> Builder::Typed(const Signature& signature, std::span<const
 absl::StatusOr<Value> Builder::Arithmetic(const Signature& signature, Dtype dtype,
                                           std::span<const Value> args) {
   const Op op = signature.op;
+  if (op == Op::kPower && args[0].dtype == Dtype::kBool && !args[0].weak)
+    return Refuse(signature.name, Dtype::kBool);
   if (dtype == Dtype::kBool) {
     if (op == Op::kAbs) return args[0];
     if (op != Op::kAdd && op != Op::kMultiply) return Refuse(signature.name, dtype);
     return Compute(op == Op::kAdd ? Op::kOr : Op::kAnd, dtype, args);
   }
-  if (IsFloat(dtype)) return Compute(op, dtype, args);
+  if (IsFloat(dtype)) {
+    const bool of_scalar = op == Op::kPower && args[0].instruction && !args[1].instruction;
+    return Compute(of_scalar ? Op::kPowerOfScalar : op, dtype, args);
+  }
   if (op == Op::kPower && !args[1].instruction &&
       BitsAs<int64_t>(Cast(args[1], Dtype::kInt64).bits) < 0) {
     return absl::InvalidArgumentError("an integer cannot have a negative power; use a float");

@@ -22,7 +22,7 @@ struct Value {
   Dtype dtype;
   std::optional<uint16_t> instruction;
   uint64_t bits = 0;  // of a constant, in its register type
-  bool weak = false;  // a Python int or float, which adapts to what it meets
+  bool weak = false;  // a Python number, which adapts to what it meets
 };
 
 class Builder {
@@ -41,9 +41,6 @@ class Builder {
   std::vector<uint64_t> scalars;
 
  private:
-  struct Signature;
-  static absl::StatusOr<Signature> Find(std::string_view name, size_t arity);
-
   absl::StatusOr<Value> Typed(const Signature& signature, std::span<const Value> args);
   absl::StatusOr<Value> Arithmetic(const Signature& signature, Dtype dtype,
                                    std::span<const Value> args);

@@ -31,9 +31,6 @@ absl::Status CheckName(const std::string& name) {
 }
 
 absl::Status CheckScope(const Scope& scope) {
-  constexpr std::array kDtypes = {Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat32,
-                                  Dtype::kFloat64, Dtype::kInt32,    Dtype::kInt64,
-                                  Dtype::kUint8,   Dtype::kBool};
   if (scope.arrays.size() > kMaxArrays || scope.scalars.size() > kMaxScalars) {
     return absl::InvalidArgumentError(absl::StrCat("an expression takes up to ", kMaxArrays,
                                                    " arrays and ", kMaxScalars, " scalars"));
@@ -43,12 +40,7 @@ absl::Status CheckScope(const Scope& scope) {
     GF_RETURN_IF_ERROR(CheckName(name));
     if (scope.scalars.contains(name))
       return absl::InvalidArgumentError(name + " is both an array and a scalar");
-    if (std::ranges::count(kDtypes, dtype) == 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(name, " is ", NameOf(dtype),
-                       ", but expressions take float16, bfloat16, float32, float64, int32, int64, "
-                       "uint8 and bool"));
-    }
+    GF_RETURN_IF_ERROR(CheckExpressionDtype(name, dtype));
   }
   return absl::OkStatus();
 }
@@ -77,15 +69,11 @@ class Checker {
     if (node.kind == Node::kBinding)
       return names_.insert_or_assign(node.text, args[0]).first->second;
     if (ReductionOf(node) != Reduction::kNone) return Reduce(node, args);
-    if (node.text == "**" && args[0].instruction && args[0].dtype != Dtype::kBool) {
-      // As in NumPy, these two are exact, and far cheaper than pow.
+    // A square is common enough to deserve a kernel with no pow in it.
+    if (node.text == "**" && args[0].dtype != Dtype::kBool) {
       const Node& exponent = tree_[node.children[1]];
-      const bool real = IsFloat(args[0].dtype);
-      if (exponent.kind == Node::kNumber) {
-        if (exponent.number == Scalar(int64_t{2}) || (real && exponent.number == Scalar(2.0))) {
-          return builder_.Apply("*", std::array{args[0], args[0]});
-        }
-        if (real && exponent.number == Scalar(0.5)) return builder_.Apply("sqrt", {args.data(), 1});
+      if (exponent.kind == Node::kNumber && exponent.number == Scalar(int64_t{2})) {
+        return builder_.Apply("*", std::array{args[0], args[0]});
       }
     }
     return builder_.Apply(node.text, args);

@@ -84,6 +84,11 @@ template <Real T>
 T Power(T a, T b) {
   return pow(a, b);
 }
+// As NumPy does with a scalar exponent: these three are exact, and far cheaper than pow.
+template <Real T>
+T PowerOfScalar(T a, T b) {
+  return b == 2 ? a * a : b == T{0.5} ? sqrt(a) : b == -1 ? 1 / a : pow(a, b);
+}
 // A negative exponent gives the whole part of the exact result, and 0 for a base of 0.
 template <Whole T>
 T Power(T a, T b) {

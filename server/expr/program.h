@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "gpuferry/array.h"
@@ -26,6 +27,7 @@ inline constexpr size_t kMaxInstructions = 512;
   X(FloorDivide, "//", 2, kArithmetic)   \
   X(Remainder, "%", 2, kArithmetic)      \
   X(Power, "**", 2, kArithmetic)         \
+  X(PowerOfScalar, "", 2, kArithmetic)   \
   X(Negative, "-", 1, kArithmetic)       \
   X(Less, "<", 2, kComparison)           \
   X(LessEqual, "<=", 2, kComparison)     \
@@ -92,6 +94,34 @@ enum class Op : uint8_t {
       kInput,  // loads input number args[0], whose dtype is `type`
   kScalar,     // takes scalar number args[0]
 };
+
+// How the checker types an operation.
+enum Rule {
+  kArithmetic,
+  kDivision,
+  kComparison,
+  kBitwise,
+  kChoice,
+  kMath,
+  kRounding,
+  kPredicate,
+  kCast
+};
+
+struct Signature {
+  Op op;
+  const char* function;
+  std::string_view name;
+  size_t arity;
+  Rule rule;
+};
+
+#define GF_SIGNATURE(Name, text, arity, rule) {Op::k##Name, #Name, text, arity, rule},
+inline constexpr Signature kSignatures[] = {GF_OPERATIONS(GF_SIGNATURE)};
+#undef GF_SIGNATURE
+
+// Not for kInput or kScalar.
+inline const Signature& SignatureOf(Op op) { return kSignatures[static_cast<int>(op)]; }
 
 // The type in which a dtype is computed.
 inline Dtype RegisterType(Dtype dtype) {

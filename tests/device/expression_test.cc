@@ -15,17 +15,27 @@ TEST(Codegen, EveryOperationCompilesForEveryDtype) {
     const Scope scope = {{{"x", traits.dtype}}};
     if (!Check("x", scope).ok()) continue;
     std::string all;
-    const auto add = [&](const std::string& name, int arity) {
-      const std::string call = name + (arity == 1 ? "(x)" : arity == 2 ? "(x, x)" : "(x, x, x)");
-      const std::string text = arity == 2 && !std::isalpha(name[0]) ? "x" + name + "x" : call;
-      if (Check(text, scope).ok()) all += "y = " + text + "; ";
-    };
-#define GF_ADD(Name, text, arity, rule) add(text, arity);
-    GF_OPERATIONS(GF_ADD)
-#undef GF_ADD
+    for (const Signature& signature : kSignatures) {
+      const std::string name(signature.name);
+      const std::array forms = {name + "(x)", name + "(x, x)", name + "(x, x, x)",
+                                "x" + name + "x"};
+      for (const std::string& text : forms) {
+        if (Check(text, scope).ok()) all += "y = " + text + "; ";
+      }
+    }
     for (const auto& [last, architecture] :
-         {std::pair("x * x", 75), {"sum(x)", 90}, {"min(x)", 999}}) {
+         {std::pair("float32(x) ** 1.5", 75), {"sum(x)", 90}, {"min(x)", 999}}) {
       EXPECT_OK(CompileProgram(Check(all + last, scope)->program, architecture)) << traits.name;
+    }
+  }
+}
+
+TEST(Codegen, TheHeaviestProgramsCompile) {
+  for (const int times : {5, 170}) {  // inlined, and called
+    std::string text = "y = x;";
+    for (int i = 0; i < times; ++i) text += "y = tan(y) ** x // x;";
+    for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat64}) {
+      EXPECT_OK(CompileProgram(Check(text + "sum(y)", {{{"x", dtype}}})->program, 90));
     }
   }
 }

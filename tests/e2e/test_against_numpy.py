@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -94,61 +95,51 @@ def check(stub, text, ulps=0):
     got = evaluate(stub, text, **used_by(text), **SCALARS)
     assert (got.dtype, got.shape) == (want.dtype, want.shape), text
     right = (got == want) | ((got != got) & (want != want))
+    if want.dtype.kind == "f" and not re.search(r"m[ai][xn]|clip", text):
+        right &= (want != 0) | (np.signbit(got) == np.signbit(want))
     if ulps and want.dtype.kind == "f":
         with np.errstate(all="ignore"):
             step = np.maximum(
                 abs(want) * np.finfo(want.dtype).eps, np.finfo(want.dtype).smallest_subnormal
             )
-            right |= np.isfinite(want) & (abs(got - want) <= ulps * step)
+            right |= np.isfinite(want) & (abs(np.nan_to_num(got, nan=np.nan) - want) <= ulps * step)
     assert right.all(), (text, got[~right][:3], want[~right][:3], np.flatnonzero(~right)[:3])
 
 
 def check_all(daemon, texts, ulps=0):
     with ThreadPoolExecutor(8) as pool:  # so that compilations overlap
-        list(pool.map(lambda text: check(daemon.stub, text, ulps), texts))
+        checks = [pool.submit(check, daemon.stub, text, ulps) for text in texts]
+    failures = [str(one.exception()).split("\n")[0] for one in checks if one.exception()]
+    assert not failures, "\n".join(failures)
 
 
 def test_every_pair_of_types_promotes_as_in_numpy(daemon):
     forms = [f"{{}} {operator} {{}}" for operator in OPERATORS]
-    forms += ["({} > 0) ** abs({})", "hypot({}, {})", "maximum({}, {})", "where(b, {}, {})"]
+    forms += ["{} ** ({} * 0)", "hypot({}, {})", "maximum({}, {})", "where(b, {}, {})"]
     arrays = {name: dtype_number(dtype) for name, dtype in DTYPES.items()}
     names = [*DTYPES, "3", "0.5", "True"]
     for form, x, y in itertools.product(forms, names, names):
         text = form.format(x, y)
-        if x not in DTYPES and y not in DTYPES:
-            continue
+        if x == "b" and "**" in form:
+            continue  # refused
         request = pb.CheckExpressionRequest(expression={"text": text}, arrays=arrays)
         try:
             got = daemon.stub.CheckExpression(request).dtype
-        except grpc.RpcError:
-            got = None
+        except grpc.RpcError as error:
+            got = None if error.details().startswith("column") else error
         want = by_numpy(text)
-        if "**" not in form or want is not None:
-            assert got == (None if want is None else dtype_number(want.dtype)), text
+        assert got == (None if want is None else dtype_number(want.dtype)), text
 
 
 def test_each_exact_operation_on_each_dtype(daemon):
-    forms = [f"{{0}} {operator} {{0}}2" for operator in OPERATORS] + [
-        f"{name}({{0}})" for name in EXACT
-    ]
-    forms += [
-        "-{0}",
-        "~{0}",
-        "{0} ** 2",
-        "minimum({0}, {0}2)",
-        "maximum({0}, {0}2)",
-        "copysign({0}, {0}2)",
-    ]
-    forms += ["clip({0}, 1, 100)", "where({0}, {0}2, k)", "{0} < 300", "{0} // 0", "{0} % 0"]
-    check_all(
-        daemon,
-        [
-            form.format(name)
-            for form in forms
-            for name in DTYPES
-            if (form, name) != ("{0} ** 2", "b")
-        ],
-    )
+    forms = [f"{{0}} {operator} {{0}}2" for operator in OPERATORS]
+    forms += [f"{name}({{0}})" for name in EXACT]
+    forms += ["-{0}", "~{0}", "{0} ** 2", "minimum({0}, {0}2)", "maximum({0}, {0}2)"]
+    forms += ["copysign({0}, {0}2)", "clip({0}, 1, 100)", "where({0}, {0}2, k)"]
+    forms += ["{0} < 300", "{0} // 0", "{0} % 0", "{0} * ((k > 1) * 0.5)", "{0} * (t + t - -t)"]
+    texts = [form.format(name) for form in forms for name in DTYPES]
+    texts += [f"{name} ** {power}" for name in "fd" for power in ["(1 / 2)", "(k - 1)", "-1"]]
+    check_all(daemon, texts)
 
 
 def test_each_function_is_within_the_tolerance(daemon):
@@ -156,7 +147,7 @@ def test_each_function_is_within_the_tolerance(daemon):
         "arctan2({0}, {0}2)",
         "hypot({0}, {0}2)",
         "{0} ** {0}2",
-        "{0} ** 0.5",
+        "{0} ** r",
     ]
     check_all(
         daemon,
@@ -172,7 +163,12 @@ def random_text(rng, depth, names):
         return rng.choice(names)
     while True:
         x, z = (random_text(rng, rng.randrange(depth), names) for _ in range(2))
-        y = rng.choice([random_text(rng, depth - 1, names), rng.choice([*SCALARS, "2", "1e-3"])])
+        y = rng.choice(
+            [
+                random_text(rng, depth - 1, names),
+                rng.choice([*SCALARS, "2", "1e-3", "(k * r)", "(k > r)"]),
+            ]
+        )
         x, y = rng.sample([x, y], 2)
         choices = [
             f"({x} {rng.choice(OPERATORS)} {y})",
@@ -180,8 +176,11 @@ def random_text(rng, depth, names):
             f"{rng.choice(EXACT)}({z})",
             f"where({z}, {x}, {y})",
             f"-{z}",
+            f"({z} * 1) ** 2",
+            f"abs({rng.choice(['minimum', 'maximum'])}({x}, {y}))",
+            f"abs(clip({z}, 1, k))",
         ]
-        text = rng.choices(choices, [6, 2, 3, 1, 1])[0]
+        text = rng.choices(choices, [6, 2, 3, 1, 1, 1, 1, 1])[0]
         if "bool" not in text[:4] and by_numpy(text) is not None:
             return text
 
@@ -195,11 +194,15 @@ def test_random_expressions(daemon):
     )
 
 
+def test_a_long_expression(daemon):
+    check(daemon.stub, "y = f; " + 40 * "y = sqrt(abs(y)) / f2 % 7; " + "y")
+
+
 def test_reductions(daemon):
     texts = [f"{kind}({name})" for kind in ["min", "max", "sum"] for name in "builhfd"]
     check_all(daemon, [*texts, "mean(b)", "mean(u)", "mean(i)", "mean(f)", "max(clip(i, -9, -5))"])
     for name in "hfd":
-        x = np.random.default_rng(1).random(50_001).astype(DTYPES[name])
+        x = (np.random.default_rng(1).random(50_001) - 1.1).astype(DTYPES[name])
         exact = math.fsum(x.astype(float))
         for kind, want in [
             ("sum", exact),
@@ -221,6 +224,8 @@ def test_what_numpy_leaves_open(daemon):
     assert evaluate(stub, "x > 0", x=none.reshape(0, 3)).shape == (0, 3)
     with pytest.raises(grpc.RpcError, match="no min or max"):
         evaluate(stub, "min(x)", x=none)
+    x = np.float32([np.inf, 2, -np.inf])
+    assert (evaluate(stub, "min(x)", x=x), evaluate(stub, "max(-abs(x))", x=x)) == (-np.inf, -2)
     x, y = np.int32([2, 1, -1, -1, 0]), np.int32([-1, -5, -3, -2, -1])
     assert list(evaluate(stub, "x ** y", x=x, y=y)) == [0, 1, -1, 1, 0]
     x = np.float32([1 + 2**-12])
@@ -232,3 +237,11 @@ def test_bfloat16_rounds_to_nearest_even_at_each_step(daemon):
     got = evaluate(daemon.stub, "float32(bfloat16(x) + 0)", x=x)
     np.testing.assert_array_equal(got, [1, 1 + 2**-6, np.inf, np.nan, 256])
     assert evaluate(daemon.stub, "float32(bfloat16(x) + 1 + 1)", x=x)[-1] == 256
+    request = {"raw": bytes([0x80, 0x3F, 0xC0, 0xBF]), "dtype": pb.DTYPE_BFLOAT16}  # 1 and -1.5
+    reply = daemon.stub.Evaluate(
+        pb.EvaluateRequest(expression={"text": "x * 2"}, arrays={"x": request})
+    )
+    assert (reply.result.dtype, reply.result.raw) == (
+        pb.DTYPE_BFLOAT16,
+        bytes([0, 0x40, 0x40, 0xC0]),
+    )

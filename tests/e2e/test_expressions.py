@@ -183,12 +183,34 @@ def test_a_bad_file_is_named_and_earlier_results_stand(daemon, frames):
             "x+y --each x in/000.npy in/001.npy --each y in/001.npy in/000.npy -o in",
             "would replace",
         ),
+        ("x*w w=in/001.npy --each x in/001.npy -o in", "would replace"),
+        ("x*k --each x in k=2 -o out", "before --each"),
         ("z --each x in -o out", "column 1"),
     ],
 )
 def test_each_refuses_before_it_writes(daemon, frames, args, text):
     assert text in daemon.cli("eval", *args.split(), status=1).stderr
     assert not Path("out").exists()
+
+
+def test_two_folders_pair_by_name(daemon):
+    for path in map(Path, ["a/p.npy", "a/q.npy", "b/q.npy", "b/r.npy"]):
+        path.parent.mkdir(exist_ok=True)
+        np.save(path, [1.0])
+    done = daemon.cli("eval", "sum(x - y)", "--each", "x", "a", "--each", "y", "b", status=1)
+    assert "would be paired" in done.stderr
+
+
+def test_a_long_expression_stops_at_its_deadline(start):
+    daemon = start()
+    arrays = {"x": {"buffer_id": create(daemon.stub, 64 << 20, dtype=F32)}}
+    text = "y = cos(x);" + 250 * "y = tan(y + x);" + "sum(y)"
+    with fails(Code.DEADLINE_EXCEEDED, ""):
+        daemon.stub.Evaluate(
+            pb.EvaluateRequest(expression={"text": text}, arrays=arrays), timeout=0.3
+        )
+    daemon.free_all()
+    daemon.assert_idle()  # Left to run, it would take minutes.
 
 
 def test_the_pricing_example_agrees_with_numpy(daemon):

@@ -22,8 +22,8 @@ from gpuferry.v1 import gpuferry_pb2_grpc
 
 def dial(name):
     link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    link.settimeout(20)
     link.connect("\0" + name[1:] if name.startswith("@") else name)
+    link.settimeout(20)
     return link
 
 

@@ -1,6 +1,7 @@
 #include "server/device/cpu/cpu_kernels.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "absl/time/clock.h"
@@ -50,7 +51,7 @@ CpuKernel MakeCpuKernel(const BusyKernel& spec) {
 }
 
 CpuKernel MakeCpuKernel(const ExpressionKernel& spec) {
-  return CpuKernel([program = spec.program](const KernelArgs& args) {
+  CpuKernel kernel([program = spec.program](const KernelArgs& args) {
     if (program.reduction == Reduction::kNone) {
       Interpret(program, args.inputs, args.scalars, args.output, args.count);
       return;
@@ -62,6 +63,8 @@ CpuKernel MakeCpuKernel(const ExpressionKernel& spec) {
       for (size_t i = 0; i < inputs.size(); ++i) inputs[i] += count * SizeOf(program.inputs[i]);
     }
   });
+  kernel.max_elements = std::bit_floor(16 * kMiB / spec.program.instructions.size());
+  return kernel;
 }
 
 }  // namespace gpuferry::server

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -21,6 +22,16 @@ namespace {
 
 // Each copy of a long body adds to the compile time and gains nothing.
 constexpr size_t kMaxUnrolledInstructions = 320;
+// Hundreds of inlined pow or tan would take minutes to compile. Beyond this many, they are called.
+constexpr ptrdiff_t kMaxInlinedBulky = 16;
+
+bool IsBulky(const Instruction& one) {
+  if (one.op == Op::kInput || one.op == Op::kScalar) return false;
+  constexpr Op kOthers[] = {Op::kDivide, Op::kFloorDivide, Op::kRemainder, Op::kPower,
+                            Op::kPowerOfScalar};
+  return (SignatureOf(one.op).rule == kMath && one.op != Op::kFma) ||
+         std::ranges::count(kOthers, one.op) > 0;
+}
 
 const char* StoredName(Dtype dtype) {
   switch (dtype) {
@@ -43,15 +54,12 @@ const char* StoredName(Dtype dtype) {
   }
 }
 
-std::string Expression(const Instruction& one) {
+std::string Expression(const Instruction& one, bool called) {
   if (one.op == Op::kInput) return absl::StrCat("Load(in", one.args[0], ".lane[k])");
   if (one.op == Op::kScalar) {
     return absl::Substitute("Load(BitsAs<$0>(p.scalars[$1]))", StoredName(one.type), one.args[0]);
   }
-#define GF_NAME(Name, ...) #Name,
-  constexpr const char* kNames[] = {GF_OPERATIONS(GF_NAME)};
-#undef GF_NAME
-  return absl::StrCat(kNames[static_cast<int>(one.op)], "(v",
+  return absl::StrCat(called ? "Call" : "", SignatureOf(one.op).function, "(v",
                       absl::StrJoin(std::span(one.args).first(one.arity), ", v"), ")");
 }
 
@@ -75,9 +83,18 @@ std::string GenerateSource(const Program& program) {
     absl::SubstituteAndAppend(&fetches, "const auto in$0 = Fetch<$1, kWidth>(p.inputs[$0], i);\n",
                               i, StoredName(program.inputs[i]));
   }
+  const bool long_one = std::ranges::count_if(program.instructions, IsBulky) > kMaxInlinedBulky;
   std::string steps;
+  std::set<std::string> functions;
   for (size_t i = 0; i < program.instructions.size(); ++i) {
-    absl::StrAppend(&steps, "const auto v", i, " = ", Expression(program.instructions[i]), ";\n");
+    const Instruction& one = program.instructions[i];
+    const bool called = long_one && IsBulky(one);
+    if (called) {
+      functions.insert(absl::Substitute(
+          "template <typename... T> __noinline__ auto Call$0(T... x) { return $0(x...); }",
+          SignatureOf(one.op).function));
+    }
+    absl::StrAppend(&steps, "const auto v", i, " = ", Expression(one, called), ";\n");
   }
   const auto scalars = std::ranges::count(program.instructions, Op::kScalar, &Instruction::op);
   constexpr char kSource[] = R"(
@@ -86,6 +103,7 @@ std::string GenerateSource(const Program& program) {
 #define GF_SCALARS $2
 #include "server/device/cuda/expression_loops.h"
 namespace gpuferry::server::operations {
+$9
 struct Body {
   using Output = $3;
   template <int kWidth>
@@ -104,7 +122,7 @@ extern "C" __global__ void __launch_bounds__(GF_THREADS) $7(const __grid_constan
 })";
   return absl::Substitute(kSource, kBlockThreads, kMaxArrays, scalars + 1,
                           StoredName(program.OutputType()), fetches, steps, program.result,
-                          kKernelName, Loop(program));
+                          kKernelName, Loop(program), absl::StrJoin(functions, "\n"));
 }
 
 absl::Status Check(nvrtcResult result) {

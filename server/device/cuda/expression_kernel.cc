@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "gpuferry/status_macros.h"
 #include "server/device/cuda/codegen.h"
@@ -51,7 +52,7 @@ absl::StatusOr<std::shared_ptr<const Kernel>> LoadExpression(CudaContext& contex
 
   const size_t width = VectorWidth(program);
   const bool reduces = program.reduction != Reduction::kNone;
-  return std::make_shared<CudaKernel>([=](const KernelArgs& args, cudaStream_t stream) {
+  auto kernel = std::make_shared<CudaKernel>([=](const KernelArgs& args, cudaStream_t stream) {
     const bool aligned =
         std::ranges::all_of(args.inputs, IsAligned) && (reduces || IsAligned(args.output));
     Parameters parameters = {args.count, aligned ? args.count / width : 0, args.output};
@@ -62,6 +63,8 @@ absl::StatusOr<std::shared_ptr<const Kernel>> LoadExpression(CudaContext& contex
     void* pointers[] = {&parameters};
     return cudaLaunchKernel(module->kernel, dim3(blocks), dim3(kBlockThreads), pointers, 0, stream);
   });
+  kernel->max_elements = std::min(kGiB, std::bit_floor(8 * kGiB / program.instructions.size()));
+  return kernel;
 }
 
 }  // namespace gpuferry::server
