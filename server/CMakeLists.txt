@@ -41,7 +41,8 @@ add_library(gpuferry_engine
   engine/overlap_benchmark.cc
   engine/pipeline.cc
   engine/staging_pool.cc
-  engine/transfer_benchmark.cc)
+  engine/transfer_benchmark.cc
+  engine/turns.cc)
 target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map absl::log)
 
 set(health ${PROJECT_BINARY_DIR}/generated/server/rpc/health.pb)

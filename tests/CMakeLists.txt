@@ -14,6 +14,7 @@ add_executable(engine_tests
   engine/job_test.cc
   engine/kernel_cache_test.cc
   engine/staging_pool_test.cc
+  engine/turns_test.cc
   expr/checker_test.cc)
 target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
 

@@ -92,6 +92,7 @@ Json ToJson(const Checkup& checkup) {
 
 absl::Status RunCheck(const Shell& shell, const CheckFlags& flags) {
   std::vector<Checkup> checkups;
+  checkups.reserve(flags.servers.size());
   for (const std::string& server : flags.servers) checkups.push_back({server});
   if (checkups.empty()) {
     checkups.push_back({shell.client.address.empty() ? DefaultAddress() : shell.client.address});

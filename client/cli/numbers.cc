@@ -113,7 +113,7 @@ std::optional<absl::StatusOr<Scalar>> ParseScalar(const std::string& text) {
   if (text == "True" || text == "False") return Scalar(text == "True");
   if (int64_t integer = 0; absl::SimpleAtoi(text, &integer)) return Scalar(integer);
   double real = 0;
-  const absl::Status status = ParseNumber<double>(text, reinterpret_cast<std::byte*>(&real));
+  absl::Status status = ParseNumber<double>(text, reinterpret_cast<std::byte*>(&real));
   if (absl::IsInvalidArgument(status)) return std::nullopt;
   if (!status.ok()) return status;
   if (text.find_first_not_of("+-0123456789") != std::string::npos) return Scalar(real);

@@ -29,6 +29,15 @@ inline constexpr char kPartHeader[] = "gpuferry-part";
 inline constexpr char kFirstPart[] = "first";
 inline constexpr char kLaterPart[] = "later";
 
+// A header with a number that stands for the caller's ring, and the trailer that answers it: how
+// many rings are busy. Their clients share one host's cores.
+inline constexpr char kRingHeader[] = "gpuferry-ring";
+inline constexpr char kBusyRingsTrailer[] = "gpuferry-busy-rings";
+
+// A trailer on a stream that had to wait for its turn. As a header, it says that the client will
+// send nothing until the response's headers arrive, which they do once the stream has its turn.
+inline constexpr char kQueueKey[] = "gpuferry-queue";
+
 // $GPUFERRY_SERVER, or else kDefaultAddress.
 std::string DefaultAddress();
 

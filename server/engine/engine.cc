@@ -4,6 +4,7 @@
 
 #include "absl/memory/memory.h"
 
+#include "gpuferry/cpus.h"
 #include "gpuferry/status_macros.h"
 #include "server/device/host_memory.h"
 
@@ -32,6 +33,8 @@ Engine::Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool
                  options.memory_limit_bytes.value_or(
                      DefaultMemoryLimit(device_->info(), options.pinned_pool_bytes)),
                  options.host_memory_limit_bytes.value_or(HostMemoryBytes() / 4)),
-      buffers_(allocator_, options.buffer_ttl) {}
+      buffers_(allocator_, options.buffer_ttl),
+      // Eight is one client's stripes. Half of the cores leaves the rest for the network stack.
+      turns_(std::max(8, UsableCpus() / 2), std::chrono::milliseconds(50)) {}
 
 }  // namespace gpuferry::server

@@ -13,6 +13,7 @@
 #include "server/engine/kernel_cache.h"
 #include "server/engine/pipeline.h"
 #include "server/engine/staging_pool.h"
+#include "server/engine/turns.h"
 
 namespace gpuferry::server {
 
@@ -35,6 +36,7 @@ class Engine {
   Allocator& allocator() { return allocator_; }
   BufferTable& buffers() { return buffers_; }
   KernelCache& kernels() { return kernels_; }
+  Turns& turns() { return turns_; }
   JobCounts& jobs() { return jobs_; }
   Budget& benchmarks() { return benchmarks_; }
 
@@ -47,6 +49,7 @@ class Engine {
   Allocator allocator_;
   BufferTable buffers_;
   KernelCache kernels_{*device_};
+  Turns turns_;
   JobCounts jobs_;
   Budget benchmarks_{1};
 };

@@ -75,6 +75,9 @@ class Job {
 
   Timing timing() const;
 
+ protected:
+  void AddWait(absl::Duration time) { timing_.wait += time; }
+
  private:
   struct Flight {
     Slot slot;

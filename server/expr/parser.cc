@@ -46,7 +46,8 @@ size_t TokenLength(std::string_view rest) {
   for (; length < rest.size(); ++length) {
     const char c = rest[length];
     const bool sign = (c == '+' || c == '-') && absl::ascii_tolower(rest[length - 1]) == 'e';
-    if (!IsWordByte(c) && !(number && (c == '.' || sign))) break;
+    const bool in_number = number && (c == '.' || sign);
+    if (!IsWordByte(c) && !in_number) break;
   }
   return length;
 }

@@ -93,7 +93,7 @@ absl::Status ServeMeasureTransfers(Engine& engine, StreamCall& call) {
   if (!wire) return absl::InvalidArgumentError("the stream ended before its first message");
   GF_RETURN_IF_ERROR(Chunk::Parse(*wire, {}, request).status());
   GF_ASSIGN_OR_RETURN(const TransferPlan plan, MakePlan(request));
-  const absl::Status status = MeasureTransfers(
+  absl::Status status = MeasureTransfers(
       engine, plan, [&] { return call.Poll(); },
       [&](const SizeResult& size) {
         call.Write(ChunkWriter().Add(Describe(size, engine.device().info())).Finish());

@@ -27,6 +27,12 @@ void DescribeDevice(const Device& device, v1::DeviceInfo& proto) {
   if (!info.pci_address.empty()) *proto.mutable_link() = LinkToProto(device.ReadLink());
 }
 
+std::string_view Header(const grpc::ServerContext& context, const char* name) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
 }  // namespace
 
 Service::Service(Engine& engine, Gate& gate, LocalServer& local, Options options)
@@ -51,12 +57,11 @@ StreamServer::Routes Service::StreamRoutes() {
           route("MeasureNetwork", ServeMeasureNetwork)};
 }
 
-grpc::Status Service::Admit(const grpc::ServerContext& context,
-                            absl::FunctionRef<absl::Status()> body) {
-  const auto& headers = context.client_metadata();
-  const auto part = headers.find(kPartHeader);
-  const absl::StatusOr<Gate::Pass> pass = gate_.AdmitUnary(
-      part == headers.end() ? "" : std::string_view(part->second.data(), part->second.size()));
+grpc::Status Service::Admit(grpc::ServerContext& context, absl::FunctionRef<absl::Status()> body) {
+  if (const std::string_view ring = Header(context, kRingHeader); !ring.empty()) {
+    context.AddTrailingMetadata(kBusyRingsTrailer, absl::StrCat(rings_.Count(ring)));
+  }
+  const absl::StatusOr<Gate::Pass> pass = gate_.AdmitUnary(Header(context, kPartHeader));
   return ToGrpc(pass.ok() ? body() : pass.status());
 }
 

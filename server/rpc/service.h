@@ -6,6 +6,7 @@
 #include "server/engine/engine.h"
 #include "server/rpc/gate.h"
 #include "server/rpc/local_server.h"
+#include "server/rpc/ring_census.h"
 #include "server/rpc/stream_server.h"
 
 namespace gpuferry::server {
@@ -53,12 +54,13 @@ class Service final : public v1::GpuFerry::Service {
                               v1::MeasureOverlapResponse* response) override;
 
   // Runs `body` if the gate admits the call.
-  grpc::Status Admit(const grpc::ServerContext& context, absl::FunctionRef<absl::Status()> body);
+  grpc::Status Admit(grpc::ServerContext& context, absl::FunctionRef<absl::Status()> body);
 
   Engine& engine_;
   Gate& gate_;
   LocalServer& local_;
   const Options options_;
+  RingCensus rings_;
 };
 
 }  // namespace gpuferry::server

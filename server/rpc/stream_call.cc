@@ -41,13 +41,20 @@ absl::StatusOr<std::optional<grpc::ByteBuffer>> StreamCall::Read() {
   }
   std::optional<grpc::ByteBuffer> message(std::in_place);
   message->Swap(&inbox_);
+  bytes_moved_ += message->Length();
   has_message_ = false;
   StartRead();
   return message;
 }
 
+void StreamCall::SendHeaders() {
+  pending_.headers = true;
+  stream_.SendInitialMetadata(&pending_.headers);
+}
+
 void StreamCall::Write(grpc::ByteBuffer message) {
   if (broken_) return;
+  bytes_moved_ += message.Length();
   outbox_.emplace_back().Swap(&message);
   StartWrite();
 }
@@ -80,7 +87,7 @@ void StreamCall::Finish(absl::Status status) {
     pending_.finish = true;
     stream_.Finish(ToGrpc(status), &pending_.finish);
   }
-  while (pending_.read || pending_.write || pending_.finish || pending_.done) {
+  while (pending_.headers || pending_.read || pending_.write || pending_.finish || pending_.done) {
     if (!Step(stall_timeout_)) context_.TryCancel();
   }
   if (undo_ && (broken_ || !status.ok())) undo_();
@@ -125,7 +132,11 @@ bool StreamCall::Step(absl::Duration patience) {
 absl::Status StreamCall::Await(const std::function<bool()>& ready, const char* stalled) {
   const Stopwatch watch;
   bool moving = true;
-  while (!broken_ && !ready() && moving) moving = Step(stall_timeout_);
+  while (!broken_ && !ready() && moving) {
+    if (idle_ && Step(absl::Milliseconds(5))) continue;
+    if (idle_) idle_();
+    moving = Step(stall_timeout_);
+  }
   waited_ += watch.elapsed();
   if (broken_) return WhyCancelled(context_);
   if (moving) return absl::OkStatus();

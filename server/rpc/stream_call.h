@@ -31,6 +31,9 @@ class StreamCall {
   // The next message, or nothing after the last.
   absl::StatusOr<std::optional<grpc::ByteBuffer>> Read();
 
+  // Sends the response's headers without waiting. Call it at most once, and before any Write.
+  void SendHeaders();
+
   // Queues a message without waiting.
   void Write(grpc::ByteBuffer message);
   size_t unsent() const { return outbox_.size(); }
@@ -42,15 +45,21 @@ class StreamCall {
   // `undo` runs if the client is known to have missed the call's successful end.
   void OnUndelivered(std::function<void()> undo) { undo_ = std::move(undo); }
 
+  // `idle` runs whenever a wait for the client has gone on for a few milliseconds.
+  void OnIdle(std::function<void()> idle) { idle_ = std::move(idle); }
+
   // Sends the status, after the queued messages if it is OK, and waits until gRPC is done.
   void Finish(absl::Status status);
 
   // Time spent waiting for the client.
   absl::Duration waited() const { return waited_; }
+  // In both directions.
+  uint64_t bytes_moved() const { return bytes_moved_; }
 
  private:
   // Each flag's address is its operation's tag.
   struct Pending {
+    bool headers = false;
     bool read = false;
     bool write = false;
     bool finish = false;
@@ -75,6 +84,8 @@ class StreamCall {
   bool broken_ = false;
   absl::Duration waited_;
   std::function<void()> undo_;
+  std::function<void()> idle_;
+  uint64_t bytes_moved_ = 0;
 };
 
 }  // namespace gpuferry::server

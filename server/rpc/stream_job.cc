@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "gpuferry/transport.h"
+
 namespace gpuferry::server {
 namespace {
 
@@ -9,6 +11,8 @@ namespace {
 constexpr size_t kMaxUnsent = 2;
 // A smaller result is cheaper to copy than to keep a whole slot for.
 constexpr size_t kMinLentBytes = 8 * kKiB;
+// A stream that has moved less needs no turn.
+constexpr uint64_t kMinBulkBytes = 1 * kMiB;
 
 }  // namespace
 
@@ -21,18 +25,40 @@ grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot) {
 StreamJob::StreamJob(Engine& engine, StreamCall& call)
     : Job(engine, [&call] { return call.Poll(); }),
       call_(call),
-      slot_bytes_(engine.pool().slot_bytes()) {}
+      slot_bytes_(engine.pool().slot_bytes()),
+      turn_(engine.turns()) {
+  call.OnIdle([this] { turn_.Release(); });
+}
+
+absl::Status StreamJob::TakeTurnIfBulk() {
+  return call_.bytes_moved() < kMinBulkBytes ? absl::OkStatus() : TakeTurn();
+}
+
+absl::Status StreamJob::TakeTurn() {
+  if (turn_.TryHold()) return absl::OkStatus();
+  if (!std::exchange(has_queued_, true)) call_.context().AddTrailingMetadata(kQueueKey, "1");
+  GF_RETURN_IF_ERROR(Settle());
+  const Stopwatch watch;
+  GF_RETURN_IF_ERROR(turn_.Wait([this] { return call_.Poll(); }));
+  AddWait(watch.elapsed());
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::optional<Chunk>> StreamJob::Receive(std::span<const int> payload_fields,
                                                         google::protobuf::MessageLite& message) {
   if (!call_.CanRead()) GF_RETURN_IF_ERROR(Settle());
   GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call_.Read());
   if (!wire) return std::nullopt;
+  GF_RETURN_IF_ERROR(TakeTurnIfBulk());
   return Chunk::Parse(*wire, payload_fields, message);
 }
 
 absl::StatusOr<Chunk> StreamJob::ReceiveFirst(std::span<const int> payload_fields,
                                               google::protobuf::MessageLite& message) {
+  if (call_.context().client_metadata().contains(kQueueKey)) {
+    GF_RETURN_IF_ERROR(TakeTurn());
+    call_.SendHeaders();
+  }
   GF_ASSIGN_OR_RETURN(std::optional<Chunk> chunk, Receive(payload_fields, message));
   if (!chunk) return absl::InvalidArgumentError("the stream ended before its first message");
   return *std::move(chunk);
@@ -49,9 +75,11 @@ Sink StreamJob::SendAs(int field) {
 }
 
 absl::Status StreamJob::Throttle() {
-  if (call_.unsent() < kMaxUnsent) return absl::OkStatus();
-  GF_RETURN_IF_ERROR(Settle());
-  return call_.WaitUntilUnsentAtMost(kMaxUnsent - 1);
+  if (call_.unsent() >= kMaxUnsent) {
+    GF_RETURN_IF_ERROR(Settle());
+    GF_RETURN_IF_ERROR(call_.WaitUntilUnsentAtMost(kMaxUnsent - 1));
+  }
+  return TakeTurnIfBulk();
 }
 
 absl::Status StreamJob::ComputeThrottled(const Kernel& kernel, std::span<Source> sources,

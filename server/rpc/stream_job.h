@@ -16,10 +16,12 @@ namespace gpuferry::server {
 // A result for gRPC to send. It takes the slot with it, or is a copy.
 grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot);
 
-// A Job that a streaming call feeds and drains. It settles before each wait for the client.
+// A Job that a streaming call feeds and drains. It settles before each wait for the client, and
+// takes turns with other bulk streams.
 class StreamJob : public Job {
  public:
   StreamJob(Engine& engine, StreamCall& call);
+  ~StreamJob() { call_.OnIdle(nullptr); }
 
   // Parses the next message as Chunk::Parse does. Nothing after the last message.
   absl::StatusOr<std::optional<Chunk>> Receive(std::span<const int> payload_fields,
@@ -49,8 +51,13 @@ class StreamJob : public Job {
   }
 
  private:
+  absl::Status TakeTurn();
+  absl::Status TakeTurnIfBulk();
+
   StreamCall& call_;
   const uint64_t slot_bytes_;
+  Turns::Holder turn_;
+  bool has_queued_ = false;
 };
 
 }  // namespace gpuferry::server

@@ -21,14 +21,9 @@ def expressions(daemon: Daemon) -> Iterator[Row]:
     yield compare(
         work, rate, "CuPy's `ElementwiseKernel`", gbps(2 * GIB, cupy["map_kernel"]), "GB/s", 1
     )
-    yield compare(
-        "`sum(x)`, kernel",
-        gbps(GIB, ours["sum_kernel"]),
-        "CuPy's `sum`",
-        gbps(GIB, cupy["sum_kernel"]),
-        "GB/s",
-        1,
-    )
+    work, rate = "`sum(x)`, kernel", gbps(GIB, ours["sum_kernel"])
+    yield compare(work, rate, "CuPy's `sum`", gbps(GIB, cupy["sum_kernel"]), "GB/s", 1)
+    yield compare(work, rate, "the same, already queued", gbps(GIB, cupy["sum_queued"]), "GB/s")
     for name, text in [("map", "x * k + 1"), ("sum", "sum(x)")]:
         calls = 1e3 * ours[f"{name}_call"], 1e3 * cupy[f"{name}_call"]
         yield compare(f"`{text}`, whole call", calls[0], "CuPy, in process", calls[1], "ms")

@@ -56,8 +56,10 @@ def cupy_resident(size: int) -> Samples:
     scale = cp.ElementwiseKernel("T x, T k", "T out", "out = x * k + 1")
     start, end = cp.cuda.Event(), cp.cuda.Event()
 
-    def by_events(body: Callable[[], object]) -> float:
-        body()  # Keeps the GPU busy, so that no launch delay is timed.
+    def by_events(body: Callable[[], object], queued: bool = False) -> float:
+        """From an idle GPU, as the daemon times its kernels; or queued, with no launch delay."""
+        if queued:
+            body()
         start.record()
         body()
         end.record()
@@ -71,6 +73,7 @@ def cupy_resident(size: int) -> Samples:
         "sum_call": timed(51, lambda: float(out.sum())),
         "map_kernel": [by_events(lambda: scale(x, 2, out)) for _ in range(51)],
         "sum_kernel": [by_events(out.sum) for _ in range(51)],
+        "sum_queued": [by_events(out.sum, queued=True) for _ in range(51)],
     }
     assert bool((out == x * 2 + 1).all())
     assert abs(float(out.sum()) / float(out.sum(dtype=np.float64)) - 1) < 1e-4

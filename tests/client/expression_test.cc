@@ -121,9 +121,10 @@ TEST_P(EvaluateTest, AWrongOutputIsRefusedAndLeftAlone) {
 
 TEST_P(EvaluateTest, MapGivesResultsInOrderForItemsOfAnySize) {
   Start();
-  std::vector<std::vector<int32_t>> arrays;
-  for (int i = 0; i < 150; ++i)
-    arrays.push_back(Counting(i == 70 ? 5'000'000 : i % 10 == 3 ? 3001 * i : i % 7 * i, i));
+  std::vector<std::vector<int32_t>> arrays(150);
+  for (int i = 0; i < 150; ++i) {
+    arrays[i] = Counting(i == 70 ? 5'000'000 : i % 10 == 3 ? 3001 * i : i % 7 * i, i);
+  }
   for (const Transport transport : kTransports) {
     Use(transport);
     size_t taken = 0;

@@ -81,6 +81,18 @@ TEST_P(FaultTest, RandomCancellationOnATinyPoolLosesNothing) {
   EXPECT_TRUE(EverythingIsBack());
 }
 
+TEST_P(FaultTest, MoreStreamsThanTurnsAllFinish) {
+  Start();
+  const FmaCase<float> data(4 * kMiB + 1, 1);
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      const Client client = Connect();  // It learns of the queue in its first call.
+      EXPECT_OK(RunMainJob(client, data));
+    });
+  }
+}
+
 TEST_P(FaultTest, ACancelledUploadHasStoppedWritingWhenItReturns) {
   Start({.pinned_pool_bytes = 64 * kKiB});
   const std::vector<uint8_t> bytes = RandomBytes(24 * kMiB, 1);

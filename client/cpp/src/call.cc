@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "grpcpp/generic/generic_stub.h"
@@ -15,6 +16,7 @@ namespace {
 
 constexpr absl::Duration kCheckPeriod = absl::Milliseconds(20);
 constexpr absl::Duration kGrace = absl::Seconds(1);
+constexpr uint64_t kMinQueuedBytes = 4 * kMiB;
 
 }  // namespace
 
@@ -24,7 +26,10 @@ Call::Call(Connections& connections, Operation& operation, const char* method, K
       method_(MethodPath(method)),
       grace_(kind == kChangesBuffer ? kGrace : absl::ZeroDuration()),
       channel_(connections.Take()) {
-  if (const char* part = operation.part()) context_.AddMetadata(kPartHeader, part);
+  if (const char* part = operation.part()) {
+    context_.AddMetadata(kPartHeader, part);
+    context_.AddMetadata(kRingHeader, operation.crowd()->name);
+  }
   if (operation.deadline() != absl::InfiniteFuture()) {
     context_.set_deadline(absl::ToChronoTime(operation.deadline() + grace_));
   }
@@ -48,6 +53,14 @@ absl::Status Call::Unary(const grpc::ByteBuffer& request, google::protobuf::Mess
   rpc->Finish(&reply, &status, &status);
   if (bool ok = false; !Spin(spin)) Next(ok);
   if (!status.ok()) return Outcome(status);
+  if (RingCrowd* crowd = operation_.crowd()) {
+    const auto& trailers = context_.GetServerTrailingMetadata();
+    const auto found = trailers.find(kBusyRingsTrailer);
+    if (int busy = 0; found != trailers.end() &&
+                      absl::SimpleAtoi({found->second.data(), found->second.size()}, &busy)) {
+      crowd->busy = busy;
+    }
+  }
   return Chunk::Parse(reply, {}, response).status();
 }
 
@@ -58,10 +71,18 @@ absl::Status Call::Unary(const google::protobuf::MessageLite& request,
 
 absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   GF_RETURN_IF_ERROR(operation_.Check());
+  // Data sent ahead of the stream's turn would only go cold in the daemon's memory. Asking first
+  // costs a round trip, so it is kept for when there is a queue.
+  const bool queue = connections_.crowded() && operation_.total_bytes() >= kMinQueuedBytes;
+  if (queue) context_.AddMetadata(kQueueKey, "1");
   const auto rpc = grpc::GenericStub(*channel_).PrepareCall(&context_, method_, &queue_);
   bool ok = false;
   rpc->StartCall(this);
   Next(ok);
+  if (ok && queue) {
+    rpc->ReadInitialMetadata(this);
+    Next(ok);
+  }
 
   // Each flag's address is its operation's tag.
   bool reading = ok;
@@ -99,6 +120,8 @@ absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   grpc::Status status;
   rpc->Finish(&status, &status);
   Next(ok);
+  if (status.ok() && context_.GetServerTrailingMetadata().contains(kQueueKey))
+    connections_.NoteCrowded();
   return Outcome(status);
 }
 

@@ -56,7 +56,7 @@ class Call {
   void Abort(absl::Status why);
   absl::Status Outcome(const grpc::Status& status) const;
 
-  const Connections& connections_;
+  Connections& connections_;
   Operation& operation_;
   const std::string method_;
   const absl::Duration grace_;

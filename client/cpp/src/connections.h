@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -28,9 +30,16 @@ class Connections {
   int count() const { return static_cast<int>(channels_.size()); }
   bool busy_wait() const { return busy_wait_; }
 
+  // True for a while after a stream has had to wait for its turn; see kQueueKey.
+  bool crowded() const { return std::chrono::steady_clock::now() < crowded_until_.load(); }
+  void NoteCrowded() {
+    crowded_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  }
+
  private:
   const std::string address_;
   const bool busy_wait_;
+  std::atomic<std::chrono::steady_clock::time_point> crowded_until_;
   std::vector<std::shared_ptr<grpc::Channel>> channels_;
   std::mutex mutex_;
   std::vector<int> calls_;

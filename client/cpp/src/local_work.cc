@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstring>
 
+#include "absl/synchronization/notification.h"
+
 #include "gpuferry/wire.h"
 
 namespace gpuferry {
@@ -56,20 +58,33 @@ absl::Status RunThroughRing(Ring& ring, Operation& operation, const LocalWork& w
   const uint64_t chunks = (work.count + chunk - 1) / chunk;
   const absl::Duration spin =
       chunks == 1 && !operation.solo() ? Call::kShortSpin : absl::ZeroDuration();
-  if (chunks > 1) operation.BeginSeries();
+  if (chunks > 1) operation.BeginSeries(ring.crowd());
   std::atomic<uint64_t> next = 0;
-  return operation.RunThreads(
-      std::min<uint64_t>(operation.solo() ? 1 : ring.threads(), chunks), [&](uint64_t) {
-        for (uint64_t first = 0; (first = next.fetch_add(chunk)) < work.count;) {
-          const uint64_t count = std::min(chunk, work.count - first);
-          GF_RETURN_IF_ERROR(operation.Check());
-          GF_RETURN_IF_ERROR(ring.WithSlot(operation, [&](SharedRegion& slot) {
-            return RunChunk(operation, work, slot, first, count, spin);
-          }));
-          operation.Advance(count * moved_per_element);
-        }
-        return absl::OkStatus();
-      });
+  absl::Notification first_thread_ended;
+  const auto run = [&](uint64_t thread) {
+    while (true) {
+      GF_RETURN_IF_ERROR(operation.Check());
+      // With many clients at work, more threads would only keep the daemon from its cores.
+      if (std::cmp_greater_equal(thread, ring.crowd().Share(ring.threads()))) {
+        if (first_thread_ended.WaitForNotificationWithTimeout(absl::Milliseconds(20))) break;
+        continue;
+      }
+      const uint64_t first = next.fetch_add(chunk);
+      if (first >= work.count) break;
+      const uint64_t count = std::min(chunk, work.count - first);
+      GF_RETURN_IF_ERROR(ring.WithSlot(operation, [&](SharedRegion& slot) {
+        return RunChunk(operation, work, slot, first, count, spin);
+      }));
+      operation.Advance(count * moved_per_element);
+    }
+    return absl::OkStatus();
+  };
+  return operation.RunThreads(std::min<uint64_t>(operation.solo() ? 1 : ring.threads(), chunks),
+                              [&](uint64_t thread) {
+                                absl::Status status = run(thread);
+                                if (thread == 0) first_thread_ended.Notify();
+                                return status;
+                              });
 }
 
 // The daemon sees only one chunk at a time, and the caller cannot tell that a pointer and a buffer

@@ -29,7 +29,7 @@ absl::Status Operation::Check() const {
 }
 
 const char* Operation::part() const {
-  if (!series_) return nullptr;
+  if (crowd_ == nullptr) return nullptr;
   const std::lock_guard lock(mutex_);
   return report_.calls == 0 ? kFirstPart : kLaterPart;
 }

@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 
+#include "client/cpp/src/ring_crowd.h"
 #include "gpuferry/options.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 
@@ -18,14 +19,17 @@ class Operation {
       : options_(options), total_bytes_(total_bytes) {}
 
   absl::Time deadline() const { return options_.deadline; }
+  uint64_t total_bytes() const { return total_bytes_; }
   // For a side call: the deadline and the stop token alone.
   CallOptions limits() const { return {options_.deadline, options_.stop}; }
 
   // An error once the user has cancelled, the deadline has passed or a stripe has failed.
   absl::Status Check() const;
 
-  // Makes the calls from now on a series; see kPartHeader. `part` is null outside one.
-  void BeginSeries() { series_ = true; }
+  // Makes the calls from now on a series on a ring; see kPartHeader. The other two are null
+  // outside one.
+  void BeginSeries(RingCrowd& crowd) { crowd_ = &crowd; }
+  RingCrowd* crowd() const { return crowd_; }
   const char* part() const;
 
   // For one of many operations that run side by side: it should not start threads of its own.
@@ -56,7 +60,7 @@ class Operation {
 
   const CallOptions& options_;
   const uint64_t total_bytes_;
-  bool series_ = false;
+  RingCrowd* crowd_ = nullptr;
   bool solo_ = false;
 
   mutable std::mutex mutex_;

@@ -22,6 +22,7 @@ class Ring {
   explicit Ring(LocalLink& link) : link_(link) {}
 
   int threads() const { return threads_; }
+  RingCrowd& crowd() { return crowd_; }
 
   // Makes sure that there is a slot.
   absl::Status Prepare(Operation& operation);
@@ -34,6 +35,7 @@ class Ring {
   absl::StatusOr<SharedRegion> Take(Operation& operation);
 
   LocalLink& link_;
+  RingCrowd crowd_;
   const int threads_ = std::min(UsableCpus(), 16);
   std::mutex mutex_;
   std::condition_variable changed_;

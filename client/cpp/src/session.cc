@@ -89,8 +89,8 @@ absl::StatusOr<std::shared_ptr<Session::Local>> Session::OpenLocal(const CallOpt
   absl::StatusOr<std::unique_ptr<LocalLink>> link = LocalLink::Open(connections_, options);
   lock.lock();
   if (local_ && local_->link->IsOpen()) return local_;
-  local_ = link.ok() ? std::make_shared<Local>(*std::move(link)) : nullptr;
-  if (local_) return local_;
+  if (link.ok()) return local_ = std::make_shared<Local>(*std::move(link));
+  local_ = nullptr;
   if (absl::IsFailedPrecondition(link.status())) {
     not_local_ = link.status();
     ask_again_ = absl::Now() + absl::Minutes(1);
