@@ -33,7 +33,7 @@ class Connections {
   // True for a while after a stream has had to wait for its turn; see kQueueKey.
   bool crowded() const { return std::chrono::steady_clock::now() < crowded_until_.load(); }
   void NoteCrowded() {
-    crowded_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    crowded_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(10);
   }
 
  private:
