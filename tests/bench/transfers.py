@@ -76,6 +76,10 @@ def network(daemon: Daemon) -> Iterator[Row]:
     yield compare(work, fma, "uploading its inputs", 3e3 * ours["upload"], "ms", at_most=1.4)
     yield compare(work, fma, "grpcio + CuPy", 1e3 * peer("grpcio", SIZE)["fma"], "ms")
 
+    raw = gbps(GIB, min(daemon.bench("raw-tcp", GIB, "grpc").values()))
+    for name, seconds in daemon.bench("transfers", GIB, "grpc").items():
+        yield compare(f"TCP {name}, 1 GiB", gbps(GIB, seconds), "raw TCP", raw, "GB/s", 0.45)
+
     us = small_calls(daemon)
     work = "FMA of 1000 floats"
     yield compare(work, us["fma"], "an empty call", us["empty"], "µs", at_most=1.3)
