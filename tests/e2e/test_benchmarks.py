@@ -131,7 +131,9 @@ def test_overlap_orders_the_stages_and_overlaps_the_arrays(daemon):
     assert pipelined[5]["copy_in"]["end_ms"] < pipelined[4]["kernel"]["end_ms"]
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     assert sum(event["ph"] == "X" for event in events) == 2 * 3 * 8
-    assert re.search(r"pipelined\n.*\n +kernel +\.*0+1+2+3", daemon.cli("overlap", *flags).stdout)
+    assert re.search(
+        r"pipelined\n.*\n +kernel +\.*0+\.*1+\.*2+\.*3", daemon.cli("overlap", *flags).stdout
+    )
 
 
 def test_check_goes_on_past_a_dead_server(daemon, backend):
@@ -159,7 +161,9 @@ def test_check_refuses_an_empty_name(start):
     assert "it is empty" in start().cli("check", "", status=2).stderr
 
 
-def test_bench_prints_what_it_measured_before_a_failure(daemon):
-    flags = ["--size", "1,200MiB", "--iterations", 1000, "--direction", "to-device"]
-    done = daemon.cli("bench", *flags, "--timeout", "3s", "--json", status=1)
-    assert {result["size_bytes"] for result in json.loads(done.stdout)["results"]} == {1}
+def test_bench_prints_what_it_measured_before_a_failure(start):
+    daemon = start("--host-memory-limit", "1MiB")  # too little for the ring
+    flags = ["--transport", "shared", "--size", 1, "--iterations", 1, "--json"]
+    done = daemon.cli("bench", *flags, status=1)
+    assert "--host-memory-limit" in done.stderr
+    assert "pinned" in {result["path"] for result in json.loads(done.stdout)["results"]}

@@ -1,7 +1,6 @@
 import json
 import os
 import pty
-import resource
 import signal
 import socket
 import subprocess
@@ -105,10 +104,20 @@ def test_a_failure_names_its_cause_and_changes_no_file(daemon, args, text):
 
 
 def test_no_room_for_the_output(daemon):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
-    done = daemon.cli("fma", 1, 2, 3, "-o", "x.npy", status=1, preexec_fn=limit_file_size)
+    # Through a shell, because preexec_fn would run gRPC's fork handlers in the child.
+    command = [
+        "sh",
+        "-c",
+        'ulimit -f 0 && exec "$@"',
+        "sh",
+        BIN / "gpuferry",
+        "--server",
+        daemon.address,
+    ]
+    done = subprocess.run(
+        [*command, "fma", "1", "2", "3", "-o", "x.npy"], capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 1
     assert "cannot reserve" in done.stderr
     assert os.listdir() == []
 
