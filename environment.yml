@@ -20,6 +20,9 @@ dependencies:
   - zlib
   - cli11=2.7
   - nlohmann_json=3.12
+  - openssl=3
+  - prometheus-cpp=1.3
+  - patchelf=0.19
   # Tests and linters
   - gtest=1.17
   - gmock=1.17
@@ -27,6 +30,7 @@ dependencies:
   - clang-22=22.1 # has the compiler headers that clang-tidy needs
   - buf=1.66
   - grpcurl=1.9
+  - prometheus=2.34 # for promtool
   - shellcheck=0.11
   - ruff=0.16
   - mypy=1.20
@@ -37,3 +41,7 @@ dependencies:
   - pip:
       - grpcio==1.84.*
       - protobuf==7.36.*
+      - grpcio-tools==1.84.*
+      - hatchling==1.33.*
+      - types-grpcio==1.85.*
+      - types-protobuf==7.37.*

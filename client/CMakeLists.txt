@@ -47,3 +47,5 @@ add_executable(gpuferry
   cli/progress_bar.cc
   cli/shell.cc)
 target_link_libraries(gpuferry PRIVATE gpuferry_cli CLI11::CLI11)
+
+gpuferry_precompile(wire gpuferry_client gpuferry_cli gpuferry)

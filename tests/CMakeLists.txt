@@ -53,3 +53,6 @@ target_link_libraries(client_bench
   PRIVATE gpuferry_client CLI11::CLI11 absl::check)
 
 add_executable(cuda_bench bench/cuda_bench.cu)
+
+gpuferry_precompile(core test_support engine_tests)
+gpuferry_precompile(wire service_tests client_bench)
