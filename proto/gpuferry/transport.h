@@ -34,9 +34,9 @@ inline constexpr char kLaterPart[] = "later";
 inline constexpr char kRingHeader[] = "gpuferry-ring";
 inline constexpr char kBusyRingsTrailer[] = "gpuferry-busy-rings";
 
-// A trailer on a stream that had to wait for its turn. As a header, it says that the client will
-// send nothing until the response's headers arrive, which they do once the stream has its turn.
-inline constexpr char kQueueKey[] = "gpuferry-queue";
+// A trailer on a stream that had to wait for its turn: how many streams there were for each turn.
+// A client that divides its stripes by this loses nothing, and spares the daemon memory.
+inline constexpr char kQueueTrailer[] = "gpuferry-queue";
 
 // $GPUFERRY_SERVER, or else kDefaultAddress.
 std::string DefaultAddress();

@@ -51,6 +51,7 @@ absl::StatusOr<const Kernel*> Job::GetKernel(const Program& program) {
   const Stopwatch watch;
   GF_ASSIGN_OR_RETURN(auto kernel, engine_.kernels().Get(program, interrupt_));
   timing_.compile += watch.elapsed();
+  begun_ |= watch.elapsed() > absl::Milliseconds(1);  // The caller may have left meanwhile.
   return &Hold(kernel);
 }
 

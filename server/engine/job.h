@@ -99,7 +99,7 @@ class Job {
   const Interrupt interrupt_;
   const Stopwatch watch_;
   Timing timing_;
-  bool begun_ = false;
+  bool begun_ = false;  // whether the next step asks the interrupt
   std::vector<std::shared_ptr<const void>> held_;
   std::deque<Flight> flights_;
   Pipeline pipeline_;  // last, so that it drains before the slots and buffers go

@@ -32,6 +32,8 @@ absl::Status Turns::Holder::Wait(const Interrupt& interrupt) {
   const absl::MutexLock lock(turns_.mutex_);
   std::list<absl::CondVar*>& waiters = turns_.waiters_;
   const auto place = waiters.insert(waiters.end(), &woken);
+  const size_t turns = turns_.ends_.size();
+  crowding_ = std::max(crowding_, 1 + (waiters.size() + turns / 2) / turns);
   while (status.ok() && (place != waiters.begin() || !TakeIfFree())) {
     absl::Duration patience = kInterruptPeriod;
     if (place == waiters.begin()) {

@@ -31,12 +31,15 @@ class Turns {
     bool TryHold();
     absl::Status Wait(const Interrupt& interrupt);
     void Release();
+    // The most streams there were for each turn while it waited; 0 if it never did.
+    size_t crowding() const { return crowding_; }
 
    private:
     bool TakeIfFree() ABSL_EXCLUSIVE_LOCKS_REQUIRED(turns_.mutex_);
 
     Turns& turns_;
     size_t index_ = 0;
+    size_t crowding_ = 0;
     Clock::time_point end_;
   };
 

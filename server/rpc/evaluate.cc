@@ -77,7 +77,7 @@ absl::Status ServeEvaluate(Engine& engine, const Interrupt& interrupt,
                               reduces ? ArraySpec{program.dtype} : elements, result));
 
   GF_ASSIGN_OR_RETURN(const Kernel* kernel, job.GetKernel(program));
-  if (job.timing().compile > absl::Milliseconds(1)) GF_RETURN_IF_ERROR(interrupt());
+
   absl::InlinedVector<Source, 4> sources;
   for (const std::string& name : checked.inputs)
     sources.push_back(operands.by_name.at(name).AsSource());

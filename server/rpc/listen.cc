@@ -10,6 +10,8 @@
 
 #include "absl/strings/str_cat.h"
 
+#include "gpuferry/local_socket.h"
+#include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "gpuferry/unique_fd.h"
 
@@ -25,11 +27,10 @@ absl::Status CheckUnix(const std::string& path) {
   if (struct stat file{}; lstat(path.c_str(), &file) == 0) {
     if (!S_ISSOCK(file.st_mode))
       return absl::AlreadyExistsError("a file that is no socket is there");
-    sockaddr_un name = {.sun_family = AF_UNIX};
-    path.copy(name.sun_path, sizeof(name.sun_path) - 1);
+    GF_ASSIGN_OR_RETURN(const SocketName name,
+                        SocketName::Of(path.starts_with('@') ? "./" + path : path));
     const UniqueFd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (connect(probe.get(), reinterpret_cast<sockaddr*>(&name), sizeof(name)) == 0 ||
-        errno != ECONNREFUSED) {
+    if (connect(probe.get(), name.get(), name.size) == 0 || errno != ECONNREFUSED) {
       return InUse();
     }
   }

@@ -47,11 +47,6 @@ absl::StatusOr<std::optional<grpc::ByteBuffer>> StreamCall::Read() {
   return message;
 }
 
-void StreamCall::SendHeaders() {
-  pending_.headers = true;
-  stream_.SendInitialMetadata(&pending_.headers);
-}
-
 void StreamCall::Write(grpc::ByteBuffer message) {
   if (broken_) return;
   bytes_moved_ += message.Length();
@@ -87,7 +82,7 @@ void StreamCall::Finish(absl::Status status) {
     pending_.finish = true;
     stream_.Finish(ToGrpc(status), &pending_.finish);
   }
-  while (pending_.headers || pending_.read || pending_.write || pending_.finish || pending_.done) {
+  while (pending_.read || pending_.write || pending_.finish || pending_.done) {
     if (!Step(stall_timeout_)) context_.TryCancel();
   }
   if (undo_ && (broken_ || !status.ok())) undo_();

@@ -31,9 +31,6 @@ class StreamCall {
   // The next message, or nothing after the last.
   absl::StatusOr<std::optional<grpc::ByteBuffer>> Read();
 
-  // Sends the response's headers without waiting. Call it at most once, and before any Write.
-  void SendHeaders();
-
   // Queues a message without waiting.
   void Write(grpc::ByteBuffer message);
   size_t unsent() const { return outbox_.size(); }
@@ -59,7 +56,6 @@ class StreamCall {
  private:
   // Each flag's address is its operation's tag.
   struct Pending {
-    bool headers = false;
     bool read = false;
     bool write = false;
     bool finish = false;

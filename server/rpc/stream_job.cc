@@ -30,13 +30,14 @@ StreamJob::StreamJob(Engine& engine, StreamCall& call)
   call.OnIdle([this] { turn_.Release(); });
 }
 
-absl::Status StreamJob::TakeTurnIfBulk() {
-  return call_.bytes_moved() < kMinBulkBytes ? absl::OkStatus() : TakeTurn();
+StreamJob::~StreamJob() {
+  call_.OnIdle(nullptr);
+  if (turn_.crowding() > 0)
+    call_.context().AddTrailingMetadata(kQueueTrailer, std::to_string(turn_.crowding()));
 }
 
-absl::Status StreamJob::TakeTurn() {
-  if (turn_.TryHold()) return absl::OkStatus();
-  if (!std::exchange(has_queued_, true)) call_.context().AddTrailingMetadata(kQueueKey, "1");
+absl::Status StreamJob::TakeTurnIfBulk() {
+  if (call_.bytes_moved() < kMinBulkBytes || turn_.TryHold()) return absl::OkStatus();
   GF_RETURN_IF_ERROR(Settle());
   const Stopwatch watch;
   GF_RETURN_IF_ERROR(turn_.Wait([this] { return call_.Poll(); }));
@@ -55,10 +56,6 @@ absl::StatusOr<std::optional<Chunk>> StreamJob::Receive(std::span<const int> pay
 
 absl::StatusOr<Chunk> StreamJob::ReceiveFirst(std::span<const int> payload_fields,
                                               google::protobuf::MessageLite& message) {
-  if (call_.context().client_metadata().contains(kQueueKey)) {
-    GF_RETURN_IF_ERROR(TakeTurn());
-    call_.SendHeaders();
-  }
   GF_ASSIGN_OR_RETURN(std::optional<Chunk> chunk, Receive(payload_fields, message));
   if (!chunk) return absl::InvalidArgumentError("the stream ended before its first message");
   return *std::move(chunk);

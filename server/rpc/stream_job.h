@@ -21,7 +21,7 @@ grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot);
 class StreamJob : public Job {
  public:
   StreamJob(Engine& engine, StreamCall& call);
-  ~StreamJob() { call_.OnIdle(nullptr); }
+  ~StreamJob();
 
   // Parses the next message as Chunk::Parse does. Nothing after the last message.
   absl::StatusOr<std::optional<Chunk>> Receive(std::span<const int> payload_fields,
@@ -51,13 +51,11 @@ class StreamJob : public Job {
   }
 
  private:
-  absl::Status TakeTurn();
   absl::Status TakeTurnIfBulk();
 
   StreamCall& call_;
   const uint64_t slot_bytes_;
   Turns::Holder turn_;
-  bool has_queued_ = false;
 };
 
 }  // namespace gpuferry::server

@@ -43,6 +43,9 @@ void Transfers(const Settings& settings) {
 void HostFma(const Settings& settings) {
   const Client client = settings.Connect();
   const Arrays x(settings, client, settings.count());
+  const Stopwatch watch;
+  x.Fma(client);
+  Print("first", {absl::ToDoubleSeconds(watch.elapsed())});
   Print("fma", Time(settings.repeats, [&] { x.Fma(client); }));
   x.Verify();
 }

@@ -55,6 +55,8 @@ def same_host(daemon: Daemon) -> Iterator[Row]:
     yield compare(work, ring, "CUDA C++", ms["pageable_fma"], "ms", at_most=0.25)
     yield compare(work, ring, "CuPy", ms["cupy"], "ms")
     yield compare(work, ring, "NumPy, one core", ms["numpy"], "ms")
+    first = 1e3 * daemon.bench("fma", SIZE, "ring", "--repeats", 1)["first"]
+    yield compare("The same, a client's first call", first, "its later ones", ring, "ms")
 
     rate = gbps(2 * GIB, cuda("copies", GIB)["device_copy"])
     ours = daemon.bench("resident", GIB, "ring", "--repeats", 21)

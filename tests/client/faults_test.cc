@@ -8,6 +8,7 @@
 #include "grpcpp/generic/generic_stub.h"
 
 #include "gpuferry/chunk_codec.h"
+#include "gpuferry/cpus.h"
 #include "server/rpc/health.pb.h"
 #include "server/supervise.h"
 #include "tests/support/data.h"
@@ -91,6 +92,28 @@ TEST_P(FaultTest, MoreStreamsThanTurnsAllFinish) {
       EXPECT_OK(RunMainJob(client, data));
     });
   }
+}
+
+TEST_P(FaultTest, AClientThatHadToQueueOpensFewerStreamsUntilItNeedNot) {
+  Start();
+  const std::vector<uint8_t> bytes = RandomBytes(16 * kMiB, 1);
+  const Buffer buffer = client_->CreateBuffer({Dtype::kUint8, {bytes.size()}}).value();
+  const auto stripes = [&] {
+    Report report;
+    EXPECT_OK(client_->UploadInto(bytes, buffer, {.report = &report}));
+    return report.stripes;
+  };
+  const auto queue = [&](const std::stop_token& stop) {
+    for (server::Turns::Holder turn(engine_->turns()); !stop.stop_requested();) {
+      turn.Wait([] { return absl::OkStatus(); }).IgnoreError();
+      absl::SleepFor(absl::Milliseconds(50));
+    }
+  };
+  std::vector<std::jthread> crowd(16 + UsableCpus());
+  for (std::jthread& other : crowd) other = std::jthread(queue);
+  EXPECT_TRUE(Eventually([&] { return stripes() < 8; }));
+  crowd.clear();
+  EXPECT_TRUE(Eventually([&] { return stripes() == 8; }));
 }
 
 TEST_P(FaultTest, ACancelledUploadHasStoppedWritingWhenItReturns) {

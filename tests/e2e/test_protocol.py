@@ -3,7 +3,6 @@
 import itertools
 import json
 import subprocess
-import threading
 
 import numpy as np
 import pytest
@@ -30,24 +29,6 @@ INVALID = Code.INVALID_ARGUMENT
 
 def grpcurl(*args):
     return subprocess.check_output(["grpcurl", "-plaintext", *args], text=True, timeout=60)
-
-
-def test_a_client_may_wait_for_its_turn_before_it_sends(daemon):
-    go = threading.Event()
-
-    def messages():
-        assert go.wait(20)
-        yield pb.UploadRequest(create=spec(1), data=b"x")
-
-    method = daemon.channel.stream_stream(
-        "/gpuferry.v1.GpuFerry/Upload",
-        pb.UploadRequest.SerializeToString,
-        pb.UploadResponse.FromString,
-    )
-    call = method(messages(), metadata=[("gpuferry-queue", "1")], timeout=10)
-    call.initial_metadata()
-    go.set()
-    assert download(daemon.stub, next(call).buffer.id) == b"x"
 
 
 def test_grpcurl_needs_nothing_but_reflection(daemon, backend):

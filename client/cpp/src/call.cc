@@ -16,7 +16,16 @@ namespace {
 
 constexpr absl::Duration kCheckPeriod = absl::Milliseconds(20);
 constexpr absl::Duration kGrace = absl::Seconds(1);
-constexpr uint64_t kMinQueuedBytes = 4 * kMiB;
+
+std::optional<int> NumberIn(const grpc::ClientContext& context, const char* trailer) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto found = trailers.find(trailer);
+  int number = 0;
+  if (found == trailers.end() ||
+      !absl::SimpleAtoi({found->second.data(), found->second.size()}, &number))
+    return std::nullopt;
+  return number;
+}
 
 }  // namespace
 
@@ -53,14 +62,8 @@ absl::Status Call::Unary(const grpc::ByteBuffer& request, google::protobuf::Mess
   rpc->Finish(&reply, &status, &status);
   if (bool ok = false; !Spin(spin)) Next(ok);
   if (!status.ok()) return Outcome(status);
-  if (RingCrowd* crowd = operation_.crowd()) {
-    const auto& trailers = context_.GetServerTrailingMetadata();
-    const auto found = trailers.find(kBusyRingsTrailer);
-    if (int busy = 0; found != trailers.end() &&
-                      absl::SimpleAtoi({found->second.data(), found->second.size()}, &busy)) {
-      crowd->busy = busy;
-    }
-  }
+  if (RingCrowd* crowd = operation_.crowd())
+    crowd->busy = NumberIn(context_, kBusyRingsTrailer).value_or(1);
   return Chunk::Parse(reply, {}, response).status();
 }
 
@@ -71,18 +74,11 @@ absl::Status Call::Unary(const google::protobuf::MessageLite& request,
 
 absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   GF_RETURN_IF_ERROR(operation_.Check());
-  // Data sent ahead of the stream's turn would only go cold in the daemon's memory. Asking first
-  // costs a round trip, so it is kept for when there is a queue.
-  const bool queue = connections_.crowded() && operation_.total_bytes() >= kMinQueuedBytes;
-  if (queue) context_.AddMetadata(kQueueKey, "1");
+  const int64_t crowding = connections_.crowding();
   const auto rpc = grpc::GenericStub(*channel_).PrepareCall(&context_, method_, &queue_);
   bool ok = false;
   rpc->StartCall(this);
   Next(ok);
-  if (ok && queue) {
-    rpc->ReadInitialMetadata(this);
-    Next(ok);
-  }
 
   // Each flag's address is its operation's tag.
   bool reading = ok;
@@ -120,8 +116,10 @@ absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   grpc::Status status;
   rpc->Finish(&status, &status);
   Next(ok);
-  if (status.ok() && context_.GetServerTrailingMetadata().contains(kQueueKey))
-    connections_.NoteCrowded();
+  if (status.ok()) {
+    const std::optional<int> queue = NumberIn(context_, kQueueTrailer);
+    connections_.SetCrowding(queue ? crowding * *queue : crowding / 2);
+  }
   return Outcome(status);
 }
 
@@ -176,7 +174,7 @@ absl::Status Call::Outcome(const grpc::Status& status) const {
         "stall timeout");
   }
   absl::Status outcome = FromGrpc(status);
-  if (!status.ok() && context_.GetServerTrailingMetadata().contains(kBusyTrailer)) {
+  if (!status.ok() && NumberIn(context_, kBusyTrailer)) {
     outcome.SetPayload(kBusyTrailer, {});
   }
   return outcome;

@@ -30,15 +30,19 @@ class Connections {
   int count() const { return static_cast<int>(channels_.size()); }
   bool busy_wait() const { return busy_wait_; }
 
-  // True for a while after a stream has had to wait for its turn; see kQueueKey.
-  bool crowded() const { return std::chrono::steady_clock::now() < crowded_until_.load(); }
-  void NoteCrowded() {
-    crowded_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  // What to divide the number of stripes by; see kQueueTrailer. It is forgotten after a while.
+  int crowding() const {
+    return std::chrono::steady_clock::now() < crowded_until_.load() ? crowding_.load() : 1;
+  }
+  void SetCrowding(int64_t crowding) {
+    crowding_ = static_cast<int>(std::clamp<int64_t>(crowding, 1, count()));
+    crowded_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(5);
   }
 
  private:
   const std::string address_;
   const bool busy_wait_;
+  std::atomic<int> crowding_ = 1;
   std::atomic<std::chrono::steady_clock::time_point> crowded_until_;
   std::vector<std::shared_ptr<grpc::Channel>> channels_;
   std::mutex mutex_;

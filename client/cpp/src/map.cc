@@ -266,7 +266,7 @@ class Mapper {
   // Only for the caller's thread.
   std::optional<ResultType> type_;
   std::string signature_;
-  int most_workers_ = session_.max_stripes();
+  int most_workers_ = session_.max_streams();
   std::deque<Task> window_;
   uint64_t window_bytes_ = 0;
 

@@ -19,7 +19,7 @@ class Operation {
       : options_(options), total_bytes_(total_bytes) {}
 
   absl::Time deadline() const { return options_.deadline; }
-  uint64_t total_bytes() const { return total_bytes_; }
+
   // For a side call: the deadline and the stop token alone.
   CallOptions limits() const { return {options_.deadline, options_.stop}; }
 

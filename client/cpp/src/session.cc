@@ -50,7 +50,7 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const ClientOptions& o
   session->renewer_.emplace(session->connections_,
                             absl::Milliseconds(info->limits().buffer_ttl_ms()));
   // Half of the limit, because the daemon may still count the previous transfer's streams.
-  session->max_stripes_ =
+  session->max_streams_ =
       static_cast<int>(std::clamp<int64_t>(info->limits().streams() / 2, 1, options.connections));
   if (options.transport == Transport::kShared) {
     GF_RETURN_IF_ERROR(

@@ -35,7 +35,9 @@ class Session {
 
   Connections& connections() { return connections_; }
   Renewer& renewer() { return *renewer_; }
-  int max_stripes() const { return max_stripes_; }
+  int max_streams() const { return max_streams_; }
+  // For the next transfer: fewer while the daemon is crowded.
+  int max_stripes() const { return std::max(1, max_streams_ / connections_.crowding()); }
   Transport transport() const { return transport_; }
 
   template <typename Response>
@@ -58,7 +60,7 @@ class Session {
   Connections connections_;
   const Transport transport_;
   std::optional<Renewer> renewer_;
-  int max_stripes_ = 1;
+  int max_streams_ = 1;
 
   mutable std::mutex mutex_;
   std::shared_ptr<Local> local_;
