@@ -17,8 +17,16 @@ add_library(gpuferry_client
   cpp/src/session.cc
   cpp/src/transfers.cc)
 add_library(gpuferry::client ALIAS gpuferry_client)
-target_include_directories(gpuferry_client PUBLIC cpp/include PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(gpuferry_client
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cpp/include> PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(gpuferry_client PUBLIC gpuferry_wire)
+gpuferry_precompile(wire gpuferry_client)
+gpuferry_install_library(client)
+install(DIRECTORY cpp/include/ TYPE INCLUDE COMPONENT development)
+
+if(NOT GPUFERRY_BUILD_CLI)
+  return()
+endif()
 
 # The parts of the CLI that have tests of their own.
 add_library(gpuferry_cli
@@ -36,6 +44,7 @@ add_executable(gpuferry
   cli/bench_report.cc
   cli/buffer_commands.cc
   cli/check_command.cc
+  cli/completion.cc
   cli/eval_command.cc
   cli/eval_each.cc
   cli/fma_command.cc
@@ -47,5 +56,11 @@ add_executable(gpuferry
   cli/progress_bar.cc
   cli/shell.cc)
 target_link_libraries(gpuferry PRIVATE gpuferry_cli CLI11::CLI11)
+gpuferry_precompile(wire gpuferry_cli gpuferry)
 
-gpuferry_precompile(wire gpuferry_client gpuferry_cli gpuferry)
+gpuferry_install_program(gpuferry)
+if(NOT CMAKE_CROSSCOMPILING)
+  gpuferry_install_completion(bash bash-completion/completions/gpuferry)
+  gpuferry_install_completion(zsh zsh/site-functions/_gpuferry)
+  gpuferry_install_completion(fish fish/vendor_completions.d/gpuferry.fish)
+endif()

@@ -11,8 +11,9 @@ add_library(gpuferry_core
   gpuferry/reduction.cc
   gpuferry/statistics.cc
   gpuferry/text.cc)
-target_include_directories(gpuferry_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(gpuferry_core SYSTEM PUBLIC ${generated})
+target_include_directories(gpuferry_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
+target_include_directories(gpuferry_core SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
+target_compile_features(gpuferry_core PUBLIC cxx_std_20)
 target_link_libraries(gpuferry_core
   PUBLIC absl::statusor absl::strings absl::str_format absl::time absl::synchronization
          Threads::Threads)
@@ -30,3 +31,20 @@ set_source_files_properties(${stem}.pb.cc ${stem}.grpc.pb.cc PROPERTIES COMPILE_
 add_library(gpuferry_wire
   ${stem}.pb.cc ${stem}.grpc.pb.cc gpuferry/chunk_codec.cc gpuferry/transport.cc gpuferry/wire.cc)
 target_link_libraries(gpuferry_wire PUBLIC gpuferry_core gRPC::grpc++ protobuf::libprotobuf)
+
+gpuferry_install_library(core)
+gpuferry_install_library(wire)
+# What the client's own headers include, and the protocol.
+install(FILES
+  gpuferry/array.h
+  gpuferry/buffer_info.h
+  gpuferry/measuring.h
+  gpuferry/number.h
+  gpuferry/statistics.h
+  gpuferry/timing.h
+  ${generated}/gpuferry/version.h
+  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gpuferry COMPONENT development)
+install(FILES ${stem}.pb.h ${stem}.grpc.pb.h
+  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gpuferry/v1 COMPONENT development)
+install(FILES gpuferry/v1/gpuferry.proto
+  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gpuferry/v1 COMPONENT runtime)

@@ -76,6 +76,7 @@ target_link_libraries(gpuferry_rpc PUBLIC gpuferry_engine gpuferry_wire gRPC::gr
 
 add_executable(gpuferryd main.cc)
 target_link_libraries(gpuferryd PRIVATE gpuferry_rpc CLI11::CLI11 absl::log_initialize)
+gpuferry_install_program(gpuferryd)
 
 gpuferry_precompile(core gpuferry_device gpuferry_engine)
 gpuferry_precompile(wire gpuferry_rpc gpuferryd)

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 #include "client/cli/numbers.h"
@@ -108,7 +109,8 @@ class Batch {
         [this](const ItemResult& result) { return Deliver(result); }, options);
     shell_.NoteFallback(report);
     if (shell_.json) PrintJson({{"results", results_}});
-    if (status.ok() || !status.message().starts_with("item ") || about_expression_) return status;
+    if (status.ok() || !absl::StartsWith(status.message(), "item ") || about_expression_)
+      return status;
     return {
         status.code(),
         absl::StrCat(status.message(), " (at ",
@@ -129,7 +131,7 @@ class Batch {
     arguments.insert(arguments.end(), item.arrays.begin(), item.arrays.end());
     const absl::StatusOr<ResultType> type =
         client.CheckExpression(flags_.expression, arguments, shell_.call);
-    about_expression_ = type.status().message().starts_with("column ");
+    about_expression_ = absl::StartsWith(type.status().message(), "column ");
     GF_RETURN_IF_ERROR(type.status());
     if (!type->reduces && flags_.output.path.empty())
       return absl::InvalidArgumentError("the results are arrays; name a folder for them with -o");

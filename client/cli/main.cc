@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 
 #include "client/cli/commands.h"
+#include "client/cli/completion.h"
 #include "client/cli/numbers.h"
 #include "gpuferry/flags.h"
 #include "gpuferry/status_macros.h"
@@ -49,13 +50,20 @@ absl::StatusOr<double> ParseRate(const std::string& text) {
 
 std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
+// Newer versions of CLI11 would reflow the examples.
+void KeepFooterLines(auto& formatter) {
+  if constexpr (requires { formatter.enable_footer_formatting(false); }) {
+    formatter.enable_footer_formatting(false);
+  }
+}
+
 class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", kVersion);
     app_.require_subcommand(0, 1);
     app_.fallthrough();
-    app_.get_formatter()->enable_footer_formatting(false);
+    KeepFooterLines(*app_.get_formatter());
     AddSharedFlags();
     AddInfo();
     AddFma();
@@ -64,6 +72,7 @@ class CommandLine {
     AddBench();
     AddOverlap();
     AddCheck();
+    AddCompletion();
     app_.footer(
         "Examples:\n"
         "  gpuferry fma 1,2,3 4,5,6 7,8,9\n"
@@ -281,6 +290,20 @@ class CommandLine {
     command.add_flag("--strict", flags.strict, "Also fail if a rule is unknown");
     AddParsed(command, "--min-gbps", flags.min_gbps, ParseRate, "Also fail below this, either way")
         ->type_name("GB/S");
+  }
+
+  void AddCompletion() {
+    auto name = std::make_shared<std::string>();
+    Add("completion", "Print a script that completes these commands in a shell",
+        "  source <(gpuferry completion bash)\n"
+        "  gpuferry completion fish | source",
+        [this, name] {
+          std::cout << CompletionScript(app_, *name);
+          return absl::OkStatus();
+        })
+        .add_option("SHELL", *name, "Which shell")
+        ->check(CLI::IsMember({"bash", "zsh", "fish"}))
+        ->required();
   }
 
   CLI::App app_{"Moves arrays to a GPU that gpuferryd serves, and computes on them.", "gpuferry"};
