@@ -1,0 +1,3 @@
+module gpuferry
+
+go 1.19

@@ -1,0 +1,35 @@
+import os
+import re
+
+import pytest
+from harness import ROOT
+from system import SYSTEM, need_debian_packages, need_programs, output_of
+
+EXAMPLES = ROOT / "client/examples"
+
+
+def check_example(daemon, command, result):
+    printed = output_of(command, env={**os.environ, "GPUFERRY_SERVER": daemon.address})
+    computed, timing = printed.splitlines()
+    assert computed == result
+    assert float(re.fullmatch(r"1 MiB there and back \(cpu\): (.*) ms", timing)[1]) > 0
+    daemon.assert_idle()
+
+
+def test_grpcurl(start):
+    need_programs("grpcurl", "jq")
+    check_example(start(), EXAMPLES / "grpcurl.sh", "a * b + c = 11 18 27")
+
+
+@pytest.mark.packaging
+def test_go(start, tmp_path):
+    need_debian_packages(
+        "golang-go golang-google-grpc-dev golang-google-protobuf-dev protobuf-compiler "
+        "golang-github-golang-protobuf-1-5-dev protoc-gen-go protoc-gen-go-grpc"
+    )
+    env = {**SYSTEM, "GO111MODULE": "off", "GOPATH": f"{tmp_path}:/usr/share/gocode"}
+    (tmp_path / "src").mkdir()
+    outputs = ["--go_out=src", "--go-grpc_out=src"]
+    output_of("protoc", "-I", ROOT / "proto", *outputs, "gpuferry/v1/gpuferry.proto", env=env)
+    output_of("go", "build", "-o", "example", EXAMPLES / "go/main.go", env=env)
+    check_example(start(), "./example", "x * x + x = [0 2 6 12] ... 999000")
