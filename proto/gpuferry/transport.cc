@@ -12,6 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "grpc/grpc.h"
+#if __has_include("grpcpp/version_info.h")
+#include "grpcpp/version_info.h"
+#endif
 
 #include "gpuferry/text.h"
 
@@ -47,8 +50,10 @@ void TuneProcessForTransfers() {
   // Each arena keeps its own peak, and any thread may read a socket. With glibc's eight arenas a
   // core, memory would creep up for a long time.
   if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 2);
+#if GRPC_CPP_VERSION_MAJOR * 1000 + GRPC_CPP_VERSION_MINOR >= 1060  // Older ones may complain.
   // Lets the thread that waits for a call read its socket, which saves several hand-offs a call.
   setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+#endif
 }
 
 absl::StatusOr<Address> Address::Parse(std::string_view text) {

@@ -47,7 +47,10 @@ def check_outside_project(tree, daemon, env):
 
 def check_cli(tree, daemon):
     def cli(*args):
-        return output_of(tree / "bin/gpuferry", "--server", daemon.address, *args, env={})
+        command = [tree / "bin/gpuferry", "--server", daemon.address, *args]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, env={})
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
 
     assert cli("fma", "1,2,3", "4,5,6", "7,8,9") == "11, 18, 27\n"
     x = np.random.default_rng(1).integers(1000, size=10_000_000).astype(np.float32)
