@@ -12,9 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "grpc/grpc.h"
-#if __has_include("grpcpp/version_info.h")
 #include "grpcpp/version_info.h"
-#endif
 
 #include "gpuferry/text.h"
 
