@@ -12,6 +12,10 @@ namespace {
 
 enum WireType { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
 
+// The longest varints that protobuf reads.
+constexpr int kMaxValueBytes = 10;
+constexpr int kMaxTagOrLengthBytes = 5;
+
 void AppendVarint(uint64_t value, std::string& out) {
   for (; value >= 0x80; value >>= 7) out.push_back(static_cast<char>(value | 0x80));
   out.push_back(static_cast<char>(value));
@@ -25,9 +29,9 @@ std::string FieldPrefix(int field, uint64_t length) {
 }
 
 // Also appends the bytes it reads to `copy`.
-std::optional<uint64_t> ReadVarint(ByteReader& in, std::string& copy) {
+std::optional<uint64_t> ReadVarint(ByteReader& in, int max_bytes, std::string& copy) {
   uint64_t value = 0;
-  for (int shift = 0; shift < 64 && in.remaining() > 0; shift += 7) {
+  for (int shift = 0; shift < 7 * max_bytes && in.remaining() > 0; shift += 7) {
     const auto byte = std::to_integer<uint64_t>(in.Next(1)[0]);
     copy.push_back(static_cast<char>(byte));
     value |= (byte & 0x7f) << shift;
@@ -37,14 +41,14 @@ std::optional<uint64_t> ReadVarint(ByteReader& in, std::string& copy) {
 }
 
 // Reads the varint, if any, that follows `tag`. Returns how many more bytes the field has.
-std::optional<uint64_t> ReadBodySize(uint64_t tag, ByteReader& in, std::string& copy) {
+std::optional<uint64_t> ReadBodySize(uint32_t tag, ByteReader& in, std::string& copy) {
   switch (tag & 7) {
     case kVarint:
-      return ReadVarint(in, copy) ? std::optional<uint64_t>(0) : std::nullopt;
+      return ReadVarint(in, kMaxValueBytes, copy) ? std::optional<uint64_t>(0) : std::nullopt;
     case kFixed64:
       return 8;
     case kLengthDelimited:
-      return ReadVarint(in, copy);
+      return ReadVarint(in, kMaxTagOrLengthBytes, copy);
     case kFixed32:
       return 4;
     default:  // Groups do not exist in proto3.
@@ -97,7 +101,8 @@ absl::StatusOr<Chunk> Chunk::Parse(const grpc::ByteBuffer& wire,
   std::string others;  // every field but the payloads, for protobuf to parse
   while (in.remaining() > 0) {
     const size_t field_start = others.size();
-    const std::optional<uint64_t> tag = ReadVarint(in, others);
+    // Protobuf drops a tag's higher bits too.
+    const std::optional<uint32_t> tag = ReadVarint(in, kMaxTagOrLengthBytes, others);
     const std::optional<uint64_t> size = tag ? ReadBodySize(*tag, in, others) : std::nullopt;
     if (!size || *size > in.remaining()) return malformed();
 
