@@ -43,7 +43,7 @@ def upload(stub: Any, values: Floats) -> str:
 
 
 def with_gpuferry(stub: Any, book: Book, scenarios: list[Scenario]) -> list[float]:
-    arrays = {name: {"buffer_id": upload(stub, values)} for name, values in book.items()}
+    arrays = {name: pb.Operand(buffer_id=upload(stub, values)) for name, values in book.items()}
     totals = []
     for scenario in scenarios:
         scalars = {name: {"float_value": value} for name, value in scenario.items()}
@@ -51,7 +51,7 @@ def with_gpuferry(stub: Any, book: Book, scenarios: list[Scenario]) -> list[floa
         reply = stub.Evaluate(pb.EvaluateRequest(expression=expression, arrays=arrays))
         totals.append(reply.result.floats[0])
     for operand in arrays.values():
-        stub.FreeBuffer(pb.FreeBufferRequest(**operand))
+        stub.FreeBuffer(pb.FreeBufferRequest(buffer_id=operand.buffer_id))
     return totals
 
 

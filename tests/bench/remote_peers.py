@@ -93,7 +93,7 @@ def serve_grpcio(pipe: Connection, size: int) -> None:
     def stream(requests: Iterator[bytes], context: Any) -> Iterator[Any]:
         return (fma(request, context) for request in requests)
 
-    methods = {
+    methods: dict[str, Any] = {
         "Fma": grpc.unary_unary_rpc_method_handler(fma),
         "Stream": grpc.stream_stream_rpc_method_handler(stream),
     }
@@ -109,7 +109,8 @@ def grpcio(size: int) -> Samples:
     samples = {}
     with serving(serve_grpcio, size) as port:
         channel = grpc.insecure_channel(f"127.0.0.1:{port}")
-        unary, stream = channel.unary_unary("/Peer/Fma"), channel.stream_stream("/Peer/Stream")
+        unary: Any = channel.unary_unary("/Peer/Fma")
+        stream: Any = channel.stream_stream("/Peer/Stream")
 
         def fma(operands: list[Floats], out: Floats) -> None:
             starts = range(0, len(out), CHUNK)

@@ -11,13 +11,14 @@ from expressions import expressions, streams
 from report import chart, table
 from rig import ROOT, start_daemon
 from stress import clients, defaults, growth
-from transfers import fma_bars, network, same_host, sizes
+from transfers import fma_bars, network, python, same_host, sizes
 
 SECTIONS = {
     section.__name__: section
     for section in [
         same_host,
         network,
+        python,
         sizes,
         clients,
         growth,

@@ -1,10 +1,13 @@
 """Transfers and FMA on each path, beside the peers and the limits."""
 
 import functools
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterator
 
 from report import Bar, Row, compare, figure
-from rig import GIB, KIB, MIB, SIZE, Daemon, cuda, gbps, peer
+from rig import BIN, GIB, KIB, MIB, ROOT, SIZE, Daemon, cuda, gbps, medians, peer
 
 PATHS = {"shared": "shared buffers", "ring": "ordinary memory", "grpc": "TCP"}
 
@@ -86,6 +89,27 @@ def network(daemon: Daemon) -> Iterator[Row]:
     work = "FMA of 1000 floats"
     yield compare(work, us["fma"], "an empty call", us["empty"], "µs", at_most=1.3)
     yield compare(work, us["fma"], "grpcio + CuPy", 1e6 * peer("grpcio", SIZE)["small"], "µs")
+
+
+def python_client(daemon: Daemon, size: int) -> dict[str, float]:
+    """Runs the package from the checkout with the build's stubs, so nothing need be installed."""
+    script = ROOT / "tests/bench/python_client.py"
+    with tempfile.TemporaryDirectory() as folder:
+        for part in [ROOT / "client/python", BIN.parent / "python"]:
+            shutil.copytree(part, folder, dirs_exist_ok=True)
+        return medians("env", f"PYTHONPATH={folder}", sys.executable, script, daemon.address, size)
+
+
+def python(daemon: Daemon) -> Iterator[Row]:
+    ours = python_client(daemon, SIZE)
+    cupy, grpcio = peer("local", SIZE)["cupy"], peer("grpcio", SIZE)
+    for work, name, other, seconds, target in [
+        ("FMA, optimized buffers", "shared", "CuPy", cupy, 0.125),
+        ("FMA, ordinary arrays", "ring", "CuPy", cupy, 0.333),
+        ("FMA over TCP", "grpc", "grpcio + CuPy", grpcio["fma"], 0.125),
+        ("FMA of 1000 floats", "small", "grpcio + CuPy", grpcio["small"], None),
+    ]:
+        yield compare(work, 1e3 * ours[name], other, 1e3 * seconds, "ms", at_most=target)
 
 
 def sizes(daemon: Daemon) -> Iterator[Row]:

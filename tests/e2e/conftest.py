@@ -3,6 +3,8 @@ import os
 import pytest
 from harness import Daemon, why_no_gpu
 
+import gpuferry
+
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def backend(request):
@@ -26,6 +28,13 @@ def daemon(shared_daemon):
     yield shared_daemon
     shared_daemon.free_all()
     shared_daemon.assert_idle()
+
+
+@pytest.fixture(params=["auto", "grpc"])
+def client(daemon, request):
+    """The Python package's, as on the daemon's host and as on another."""
+    with gpuferry.Client(daemon.address, request.param) as client:
+        yield client
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 
 import pytest
 from harness import ROOT
@@ -9,7 +10,9 @@ EXAMPLES = ROOT / "client/examples"
 
 
 def check_example(daemon, command, result):
-    printed = output_of(command, env={**os.environ, "GPUFERRY_SERVER": daemon.address})
+    printed = output_of(
+        "bash", "-ec", command, env={**os.environ, "GPUFERRY_SERVER": daemon.address}
+    )
     computed, timing = printed.splitlines()
     assert computed == result
     assert float(re.fullmatch(r"1 MiB there and back \(cpu\): (.*) ms", timing)[1]) > 0
@@ -19,6 +22,15 @@ def check_example(daemon, command, result):
 def test_grpcurl(start):
     need_programs("grpcurl", "jq")
     check_example(start(), EXAMPLES / "grpcurl.sh", "a * b + c = 11 18 27")
+
+
+def test_stock_python_stubs(start, tmp_path):
+    for name in ["proto", "client"]:
+        (tmp_path / name).symlink_to(ROOT / name)
+    instructions = runpy.run_path(EXAMPLES / "stock_stubs.py")["__doc__"].splitlines()[-2:]
+    check_example(
+        start(), "\n".join(instructions), "x * x + x = [0.0, 2.0, 6.0, 12.0] ... 999000.0"
+    )
 
 
 @pytest.mark.packaging

@@ -1,0 +1,108 @@
+"""Checks what the user passes, and turns it into operands."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuferry._arrays import Array, Dtype, Shape, as_array, is_array, view_of, wire_dtype
+from gpuferry._buffers import Operand, Resident
+from gpuferry._daemon import KINDS
+from gpuferry._expressions import Scalar, common_shape
+from gpuferry.device_array import DeviceArray
+from gpuferry.errors import DtypeError
+
+
+def check_choice(what: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"unknown {what} {value!r}; use one of {', '.join(choices)}")
+    return value
+
+
+def check_kind(kind: Any) -> None:
+    check_choice("kind", kind, KINDS)
+
+
+def operand(obj: Any, name: str, plain_dtype: Dtype | None = None) -> Operand:
+    return obj._live() if isinstance(obj, DeviceArray) else as_array(obj, name, plain_dtype)
+
+
+def fma_operands(*objects: Any) -> list[Operand]:
+    named = dict(zip("abc", objects, strict=True))
+    typed = {name: operand(obj, name) for name, obj in named.items() if is_array(obj)}
+    first = next(iter(typed), "a")
+    dtype = wire_dtype(typed[first].dtype if typed else np.float64)
+    if dtype not in (np.float32, np.float64):
+        raise DtypeError(f"fused multiply-add takes float32 or float64, not {dtype}")
+    arrays = {
+        name: typed[name] if name in typed else operand(obj, name, dtype)
+        for name, obj in named.items()
+    }
+    for name, array in arrays.items():
+        if wire_dtype(array.dtype) != dtype:
+            raise DtypeError(
+                f"dtypes differ: {name} is {array.dtype} but {dtype} is expected; "
+                "convert them to one dtype"
+            )
+    common_shape(arrays)
+    return list(arrays.values())
+
+
+def expression_operands(
+    text: Any, *groups: Mapping[str, Any]
+) -> tuple[dict[str, Operand], dict[str, Scalar]]:
+    if not isinstance(text, str):
+        raise TypeError(f"the expression must be a str, not {type(text).__name__}")
+    arrays: dict[str, Operand] = {}
+    scalars: dict[str, Scalar] = {}
+    for group in groups:
+        if not isinstance(group, Mapping):
+            raise TypeError(f"operands come in a dict by name, not in a {type(group).__name__}")
+        for name, obj in group.items():
+            if not isinstance(name, str):
+                raise TypeError(f"an operand's name must be a str, not {name!r}")
+            if name in arrays or name in scalars:
+                raise ValueError(f"{name} is given twice")
+            obj = obj.item() if isinstance(obj, np.generic) else obj
+            if plain := next((kind for kind in (bool, int, float) if isinstance(obj, kind)), None):
+                scalars[name] = plain(obj)
+            else:
+                arrays[name] = operand(obj, name)
+    return arrays, scalars
+
+
+def _ndarray(obj: Any, name: str, written: bool) -> Array:
+    if not isinstance(obj, np.ndarray):
+        raise TypeError(f"{name} must be an ndarray, not {type(obj).__name__}")
+    if written and not obj.flags.writeable:
+        raise ValueError(f"{name} is read-only")
+    return view_of(obj)
+
+
+def output(obj: Any, shape: Shape, dtype: Dtype) -> Operand:
+    out = obj._live() if isinstance(obj, DeviceArray) else _ndarray(obj, "out", written=True)
+    if wire_dtype(out.dtype) != dtype:
+        raise DtypeError(f"the result is {dtype} but out is {out.dtype}")
+    if out.shape != shape:
+        raise ValueError(f"shapes differ: the result is {shape} but out is {out.shape}")
+    return out
+
+
+def device_array(obj: Any) -> DeviceArray:
+    if not isinstance(obj, DeviceArray):
+        raise TypeError(f"the first argument must be a DeviceArray, not {type(obj).__name__}")
+    return obj
+
+
+def copy_pair(device: Any, obj: Any, contiguous: bool, written: bool) -> tuple[Resident, Array]:
+    device = device_array(device)
+    array = _ndarray(obj, "the host array", written)
+    if wire_dtype(array.dtype) != device.dtype:
+        raise DtypeError(f"the device array is {device.dtype} but the host array is {array.dtype}")
+    if array.size != device.size:
+        raise ValueError(
+            f"sizes differ: the device array is {device.shape} but the host array is {array.shape}"
+        )
+    if contiguous and not array.flags.c_contiguous:
+        raise ValueError("the host array is not C-contiguous")
+    return device._live(), array

@@ -1,0 +1,111 @@
+"""One of the user's calls, which may take several RPCs on several threads."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+
+from gpuferry.errors import NotFoundError, failure
+from gpuferry.v1 import gpuferry_pb2 as pb
+
+_STAGES = [
+    name for name in pb.Timing.DESCRIPTOR.fields_by_name if name not in ("backend", "total_ms")
+]
+
+
+@dataclass
+class Report:
+    """How a transfer or computation went."""
+
+    transport: str = "grpc"
+    """"grpc"; "shared", with no CPU copy; or "ring", copied through shared memory."""
+    fallback_reason: str = ""
+    """Why shared memory could not be used, if it was tried."""
+    stripes: int = 1
+    timings: list[pb.Timing] = field(default_factory=list, repr=False)
+    """One for each call to the daemon."""
+
+    @property
+    def timing(self) -> pb.Timing:
+        """Each stage summed over the calls. The total is the mean of the stripes'."""
+        timing = pb.Timing(total_ms=sum(one.total_ms for one in self.timings) / self.stripes)
+        timing.backend = self.timings[0].backend if self.timings else ""
+        for stage in _STAGES:
+            setattr(timing, stage, sum(getattr(one, stage) for one in self.timings))
+        return timing
+
+
+class Operation:
+    def __init__(self, timeout: float | None, solo: bool = False) -> None:
+        self.report = Report()
+        self.solo = solo  # one of many that run side by side, so it starts no threads
+        self.streams: set[Any] = set()  # to cancel when it stops
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._failures: list[BaseException] = []
+
+    def check(self) -> float | None:
+        """Raises once the work should stop. Returns the seconds left."""
+        if self._failures:
+            raise failure(grpc.StatusCode.CANCELLED, "the call was cancelled")
+        left = None if self._deadline is None else self._deadline - time.monotonic()
+        if left is not None and left <= 0:
+            raise failure(grpc.StatusCode.DEADLINE_EXCEEDED, "the timeout passed")
+        return left
+
+    def stop(self, why: BaseException) -> None:
+        self._failures.append(why)
+        for stream in self.streams.copy():
+            stream.cancel()
+
+    def run_stripes(self, count: int, run: Callable[[int], None]) -> None:
+        """Calls run(0) to run(count - 1) at once. The first failure stops the others."""
+        self.report.stripes = count
+        if count == 1:
+            run(0)
+        else:
+            self.run_threads(count, run)
+
+    def run_threads(self, count: int, run: Callable[[int], None]) -> None:
+        """Likewise, but never on this thread, so that Ctrl-C cannot land inside `run`."""
+
+        def guarded(index: int, done: threading.Event) -> None:
+            try:
+                run(index)
+            except BaseException as error:
+                self.stop(error)
+            finally:
+                done.set()
+
+        started = []
+        try:
+            for index in range(count):
+                done = threading.Event()
+                threading.Thread(target=guarded, args=(index, done), daemon=True).start()
+                started.append(done)
+            for done in started:
+                while not done.wait(0.1):
+                    self.check()
+        except BaseException as error:
+            self.stop(error)
+            # A thread that takes longer is stuck in a call, and checks before it writes again.
+            give_up = time.monotonic() + 1
+            for done in started:
+                done.wait(give_up - time.monotonic())
+            if not isinstance(error, Exception):
+                raise
+        if self._failures:
+            # A failed stripe discards a pending buffer, so its siblings may report that first.
+            first = self._failures[0]
+            if isinstance(first, NotFoundError):
+                first = next(filter(_is_cause, self._failures), first)
+            raise first
+
+
+def _is_cause(error: BaseException) -> bool:
+    return getattr(error, "code", None) not in (
+        grpc.StatusCode.NOT_FOUND,
+        grpc.StatusCode.CANCELLED,
+    )

@@ -1,0 +1,1 @@
+"""The stock stubs of gpuferry.proto, generated when the package is built."""

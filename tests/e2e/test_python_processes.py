@@ -1,0 +1,116 @@
+"""The Python package under threads, signals, forks and a daemon that stops."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from harness import ROOT, eventually
+from numpy.testing import assert_array_equal
+
+import gpuferry
+
+
+def python(daemon, script):
+    env = {
+        **os.environ,
+        "PYTHONPATH": str(ROOT / "client/python"),
+        "GPUFERRY_SERVER": daemon.address,
+    }
+    script = "import os, sys, gpuferry, numpy as np\n" + textwrap.dedent(script)
+    pipe = subprocess.PIPE
+    command = [sys.executable, "-uc", script]
+    return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True)
+
+
+def test_threads_share_a_client(client):
+    def work(seed):
+        x = np.random.default_rng(seed).integers(1000, size=seed**4).astype(np.float32)
+        with client.transfer_to_device(x) as device:
+            assert_array_equal(client.fused_multiply_add(x, device, x), x * x + x)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(40)))
+
+
+@pytest.mark.parametrize("transport", ["auto", "grpc"])
+def test_ctrl_c_cancels_and_the_client_goes_on(daemon, transport):
+    script = f"""
+        client = gpuferry.Client(transport="{transport}")
+        try:
+            client.evaluate("sum(x)", x=np.broadcast_to(1.0, 1 << 42))
+        except KeyboardInterrupt:
+            print(client.evaluate("sum(x)", x=np.ones(1 << 20)))
+    """
+    jobs = gpuferry.Client(daemon.address, "grpc")
+    before = jobs.info().jobs_started
+    with python(daemon, script) as process:
+        eventually(lambda: jobs.info().jobs_started > before)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=20)[0] == "1048576.0\n"
+
+
+def test_a_forked_child_gets_a_clear_error_and_frees_nothing(daemon):
+    script = """
+        arrays = [gpuferry.as_device_array(np.ones(9), kind) for kind in ("device", "shared")]
+        if os.fork() == 0:
+            try:
+                gpuferry.evaluate("sum(x)", x=arrays[0])
+            except gpuferry.Error as error:
+                print(error)
+            arrays.pop().free()
+            arrays[0].client.close()
+            sys.exit()
+        print(os.wait()[1], *(gpuferry.evaluate("sum(x)", x=x) for x in arrays))
+    """
+    with python(daemon, script) as process:
+        child, parent = process.communicate(timeout=30)[0].splitlines()
+    assert ("forked" in child, parent) == (True, "0 9.0 9.0")
+    assert daemon.usage().memory_bytes == 0
+
+
+def test_children_forked_before_connecting_work(daemon):
+    script = """
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(*pool.starmap(gpuferry.fused_multiply_add, [(1, 2, 3), (4, 5, 6)]))
+    """
+    with python(daemon, script) as process:
+        assert process.communicate(timeout=30)[0] == "5.0 26.0\n"
+
+
+def test_a_killed_process_gives_back_its_shared_memory(daemon):
+    with python(daemon, "x = gpuferry.create_optimized_buffer(1 << 20); input()") as process:
+        eventually(lambda: daemon.usage().host_memory_bytes)
+        process.kill()
+    daemon.assert_idle()
+
+
+def test_cannot_connect_comes_soon_and_names_the_remedy():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(gpuferry.UnavailableError, match=f"gpuferryd --listen {address}"):
+            gpuferry.Client(address)
+
+
+@pytest.mark.parametrize("transport", ["auto", "grpc"])
+def test_the_timeout_holds_against_a_frozen_daemon(start, transport):
+    daemon, x = start(), np.ones(1 << 22)
+    with gpuferry.Client(daemon.address, transport, timeout=1.5) as client:
+        client.fused_multiply_add(x[:99999], x[:99999], x[:99999])
+        daemon.process.send_signal(signal.SIGSTOP)
+        try:
+            begin = time.monotonic()
+            with pytest.raises(gpuferry.DeadlineExceededError):
+                client.fused_multiply_add(x, x, x)
+            assert time.monotonic() - begin < 10
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+        assert client.fused_multiply_add(1, 2, 3) == 5
