@@ -45,18 +45,26 @@ add_library(gpuferry_engine
   engine/turns.cc)
 target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map absl::log)
 
-set(health ${PROJECT_BINARY_DIR}/generated/server/rpc/health.pb)
+set(standard ${PROJECT_BINARY_DIR}/generated/server/rpc)
 add_custom_command(
-  OUTPUT ${health}.h ${health}.cc
+  OUTPUT ${standard}/health.pb.h ${standard}/health.pb.cc
+         ${standard}/reflection.pb.h ${standard}/reflection.pb.cc
   COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}/generated
-          server/rpc/health.proto
-  DEPENDS rpc/health.proto
+          server/rpc/health.proto server/rpc/reflection.proto
+  DEPENDS rpc/health.proto rpc/reflection.proto
   VERBATIM)
-set_source_files_properties(${health}.cc PROPERTIES COMPILE_OPTIONS -w)
+set_source_files_properties(${standard}/health.pb.cc ${standard}/reflection.pb.cc
+  PROPERTIES COMPILE_OPTIONS -w)
 
+find_package(OpenSSL 3 REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
 add_library(gpuferry_rpc
-  ${health}.cc
+  ${standard}/health.pb.cc
+  ${standard}/reflection.pb.cc
+  logging.cc
   rpc/benchmarks.cc
+  rpc/call_log.cc
+  rpc/certificates.cc
   rpc/evaluate.cc
   rpc/evaluate_stream.cc
   rpc/evaluation.cc
@@ -64,18 +72,24 @@ add_library(gpuferry_rpc
   rpc/gate.cc
   rpc/listen.cc
   rpc/local_server.cc
+  rpc/metrics.cc
   rpc/operands.cc
+  rpc/reflection.cc
+  rpc/security.cc
   rpc/server.cc
   rpc/service.cc
   rpc/stream_call.cc
   rpc/stream_job.cc
   rpc/stream_server.cc
+  rpc/tokens.cc
   rpc/transfers.cc
   supervise.cc)
-target_link_libraries(gpuferry_rpc PUBLIC gpuferry_engine gpuferry_wire gRPC::grpc++_reflection)
+target_link_libraries(gpuferry_rpc
+  PUBLIC gpuferry_engine gpuferry_wire prometheus-cpp::pull
+  PRIVATE absl::log_initialize OpenSSL::SSL)
 
-add_executable(gpuferryd main.cc)
-target_link_libraries(gpuferryd PRIVATE gpuferry_rpc CLI11::CLI11 absl::log_initialize)
+add_executable(gpuferryd flags.cc main.cc)
+target_link_libraries(gpuferryd PRIVATE gpuferry_rpc CLI11::CLI11)
 gpuferry_install_program(gpuferryd)
 
 gpuferry_precompile(core gpuferry_device gpuferry_engine)

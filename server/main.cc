@@ -3,77 +3,18 @@
 #include <csignal>
 #include <iostream>
 
-#include "CLI/CLI.hpp"
-#include "absl/log/globals.h"
-#include "absl/log/initialize.h"
 #include "absl/log/log.h"
 
-#include "gpuferry/flags.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "gpuferry/version.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_device.h"
+#include "server/flags.h"
 #include "server/supervise.h"
 
 namespace gpuferry::server {
 namespace {
-
-struct Flags {
-  std::string backend = "auto";
-  std::optional<int> device;
-  absl::Duration drain_timeout = absl::Seconds(10);
-  Engine::Options engine;
-  Server::Options server = {.listen = {*Address::Parse(kDefaultAddress)}};
-};
-
-void DefineFlags(CLI::App& app, Flags& flags) {
-  app.set_version_flag("--version", kVersion);
-  app.add_option_function<std::vector<std::string>>(
-         "--listen",
-         [&flags](const std::vector<std::string>& texts) {
-           flags.server.listen.clear();
-           for (const std::string& text : texts) {
-             flags.server.listen.push_back(ValueOrUsageError("--listen", Address::Parse(text)));
-           }
-         },
-         "Where to listen; may be repeated. Port 0 picks a free one")
-      ->type_name("HOST:PORT|unix:PATH")
-      ->default_str(kDefaultAddress);
-  app.add_option("--shared-socket", flags.server.shared_sockets,
-                 "Where else to offer shared memory, for clients in other containers")
-      ->type_name("PATH");
-  app.add_option("--backend", flags.backend, "auto takes the CPU if there is no usable GPU")
-      ->check(CLI::IsMember({"auto", "cuda", "cpu"}))
-      ->capture_default_str();
-  app.add_option("--device", flags.device, "The GPU's number. If given, that GPU is required")
-      ->check(CLI::Range(0, 1023).description(""));
-  AddSize(app, "--pinned-pool", flags.engine.pinned_pool_bytes, "Pinned memory for staging");
-  AddSize(app, "--memory-limit", flags.engine.memory_limit_bytes,
-          "Device memory for buffers [90% of what is free]");
-  AddSize(app, "--host-memory-limit", flags.engine.host_memory_limit_bytes,
-          "For host and shared buffers, and benchmarks [a quarter of the RAM]");
-  AddDuration(app, "--buffer-ttl", flags.engine.buffer_ttl, "How long an idle buffer lives");
-  app.add_option("--max-streams", flags.server.max_streams, "The most streaming calls at a time")
-      ->check(CLI::Range(1, 65536).description(""))
-      ->capture_default_str();
-  AddDuration(app, "--stall-timeout", flags.server.service.stall_timeout,
-              "How long a stream may stand still");
-  AddDuration(app, "--drain-timeout", flags.drain_timeout,
-              "How long open calls may go on after SIGTERM");
-  app.add_flag("--insecure", flags.server.insecure, "Allow listening beyond this machine");
-  app.footer(
-      "Examples:\n"
-      "  gpuferryd\n"
-      "  gpuferryd --backend cuda --device 1 --memory-limit 16GiB\n"
-      "  gpuferryd --listen 127.0.0.1:7455 --listen unix:/run/gpuferry/gpuferry.sock");
-  app.get_formatter()->enable_footer_formatting(false);
-  app.callback([&flags] {
-    if (flags.backend == "cpu" && flags.device) {
-      throw CLI::ValidationError("--device", "it selects a GPU, but --backend is cpu");
-    }
-  });
-}
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Flags& flags,
                                                    std::string& fallback_reason) {
@@ -103,6 +44,10 @@ absl::StatusOr<int> Run(Flags flags) {
   const DeviceInfo& info = engine->device().info();
   LOG(INFO) << "gpuferryd " << kVersion << " on " << info.backend << " (" << info.name
             << "), memory limit " << FormatBytes(engine->allocator().device_budget().limit());
+  if (const auto address = server->metrics_address())
+    LOG(INFO) << "serving metrics on " << address->ToString();
+  if (const auto& address = server->health_address())
+    LOG(INFO) << "serving health on " << address->ToString();
   for (const Address& address : server->addresses()) {
     LOG(INFO) << "listening on " << address.ToString();
   }
@@ -120,14 +65,10 @@ int main(int argc, char** argv) try {
   gpuferry::server::BlockStopSignals();
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // Shared memory is a file too.
-  absl::InitializeLog();
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
 
   gpuferry::server::Flags flags;
-  CLI::App app("Serves one GPU over gRPC.", "gpuferryd");
-  gpuferry::server::DefineFlags(app, flags);
-  if (const auto exit_status = gpuferry::ParseCommandLine(app, argc, argv)) return *exit_status;
-
+  if (const auto exit_status = gpuferry::server::ReadFlags(argc, argv, flags)) return *exit_status;
+  gpuferry::server::StartLogging(flags.log_level);
   const absl::StatusOr<int> outcome = gpuferry::server::Run(std::move(flags));
   LOG_IF(ERROR, !outcome.ok()) << outcome.status().message();
   return outcome.value_or(1);

@@ -2,15 +2,20 @@
 
 // Kinds of command-line flag that the daemon and the CLI share.
 
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <type_traits>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 
 #include "gpuferry/text.h"
 
 namespace gpuferry {
+
+inline std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
 // CLI11 reports usage errors by exception.
 template <typename T>
@@ -43,6 +48,27 @@ CLI::Option* AddDuration(CLI::App& app, const std::string& flag, T& value,
   CLI::Option* option = AddParsed(app, flag, value, ParseDuration, help)->type_name("TIME");
   if constexpr (std::is_same_v<T, absl::Duration>) option->default_str(absl::FormatDuration(value));
   return option;
+}
+
+// An empty path is refused: an unset shell variable must not turn a protection off.
+inline CLI::Option* AddFile(CLI::App& app, const std::string& flag, std::string& path,
+                            const std::string& help) {
+  return app.add_option(flag, path, help)->type_name("FILE")->check(NotEmpty);
+}
+
+// After parsing, sets an `option` that was not given from its variable: --foo-bar from
+// PREFIX_FOO_BAR. CLI11's own way would skip a bad value without a word.
+inline void SetFromEnvironment(CLI::Option& option, const std::string& prefix) {
+  const std::string name =
+      prefix + absl::AsciiStrToUpper(absl::StrReplaceAll(option.get_lnames().at(0), {{"-", "_"}}));
+  const char* value = std::getenv(name.c_str());
+  if (option.count() > 0 || value == nullptr || *value == 0) return;
+  try {
+    if (option.get_items_expected_max() > 1) option.delimiter(',');
+    option.add_result(value)->run_callback();
+  } catch (const CLI::ParseError& error) {
+    throw CLI::ValidationError(name, error.what());
+  }
 }
 
 // Returns an exit status if the program should end: 0 after help, 2 after a usage error.

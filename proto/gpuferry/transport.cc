@@ -11,9 +11,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "grpc/grpc.h"
 #include "grpcpp/version_info.h"
 
+#include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 
 namespace gpuferry {
@@ -80,6 +82,16 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
   const auto [rest, error] = std::from_chars(text.data() + colon + 1, end, address.port);
   if (error != std::errc() || rest != end) return invalid("the port is a number up to 65535");
   return address;
+}
+
+absl::StatusOr<std::vector<Address>> Address::ParseList(std::string_view text) {
+  std::vector<Address> list;
+  for (const absl::string_view part :
+       absl::StrSplit(absl::string_view(text.data(), text.size()), ',')) {
+    GF_ASSIGN_OR_RETURN(list.emplace_back(),
+                        Parse(std::string(absl::StripLeadingAsciiWhitespace(part))));
+  }
+  return list;
 }
 
 bool Address::IsLocal() const {

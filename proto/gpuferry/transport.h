@@ -51,6 +51,8 @@ void TuneProcessForTransfers();
 // HOST:PORT, [IPV6]:PORT or unix:PATH.
 struct Address {
   static absl::StatusOr<Address> Parse(std::string_view text);
+  // Addresses with commas between them.
+  static absl::StatusOr<std::vector<Address>> ParseList(std::string_view text);
 
   bool is_unix() const { return !path.empty(); }
   // True for Unix sockets, loopback addresses and "localhost".

@@ -8,17 +8,19 @@
 
 namespace gpuferry::server {
 
-absl::StatusOr<Allocation> Allocator::Allocate(Placement placement, uint64_t size) {
+absl::StatusOr<Allocation> Allocator::Allocate(Account& account, Placement placement,
+                                               uint64_t size) {
   if (placement == Placement::kDevice) {
-    return Make(device_budget_, size, [&] { return device_.AllocateDevice(size); });
+    return Make(account, device_budget_, size, [&] { return device_.AllocateDevice(size); });
   }
-  return Make(host_budget_, size, [&] {
+  return Make(account, host_budget_, size, [&] {
     return placement == Placement::kPinned ? device_.AllocatePinned(size) : AllocatePageable(size);
   });
 }
 
-absl::StatusOr<Allocation> Allocator::AllocateShared(uint64_t size, UniqueFd& file) {
-  return Make(host_budget_, size, [&]() -> absl::StatusOr<std::unique_ptr<Memory>> {
+absl::StatusOr<Allocation> Allocator::AllocateShared(Account& account, uint64_t size,
+                                                     UniqueFd& file) {
+  return Make(account, host_budget_, size, [&]() -> absl::StatusOr<std::unique_ptr<Memory>> {
     GF_ASSIGN_OR_RETURN(file, CreateSealedFile(size));
     GF_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Create(size, PROT_READ | PROT_WRITE,
                                                          MAP_SHARED | MAP_POPULATE, file.get()));
@@ -26,12 +28,21 @@ absl::StatusOr<Allocation> Allocator::AllocateShared(uint64_t size, UniqueFd& fi
   });
 }
 
-absl::StatusOr<Allocation> Allocator::Make(Budget& budget, uint64_t size, Maker make) {
+absl::StatusOr<Allocation> Allocator::Make(Account& account, Budget& budget, uint64_t size,
+                                           Maker make) {
   constexpr uint64_t kPage = 4 * kKiB;
   const auto context = [&] { return absl::StrCat("cannot allocate ", FormatBytes(size)); };
   const bool on_device = &budget == &device_budget_;
-  std::optional<Budget::Share> share =
-      budget.TryTake(on_device ? size : (size + kPage - 1) / kPage * kPage);
+  const uint64_t charge = on_device ? size : (size + kPage - 1) / kPage * kPage;
+  Budget& own = on_device ? account.memory : account.host_memory;
+  std::optional<Budget::Share> own_share = own.TryTake(charge);
+  if (!own_share && own.limit() != Quota::kNone) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        context(), ": ", account.Title(), " holds ", FormatBytes(own.used()), " of its limit of ",
+        FormatBytes(own.limit()), "; free buffers or raise the daemon's ",
+        on_device ? "--identity-memory-limit" : "--identity-host-memory-limit"));
+  }
+  std::optional<Budget::Share> share = own_share ? budget.TryTake(charge) : std::nullopt;
   if (!share) {
     return absl::ResourceExhaustedError(
         absl::StrCat(context(), ": ", FormatBytes(budget.used()), " of the limit of ",
@@ -40,7 +51,7 @@ absl::StatusOr<Allocation> Allocator::Make(Budget& budget, uint64_t size, Maker 
   }
   absl::StatusOr<std::unique_ptr<Memory>> memory = make();
   if (!memory.ok()) return Annotate(memory.status(), context());
-  return Allocation{*std::move(share), *std::move(memory)};
+  return Allocation{*std::move(share), *std::move(own_share), *std::move(memory)};
 }
 
 }  // namespace gpuferry::server

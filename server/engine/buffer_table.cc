@@ -53,22 +53,24 @@ BufferTable::~BufferTable() {
   stopping_ = true;
 }
 
-absl::StatusOr<BufferRef> BufferTable::Allocate(const ArraySpec& spec, MemoryKind kind) {
+absl::StatusOr<BufferRef> BufferTable::Allocate(Account& account, const ArraySpec& spec,
+                                                MemoryKind kind) {
   if (kind == MemoryKind::kShared) {
     return absl::InvalidArgumentError("only CreateBuffer can make a shared buffer");
   }
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
-  GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(spec, kind));
+  GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(account, spec, kind));
   GF_ASSIGN_OR_RETURN(
       buffer->allocation,
-      allocator_.Allocate(buffer->on_host() ? Placement::kPinned : Placement::kDevice, size));
+      allocator_.Allocate(account, buffer->on_host() ? Placement::kPinned : Placement::kDevice,
+                          size));
   return buffer;
 }
 
-absl::StatusOr<BufferRef> BufferTable::AllocateShared(const ArraySpec& spec,
+absl::StatusOr<BufferRef> BufferTable::AllocateShared(Account& account, const ArraySpec& spec,
                                                       const std::string& owner, UniqueFd& file) {
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
-  GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(spec, MemoryKind::kShared));
+  GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(account, spec, MemoryKind::kShared));
   std::optional<Budget::Share> count = shared_count_.TryTake(1);
   if (!count) {
     return absl::ResourceExhaustedError(
@@ -76,13 +78,20 @@ absl::StatusOr<BufferRef> BufferTable::AllocateShared(const ArraySpec& spec,
                      " shared buffers; use views into larger ones"));
   }
   buffer->shared_count = *std::move(count);
-  GF_ASSIGN_OR_RETURN(buffer->allocation, allocator_.AllocateShared(size, file));
+  GF_ASSIGN_OR_RETURN(buffer->allocation, allocator_.AllocateShared(account, size, file));
   buffer->owner = owner;
   return buffer;
 }
 
-absl::StatusOr<std::shared_ptr<Buffer>> BufferTable::NewBuffer(const ArraySpec& spec,
+absl::StatusOr<std::shared_ptr<Buffer>> BufferTable::NewBuffer(Account& account,
+                                                               const ArraySpec& spec,
                                                                MemoryKind kind) {
+  std::optional<Budget::Share> own_count = account.buffers.TryTake(1);
+  if (!own_count) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(account.Title(), " holds its limit of ", account.buffers.limit(),
+                     " buffers; free some or raise the daemon's --identity-max-buffers"));
+  }
   std::optional<Budget::Share> count = count_.TryTake(1);
   if (!count) {
     return absl::ResourceExhaustedError(
@@ -91,6 +100,8 @@ absl::StatusOr<std::shared_ptr<Buffer>> BufferTable::NewBuffer(const ArraySpec& 
   auto buffer = std::make_shared<Buffer>();
   buffer->id = id_prefix_ + RandomToken(kSecretBytes);
   buffer->spec = spec;
+  buffer->account = &account;
+  buffer->account_count = *std::move(own_count);
   buffer->count = *std::move(count);
   buffer->kind = kind;
   return buffer;
@@ -101,21 +112,23 @@ BufferInfo BufferTable::Publish(const BufferRef& buffer, bool pending) {
   const absl::MutexLock lock(mutex_);
   Entry& entry = entries_[buffer->id] = {buffer, ++last_sequence_};
   if (pending && buffer->size() > 0) entry.pending.emplace();
-  if (buffer->owner.empty()) order_.emplace(entry.sequence, buffer->id);
+  if (buffer->owner.empty()) order_[{buffer->account->name, entry.sequence}] = buffer->id;
   return DescribeEntry(entry);
 }
 
-absl::StatusOr<BufferRef> BufferTable::Open(std::string_view id) { return OpenEntry(id, false); }
-
-absl::StatusOr<BufferRef> BufferTable::OpenForUpload(std::string_view id) {
-  return OpenEntry(id, true);
+absl::StatusOr<BufferRef> BufferTable::Open(const Account& account, std::string_view id) {
+  return OpenEntry(account, id, false);
 }
 
-absl::StatusOr<BufferRef> BufferTable::OpenEntry(std::string_view id, bool allow_pending) {
+absl::StatusOr<BufferRef> BufferTable::OpenForUpload(const Account& account, std::string_view id) {
+  return OpenEntry(account, id, true);
+}
+
+absl::StatusOr<BufferRef> BufferTable::OpenEntry(const Account& account, std::string_view id,
+                                                 bool allow_pending) {
   const absl::MutexLock lock(mutex_);
-  const auto found = entries_.find(id);
-  if (found == entries_.end()) return NotFound(id);
-  const Entry& entry = found->second;
+  GF_ASSIGN_OR_RETURN(const Entry* found, Find(account, id));
+  const Entry& entry = *found;
   if (entry.pending && !allow_pending) {
     return absl::FailedPreconditionError(
         absl::StrCat("buffer ", id, " is still being uploaded: ", entry.pending->bytes(), " of ",
@@ -153,11 +166,11 @@ void BufferTable::FailUpload(const Buffer& buffer) {
   if (found != entries_.end() && found->second.pending) removed = Remove(buffer.id);
 }
 
-absl::StatusOr<BufferInfo> BufferTable::Describe(std::string_view id) const {
+absl::StatusOr<BufferInfo> BufferTable::Describe(const Account& account,
+                                                 std::string_view id) const {
   const absl::MutexLock lock(mutex_);
-  const auto found = entries_.find(id);
-  if (found == entries_.end()) return NotFound(id);
-  return DescribeEntry(found->second);
+  GF_ASSIGN_OR_RETURN(const Entry* entry, Find(account, id));
+  return DescribeEntry(*entry);
 }
 
 BufferInfo BufferTable::Describe(const Buffer& buffer) const {
@@ -177,7 +190,7 @@ BufferInfo BufferTable::DescribeEntry(const Entry& entry) const {
   return info;
 }
 
-absl::StatusOr<BufferTable::Page> BufferTable::List(uint32_t page_size,
+absl::StatusOr<BufferTable::Page> BufferTable::List(const Account& account, uint32_t page_size,
                                                     std::string_view token) const {
   uint64_t first = 0;
   if (std::string_view rest = token; !token.empty() && !(absl::ConsumePrefix(&rest, id_prefix_) &&
@@ -188,11 +201,12 @@ absl::StatusOr<BufferTable::Page> BufferTable::List(uint32_t page_size,
   page_size = page_size == 0 ? 100 : std::min(page_size, 1000U);
   Page page;
   const absl::MutexLock lock(mutex_);
-  for (auto next = order_.lower_bound(first); next != order_.end(); ++next) {
+  for (auto next = order_.lower_bound({account.name, first});
+       next != order_.end() && next->first.first == account.name; ++next) {
     const Entry& entry = entries_.at(next->second);
     if (entry.pending) continue;
     if (page.buffers.size() == page_size) {
-      page.next_token = absl::StrCat(id_prefix_, next->first);
+      page.next_token = absl::StrCat(id_prefix_, next->first.second);
       break;
     }
     page.buffers.push_back(DescribeEntry(entry));
@@ -200,19 +214,19 @@ absl::StatusOr<BufferTable::Page> BufferTable::List(uint32_t page_size,
   return page;
 }
 
-bool BufferTable::Renew(std::string_view id) {
+bool BufferTable::Renew(const Account& account, std::string_view id) {
   const absl::MutexLock lock(mutex_);
-  const auto found = entries_.find(id);
-  if (found != entries_.end()) Touch(*found->second.buffer);
-  return found != entries_.end();
+  const absl::StatusOr<const Entry*> entry = Find(account, id);
+  if (entry.ok()) Touch(*(*entry)->buffer);
+  return entry.ok();
 }
 
-absl::Status BufferTable::Free(std::string_view id, std::string_view owner) {
+absl::Status BufferTable::Free(const Account& account, std::string_view id,
+                               std::string_view owner) {
   BufferRef removed;
   const absl::MutexLock lock(mutex_);
-  const auto found = entries_.find(id);
-  if (found == entries_.end()) return NotFound(id);
-  if (const std::string& real = found->second.buffer->owner; !real.empty() && real != owner) {
+  GF_ASSIGN_OR_RETURN(const Entry* entry, Find(account, id));
+  if (const std::string& real = entry->buffer->owner; !real.empty() && real != owner) {
     return absl::PermissionDeniedError(
         absl::StrCat("buffer ", id, " is shared, so only the client that made it can free it"));
   }
@@ -229,13 +243,24 @@ void BufferTable::FreeOwnedBy(std::string_view owner) {
   for (const BufferRef& buffer : orphans_) Remove(buffer->id);
 }
 
-absl::Status BufferTable::NotFound(std::string_view id) const {
+absl::StatusOr<const BufferTable::Entry*> BufferTable::Find(const Account& account,
+                                                            std::string_view id) const {
+  const auto found = entries_.find(id);
+  if (found == entries_.end() || found->second.buffer->account != &account) {
+    return NotFound(account, id);
+  }
+  return &found->second;
+}
+
+absl::Status BufferTable::NotFound(const Account& account, std::string_view id) const {
   std::string why =
       absl::StrCat("it was freed, or expired after ", absl::FormatDuration(ttl_), " without use");
   if (id.size() != kIdLength) {
     why = absl::StrCat("an id has ", kIdLength, " hexadecimal digits");
   } else if (!id.starts_with(id_prefix_)) {
     why = "it is from another daemon, or was lost when this one restarted";
+  } else if (!account.name.empty()) {
+    why += ", or does not belong to " + account.Title();
   }
   return absl::NotFoundError(absl::StrCat("no buffer ", Quote(id), ": ", why));
 }
@@ -244,7 +269,7 @@ BufferRef BufferTable::Remove(std::string_view id) {
   auto node = entries_.extract(id);
   if (node.empty()) return nullptr;
   node.mapped().buffer->discarded = node.mapped().pending.has_value();
-  order_.erase(node.mapped().sequence);
+  order_.erase({node.mapped().buffer->account->name, node.mapped().sequence});
   return std::move(node.mapped().buffer);
 }
 

@@ -29,6 +29,7 @@ struct Buffer {
   std::byte* data() const { return allocation.memory->data(); }
   uint64_t size() const { return allocation.memory->bytes().size(); }
   bool on_host() const { return kind != MemoryKind::kDevice; }
+  bool shared() const { return kind == MemoryKind::kShared; }
 
   // Checks that `length` bytes from `offset` lie inside.
   absl::Status CheckRange(uint64_t offset, uint64_t length) const;
@@ -36,7 +37,9 @@ struct Buffer {
   std::string id;
   ArraySpec spec;
   MemoryKind kind = MemoryKind::kDevice;
+  const Account* account = nullptr;
   std::string owner;  // of a shared buffer: its local session
+  Budget::Share account_count;
   Budget::Share count;
   Budget::Share shared_count;
   Allocation allocation;
@@ -47,7 +50,8 @@ struct Buffer {
 
 using BufferRef = std::shared_ptr<const Buffer>;
 
-// The buffers that clients can name, and their expiry. Thread-safe; must outlive every BufferRef.
+// The buffers that clients can name, and their expiry. To each account, those of the others do not
+// exist. Thread-safe; must outlive every BufferRef.
 class BufferTable {
  public:
   static constexpr uint32_t kMaxBuffers = 65536;
@@ -63,30 +67,34 @@ class BufferTable {
   ~BufferTable();
 
   // These make a buffer that nobody can name until it is published.
-  absl::StatusOr<BufferRef> Allocate(const ArraySpec& spec, MemoryKind kind = MemoryKind::kDevice);
+  absl::StatusOr<BufferRef> Allocate(Account& account, const ArraySpec& spec,
+                                     MemoryKind kind = MemoryKind::kDevice);
   // Such a buffer is not listed, does not expire, and only `owner` can free it.
-  absl::StatusOr<BufferRef> AllocateShared(const ArraySpec& spec, const std::string& owner,
-                                           UniqueFd& file);
+  absl::StatusOr<BufferRef> AllocateShared(Account& account, const ArraySpec& spec,
+                                           const std::string& owner, UniqueFd& file);
   BufferInfo Publish(const BufferRef& buffer, bool pending = false);
 
   // A buffer does not expire while it is open, and closing it renews it.
-  absl::StatusOr<BufferRef> Open(std::string_view id);
+  absl::StatusOr<BufferRef> Open(const Account& account, std::string_view id);
   // Unlike Open, this takes a pending buffer too. Follow it with FinishUpload or FailUpload.
-  absl::StatusOr<BufferRef> OpenForUpload(std::string_view id);
+  absl::StatusOr<BufferRef> OpenForUpload(const Account& account, std::string_view id);
   absl::StatusOr<BufferInfo> FinishUpload(const Buffer& buffer, uint64_t offset, uint64_t length);
   // Discards the buffer if it is pending.
   void FailUpload(const Buffer& buffer);
 
-  absl::StatusOr<BufferInfo> Describe(std::string_view id) const;
+  absl::StatusOr<BufferInfo> Describe(const Account& account, std::string_view id) const;
   // Describes a buffer that is open, even if it has been freed since.
   BufferInfo Describe(const Buffer& buffer) const;
-  absl::StatusOr<Page> List(uint32_t page_size, std::string_view token) const;
-  bool Renew(std::string_view id);
-  absl::Status Free(std::string_view id, std::string_view owner = {});
+  absl::StatusOr<Page> List(const Account& account, uint32_t page_size,
+                            std::string_view token) const;
+  bool Renew(const Account& account, std::string_view id);
+  absl::Status Free(const Account& account, std::string_view id, std::string_view owner = {});
   // Does not wait for the memory to be released.
   void FreeOwnedBy(std::string_view owner);
 
   absl::Duration ttl() const { return ttl_; }
+  // Differs from one start of the daemon to the next.
+  const std::string& id_prefix() const { return id_prefix_; }
   uint32_t count() const { return count_.used(); }
 
  private:
@@ -96,23 +104,28 @@ class BufferTable {
     std::optional<Coverage> pending;
   };
 
-  absl::StatusOr<std::shared_ptr<Buffer>> NewBuffer(const ArraySpec& spec, MemoryKind kind);
-  absl::Status NotFound(std::string_view id) const;
+  absl::StatusOr<std::shared_ptr<Buffer>> NewBuffer(Account& account, const ArraySpec& spec,
+                                                    MemoryKind kind);
+  absl::StatusOr<const Entry*> Find(const Account& account, std::string_view id) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status NotFound(const Account& account, std::string_view id) const;
   BufferInfo DescribeEntry(const Entry& entry) const;
-  absl::StatusOr<BufferRef> OpenEntry(std::string_view id, bool allow_pending);
+  absl::StatusOr<BufferRef> OpenEntry(const Account& account, std::string_view id,
+                                      bool allow_pending);
   // Returns the reference, for the caller to drop after it has unlocked: freeing can be slow.
   BufferRef Remove(std::string_view id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ExpireUntilStopped();
 
   Allocator& allocator_;
   const absl::Duration ttl_;
-  const std::string id_prefix_;  // differs from one start of the daemon to the next
+  const std::string id_prefix_;
   Budget count_{kMaxBuffers};
   Budget shared_count_{kMaxSharedBuffers};
 
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
-  std::map<uint64_t, std::string> order_ ABSL_GUARDED_BY(mutex_);  // sequence to id
+  // Ids by account name and sequence.
+  std::map<std::pair<std::string_view, uint64_t>, std::string> order_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_sequence_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<BufferRef> orphans_ ABSL_GUARDED_BY(mutex_);  // for the reaper to drop
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

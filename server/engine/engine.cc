@@ -29,6 +29,7 @@ Engine::Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool
     : device_(std::move(device)),
       pool_(std::move(pool)),
       lanes_(*device_),
+      accounts_(options.quota),
       allocator_(*device_,
                  options.memory_limit_bytes.value_or(
                      DefaultMemoryLimit(device_->info(), options.pinned_pool_bytes)),

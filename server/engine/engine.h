@@ -7,10 +7,13 @@
 #include "absl/status/statusor.h"
 
 #include "server/device/device.h"
+#include "server/engine/account.h"
 #include "server/engine/allocator.h"
 #include "server/engine/buffer_table.h"
+#include "server/engine/interrupt.h"
 #include "server/engine/job_counts.h"
 #include "server/engine/kernel_cache.h"
+#include "server/engine/meters.h"
 #include "server/engine/pipeline.h"
 #include "server/engine/staging_pool.h"
 #include "server/engine/turns.h"
@@ -25,6 +28,7 @@ class Engine {
     std::optional<uint64_t> memory_limit_bytes;  // by default, what the device can spare
     absl::Duration buffer_ttl = absl::Minutes(10);
     std::optional<uint64_t> host_memory_limit_bytes;  // by default, a quarter of the RAM
+    Quota quota;                                      // of each identity
   };
 
   static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Device> device,
@@ -39,6 +43,8 @@ class Engine {
   Turns& turns() { return turns_; }
   JobCounts& jobs() { return jobs_; }
   Budget& benchmarks() { return benchmarks_; }
+  Accounts& accounts() { return accounts_; }
+  Meters& meters() { return meters_; }
 
  private:
   Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool, const Options& options);
@@ -46,12 +52,21 @@ class Engine {
   const std::unique_ptr<Device> device_;
   const std::unique_ptr<StagingPool> pool_;
   LanePool lanes_;
+  Accounts accounts_;
   Allocator allocator_;
   BufferTable buffers_;
   KernelCache kernels_{*device_};
   Turns turns_;
   JobCounts jobs_;
   Budget benchmarks_{1};
+  Meters meters_;
+};
+
+// On whose behalf the engine works, and for how long.
+struct Caller {
+  Engine& engine;
+  Account& account;
+  Interrupt interrupt;
 };
 
 }  // namespace gpuferry::server

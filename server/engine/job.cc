@@ -31,14 +31,15 @@ bool OverLink(std::span<const Source> sources, const Target& target) {
 
 }  // namespace
 
-Job::Job(Engine& engine, Interrupt interrupt)
-    : engine_(engine),
-      counted_(engine.jobs().Start()),
-      interrupt_(std::move(interrupt)),
-      pipeline_(engine.lanes()) {}
+Job::Job(const Caller& caller)
+    : engine_(caller.engine),
+      account_(caller.account),
+      counted_(engine_.jobs().Start()),
+      interrupt_(caller.interrupt),
+      pipeline_(engine_.lanes()) {}
 
 absl::StatusOr<const Buffer*> Job::Open(std::string_view buffer_id) {
-  GF_ASSIGN_OR_RETURN(BufferRef buffer, engine_.buffers().Open(buffer_id));
+  GF_ASSIGN_OR_RETURN(BufferRef buffer, engine_.buffers().Open(account_, buffer_id));
   return &Hold(buffer);
 }
 
@@ -134,6 +135,7 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
     } else {
       step.args.inputs.push_back(source.resident);
       source.resident += count * source.element_size;
+      if (source.shared) engine_.meters().shared_bytes_in += count * source.element_size;
     }
   }
   if (!direct) step.in = {operands, pinned, used};
@@ -151,6 +153,7 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
   } else {
     step.args.output = target.resident;
     target.resident += result_size;
+    if (target.shared) engine_.meters().shared_bytes_out += result_size;
   }
   return Push(step, std::move(flight));
 }

@@ -26,6 +26,7 @@ struct Source {
   ByteReader* staged = nullptr;
   const std::byte* resident = nullptr;
   bool on_host = false;  // of resident bytes
+  bool shared = false;
 };
 
 // A result: it goes to the `sink` if there is one, or else to `resident` memory.
@@ -34,6 +35,7 @@ struct Target {
   const Sink* sink = nullptr;
   std::byte* resident = nullptr;
   bool on_host = false;  // of resident memory
+  bool shared = false;
   bool reduces = false;  // The sink gets each step's partial results instead of its elements.
 };
 
@@ -45,7 +47,7 @@ struct Target {
 // job can only be destroyed, which waits for the device. For one thread.
 class Job {
  public:
-  Job(Engine& engine, Interrupt interrupt);
+  explicit Job(const Caller& caller);
 
   // Keeps a buffer or kernel alive until the device has finished with it.
   template <typename T>
@@ -95,6 +97,7 @@ class Job {
   absl::Status Retire();
 
   Engine& engine_;
+  const Account& account_;
   const JobCounts::Open counted_;
   const Interrupt interrupt_;
   const Stopwatch watch_;

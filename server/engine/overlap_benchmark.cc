@@ -43,10 +43,10 @@ absl::Status CheckPlan(const OverlapPlan& plan) {
 
 // What one array in flight needs.
 struct Berth {
-  absl::Status Allocate(Allocator& allocator, uint64_t size) {
-    GF_ASSIGN_OR_RETURN(device, allocator.Allocate(Placement::kDevice, size));
-    GF_ASSIGN_OR_RETURN(in, allocator.Allocate(Placement::kPinned, size));
-    GF_ASSIGN_OR_RETURN(out, allocator.Allocate(Placement::kPinned, size));
+  absl::Status Allocate(Allocator& allocator, Account& account, uint64_t size) {
+    GF_ASSIGN_OR_RETURN(device, allocator.Allocate(account, Placement::kDevice, size));
+    GF_ASSIGN_OR_RETURN(in, allocator.Allocate(account, Placement::kPinned, size));
+    GF_ASSIGN_OR_RETURN(out, allocator.Allocate(account, Placement::kPinned, size));
     FillPattern(in.memory->bytes());
     return absl::OkStatus();
   }
@@ -110,16 +110,16 @@ absl::StatusOr<std::vector<StepTimes>> Run(Engine& engine, const BenchmarkTurn& 
 
 }  // namespace
 
-absl::StatusOr<OverlapResult> MeasureOverlap(Engine& engine, const OverlapPlan& plan,
-                                             const Interrupt& interrupt) {
+absl::StatusOr<OverlapResult> MeasureOverlap(const Caller& caller, const OverlapPlan& plan) {
   GF_RETURN_IF_ERROR(CheckPlan(plan));
-  GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(engine, interrupt));
+  Engine& engine = caller.engine;
+  GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(engine, caller.interrupt));
   GF_ASSIGN_OR_RETURN(const auto kernel, engine.device().GetKernel(BusyKernel{plan.kernel_time}));
   std::vector<Berth> berths(std::min(plan.depth, plan.arrays));
   for (Berth& berth : berths) {
     GF_RETURN_IF_ERROR(turn.Check());
     GF_RETURN_IF_ERROR(
-        Annotate(berth.Allocate(engine.allocator(), plan.array_bytes),
+        Annotate(berth.Allocate(engine.allocator(), caller.account, plan.array_bytes),
                  "each array in flight takes its size on the device and twice that on the host"));
   }
   OverlapResult result;

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "server/engine/engine.h"
-#include "server/engine/interrupt.h"
 
 namespace gpuferry::server {
 
@@ -26,7 +25,6 @@ struct OverlapResult {
   bool disturbed = false;
 };
 
-absl::StatusOr<OverlapResult> MeasureOverlap(Engine& engine, const OverlapPlan& plan,
-                                             const Interrupt& interrupt);
+absl::StatusOr<OverlapResult> MeasureOverlap(const Caller& caller, const OverlapPlan& plan);
 
 }  // namespace gpuferry::server

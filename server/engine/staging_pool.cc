@@ -7,6 +7,7 @@
 
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
+#include "gpuferry/timing.h"
 #include "server/device/host_memory.h"
 
 namespace gpuferry::server {
@@ -80,12 +81,15 @@ absl::StatusOr<Slot> StagingPool::Acquire(const Interrupt& interrupt) {
   const absl::MutexLock lock(mutex_);
   if (free_.empty()) {
     waiters_.push_back(&waiter);
+    ++waits_.count;
   } else {
     waiter.index = free_.back();
     free_.pop_back();
   }
   while (!waiter.index) {
+    const Stopwatch watch;
     waiter.served.WaitWithTimeout(&mutex_, kInterruptPeriod);
+    waits_.time += watch.elapsed();
     if (waiter.index) break;
     mutex_.unlock();  // The interrupt may release lent slots.
     const absl::Status status = interrupt();
@@ -101,6 +105,11 @@ absl::StatusOr<Slot> StagingPool::Acquire(const Interrupt& interrupt) {
 uint32_t StagingPool::slots_in_use() const {
   const absl::MutexLock lock(mutex_);
   return slots_ - free_.size();
+}
+
+StagingPool::Waits StagingPool::waits() const {
+  const absl::MutexLock lock(mutex_);
+  return waits_;
 }
 
 void StagingPool::Release(uint32_t index, bool lent) {

@@ -67,6 +67,13 @@ class StagingPool {
   uint32_t slots() const { return slots_; }
   uint32_t slots_in_use() const;
 
+  // Of all calls that have found no slot free.
+  struct Waits {
+    uint64_t count = 0;
+    absl::Duration time;
+  };
+  Waits waits() const;
+
  private:
   friend class Slot;
   struct Waiter {
@@ -86,6 +93,7 @@ class StagingPool {
   std::vector<uint32_t> free_ ABSL_GUARDED_BY(mutex_);
   std::list<Waiter*> waiters_ ABSL_GUARDED_BY(mutex_);
   uint32_t lent_ ABSL_GUARDED_BY(mutex_) = 0;
+  Waits waits_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpuferry::server

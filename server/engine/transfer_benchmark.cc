@@ -4,6 +4,8 @@
 #include <cstring>
 #include <map>
 
+#include "absl/time/clock.h"
+
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "server/engine/benchmark_turn.h"
@@ -50,18 +52,18 @@ class Rig {
     }
   }
 
-  absl::Status Prepare(const TransferPlan& plan) {
+  absl::Status Prepare(Account& account, const TransferPlan& plan) {
     const uint64_t size = std::ranges::max(plan.sizes);
     Allocator& allocator = engine_.allocator();
-    GF_ASSIGN_OR_RETURN(device_source_, allocator.Allocate(Placement::kDevice, size));
-    GF_ASSIGN_OR_RETURN(device_target_, allocator.Allocate(Placement::kDevice, size));
-    GF_ASSIGN_OR_RETURN(scratch_, allocator.Allocate(Placement::kDevice, 1));
+    GF_ASSIGN_OR_RETURN(device_source_, allocator.Allocate(account, Placement::kDevice, size));
+    GF_ASSIGN_OR_RETURN(device_target_, allocator.Allocate(account, Placement::kDevice, size));
+    GF_ASSIGN_OR_RETURN(scratch_, allocator.Allocate(account, Placement::kDevice, 1));
     for (const HostMemory kind : plan.host_memory) {
       const Placement placement =
           kind == HostMemory::kPinned ? Placement::kPinned : Placement::kPageable;
       HostPair& pair = hosts_[kind];
-      GF_ASSIGN_OR_RETURN(pair.source, allocator.Allocate(placement, size));
-      GF_ASSIGN_OR_RETURN(pair.target, allocator.Allocate(placement, size));
+      GF_ASSIGN_OR_RETURN(pair.source, allocator.Allocate(account, placement, size));
+      GF_ASSIGN_OR_RETURN(pair.target, allocator.Allocate(account, placement, size));
       FillPattern(pair.source.memory->bytes());
       if (plan.directions == std::vector{Direction::kDeviceToDevice}) break;  // only for the check
     }
@@ -181,14 +183,29 @@ class Rig {
   std::byte* host_target_ = nullptr;
 };
 
+// Keeps a result for the metrics, if it shows what a GPU's link can do.
+void NoteLinkSpeed(Engine& engine, const TransferResult& result) {
+  const bool in = result.direction == Direction::kToDevice;
+  if (engine.device().info().backend != "cuda" ||
+      (!in && result.direction != Direction::kFromDevice) ||
+      result.host_memory != HostMemory::kPinned || result.moved_bytes < 16 * kMiB ||
+      !result.verified || result.disturbed) {
+    return;
+  }
+  Meters::LinkSpeed& speed = in ? engine.meters().to_device : engine.meters().from_device;
+  speed.bytes_per_second = 1e9 * Gbps(result.moved_bytes, result.time.median_ms);
+  speed.unix_seconds = absl::ToUnixSeconds(absl::Now());
+}
+
 }  // namespace
 
-absl::Status MeasureTransfers(Engine& engine, const TransferPlan& plan, const Interrupt& interrupt,
+absl::Status MeasureTransfers(const Caller& caller, const TransferPlan& plan,
                               const std::function<void(const SizeResult&)>& report) {
   GF_RETURN_IF_ERROR(CheckPlan(plan));
-  GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(engine, interrupt));
+  Engine& engine = caller.engine;
+  GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(engine, caller.interrupt));
   Rig rig(engine, turn);
-  GF_RETURN_IF_ERROR(Annotate(rig.Prepare(plan),
+  GF_RETURN_IF_ERROR(Annotate(rig.Prepare(caller.account, plan),
                               "the benchmark needs twice its largest size on the device, and again "
                               "for each kind of host memory"));
   for (const uint64_t size : plan.sizes) {
@@ -198,6 +215,7 @@ absl::Status MeasureTransfers(Engine& engine, const TransferPlan& plan, const In
         GF_ASSIGN_OR_RETURN(TransferResult one,
                             rig.Measure(direction, kind, size, plan.repeats, result.link));
         result.results.push_back(one);
+        NoteLinkSpeed(engine, one);
       }
     }
     report(result);

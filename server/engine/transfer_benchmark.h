@@ -8,7 +8,6 @@
 
 #include "gpuferry/measuring.h"
 #include "server/engine/engine.h"
-#include "server/engine/interrupt.h"
 
 namespace gpuferry::server {
 
@@ -39,7 +38,7 @@ struct SizeResult {
 };
 
 // Calls `report` as each size finishes.
-absl::Status MeasureTransfers(Engine& engine, const TransferPlan& plan, const Interrupt& interrupt,
+absl::Status MeasureTransfers(const Caller& caller, const TransferPlan& plan,
                               const std::function<void(const SizeResult&)>& report);
 
 }  // namespace gpuferry::server

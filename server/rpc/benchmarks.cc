@@ -86,23 +86,21 @@ v1::PcieLink LinkToProto(const PcieLink& link) {
   return proto;
 }
 
-absl::Status ServeMeasureTransfers(Engine& engine, StreamCall& call) {
+absl::Status ServeMeasureTransfers(const Caller& caller, StreamCall& call) {
   v1::MeasureTransfersRequest request;
   // Not through a job, which would count as traffic while this call waits for its turn.
   GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call.Read());
   if (!wire) return absl::InvalidArgumentError("the stream ended before its first message");
   GF_RETURN_IF_ERROR(Chunk::Parse(*wire, {}, request).status());
   GF_ASSIGN_OR_RETURN(const TransferPlan plan, MakePlan(request));
-  absl::Status status = MeasureTransfers(
-      engine, plan, [&] { return call.Poll(); },
-      [&](const SizeResult& size) {
-        call.Write(ChunkWriter().Add(Describe(size, engine.device().info())).Finish());
-      });
+  absl::Status status = MeasureTransfers(caller, plan, [&](const SizeResult& size) {
+    call.Write(ChunkWriter().Add(Describe(size, caller.engine.device().info())).Finish());
+  });
   GF_RETURN_IF_ERROR(call.WaitUntilUnsentAtMost(0));  // The sizes before a failure stand.
   return status;
 }
 
-absl::Status ServeMeasureNetwork(Engine& engine, StreamCall& call) {
+absl::Status ServeMeasureNetwork(const Caller& caller, StreamCall& call) {
   constexpr std::array<int, 1> kPayload = {v1::MeasureNetworkRequest::kDataFieldNumber};
   static const grpc::Slice& filler = *[] {
     std::vector<std::byte> bytes(2 * kMiB);
@@ -110,7 +108,7 @@ absl::Status ServeMeasureNetwork(Engine& engine, StreamCall& call) {
     return new grpc::Slice(bytes.data(), bytes.size());
   }();
 
-  StreamJob job(engine, call);
+  StreamJob job(caller, call);
   uint64_t received = 0;
   uint64_t wanted = 0;
   for (v1::MeasureNetworkRequest request;;) {
@@ -132,17 +130,16 @@ absl::Status ServeMeasureNetwork(Engine& engine, StreamCall& call) {
   return job.SendLast(std::move(last));
 }
 
-absl::Status ServeMeasureOverlap(Engine& engine, const Interrupt& interrupt,
-                                 const v1::MeasureOverlapRequest& request,
+absl::Status ServeMeasureOverlap(const Caller& caller, const v1::MeasureOverlapRequest& request,
                                  v1::MeasureOverlapResponse& response) {
   OverlapPlan plan;
   if (request.has_arrays()) plan.arrays = request.arrays();
   if (request.has_array_bytes()) plan.array_bytes = request.array_bytes();
   if (request.has_kernel_ms()) plan.kernel_time = absl::Milliseconds(request.kernel_ms());
   if (request.has_depth()) plan.depth = request.depth();
-  GF_ASSIGN_OR_RETURN(const OverlapResult result, MeasureOverlap(engine, plan, interrupt));
+  GF_ASSIGN_OR_RETURN(const OverlapResult result, MeasureOverlap(caller, plan));
 
-  response.set_backend(engine.device().info().backend);
+  response.set_backend(caller.engine.device().info().backend);
   response.set_array_bytes(plan.array_bytes);
   response.set_depth(plan.depth);
   Describe(result.serial, *response.mutable_serial());

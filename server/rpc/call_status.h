@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "grpcpp/server_context.h"
@@ -8,6 +9,13 @@
 #include "server/engine/interrupt.h"
 
 namespace gpuferry::server {
+
+// Empty if the call has none of that name.
+inline std::string_view Header(const grpc::ServerContextBase& context, const char* name) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
 
 // Why a call has ended, given that gRPC reports it as cancelled.
 inline absl::Status WhyCancelled(const grpc::ServerContextBase& context) {

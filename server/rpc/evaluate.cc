@@ -58,9 +58,9 @@ absl::Status ServeCheckExpression(const v1::CheckExpressionRequest& request,
   return absl::OkStatus();
 }
 
-absl::Status ServeEvaluate(Engine& engine, const Interrupt& interrupt,
-                           const v1::EvaluateRequest& request, v1::EvaluateResponse& response) {
-  Job job(engine, interrupt);
+absl::Status ServeEvaluate(const Caller& caller, const v1::EvaluateRequest& request,
+                           v1::EvaluateResponse& response) {
+  Job job(caller);
   GF_ASSIGN_OR_RETURN(Operands operands, Operands::Resolve(job, request.arrays()));
   Scope scope;
   for (const auto& [name, operand] : operands.by_name)
@@ -71,7 +71,7 @@ absl::Status ServeEvaluate(Engine& engine, const Interrupt& interrupt,
   const Program& program = checked.program;
   const bool reduces = program.reduction != Reduction::kNone;
   const ArraySpec elements = {program.dtype, operands.shape};
-  Result result(engine, job, *response.mutable_result());
+  Result result(caller, job, *response.mutable_result());
   GF_ASSIGN_OR_RETURN(const Target output,
                       Prepare(job, request, program, operands,
                               reduces ? ArraySpec{program.dtype} : elements, result));
@@ -92,7 +92,7 @@ absl::Status ServeEvaluate(Engine& engine, const Interrupt& interrupt,
     GF_RETURN_IF_ERROR(Deliver(job, number, output));
     *response.mutable_partial() = ToProto(partial);
   }
-  if (request.result_form() == v1::RESULT_FORM_NEW_BUFFER) GF_RETURN_IF_ERROR(interrupt());
+  if (request.result_form() == v1::RESULT_FORM_NEW_BUFFER) GF_RETURN_IF_ERROR(caller.interrupt());
   if (const auto buffer = result.Commit()) *response.mutable_buffer() = ToProto(*buffer);
   *response.mutable_timing() = ToProto(job.timing());
   return absl::OkStatus();

@@ -4,7 +4,6 @@
 
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "server/engine/engine.h"
-#include "server/engine/interrupt.h"
 #include "server/rpc/stream_call.h"
 
 namespace gpuferry::server {
@@ -12,9 +11,9 @@ namespace gpuferry::server {
 absl::Status ServeCheckExpression(const v1::CheckExpressionRequest& request,
                                   v1::CheckExpressionResponse& response);
 
-absl::Status ServeEvaluate(Engine& engine, const Interrupt& interrupt,
-                           const v1::EvaluateRequest& request, v1::EvaluateResponse& response);
+absl::Status ServeEvaluate(const Caller& caller, const v1::EvaluateRequest& request,
+                           v1::EvaluateResponse& response);
 
-absl::Status ServeStreamEvaluate(Engine& engine, StreamCall& call);
+absl::Status ServeStreamEvaluate(const Caller& caller, StreamCall& call);
 
 }  // namespace gpuferry::server

@@ -19,7 +19,7 @@ constexpr std::array<int, 1> kPayload = {Request::kDataFieldNumber};
 
 class ItemStream {
  public:
-  ItemStream(Engine& engine, StreamCall& call) : call_(call), job_(engine, call) {}
+  ItemStream(const Caller& caller, StreamCall& call) : call_(call), job_(caller, call) {}
 
   absl::Status Run() {
     Request request;
@@ -196,8 +196,8 @@ class ItemStream {
 
 }  // namespace
 
-absl::Status ServeStreamEvaluate(Engine& engine, StreamCall& call) {
-  return ItemStream(engine, call).Run();
+absl::Status ServeStreamEvaluate(const Caller& caller, StreamCall& call) {
+  return ItemStream(caller, call).Run();
 }
 
 }  // namespace gpuferry::server

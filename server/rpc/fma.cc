@@ -87,8 +87,8 @@ absl::StatusOr<uint64_t> CountElements(Chunk& chunk, const std::array<bool, 3>& 
 // One streamed FMA.
 class FmaStream {
  public:
-  FmaStream(Engine& engine, StreamCall& call)
-      : job_(engine, call),
+  FmaStream(const Caller& caller, StreamCall& call)
+      : job_(caller, call),
         sink_(job_.SendAs(v1::StreamFusedMultiplyAddResponse::kDataFieldNumber)) {}
 
   absl::Status Run() {
@@ -170,13 +170,12 @@ class FmaStream {
 
 }  // namespace
 
-absl::Status ServeFma(Engine& engine, const Interrupt& interrupt,
-                      const v1::FusedMultiplyAddRequest& request,
+absl::Status ServeFma(const Caller& caller, const v1::FusedMultiplyAddRequest& request,
                       v1::FusedMultiplyAddResponse& response) {
-  Job job(engine, interrupt);
+  Job job(caller);
   GF_ASSIGN_OR_RETURN(auto operands, ResolveOperands(job, request));
   const ArraySpec& spec = operands[0].spec;
-  Result result(engine, job, *response.mutable_result());
+  Result result(caller, job, *response.mutable_result());
   Target target;
   GF_ASSIGN_OR_RETURN(const std::optional<Resident> output, Resident::OutputOf(job, request));
   if (output) {
@@ -194,14 +193,14 @@ absl::Status ServeFma(Engine& engine, const Interrupt& interrupt,
   std::array sources = {operands[0].AsSource(), operands[1].AsSource(), operands[2].AsSource()};
   GF_RETURN_IF_ERROR(job.Compute(*kernel, sources, target, spec.ElementCount()));
   GF_RETURN_IF_ERROR(job.Settle());
-  if (request.result_form() == v1::RESULT_FORM_NEW_BUFFER) GF_RETURN_IF_ERROR(interrupt());
+  if (request.result_form() == v1::RESULT_FORM_NEW_BUFFER) GF_RETURN_IF_ERROR(caller.interrupt());
   if (const auto buffer = result.Commit()) *response.mutable_buffer() = ToProto(*buffer);
   *response.mutable_timing() = ToProto(job.timing());
   return absl::OkStatus();
 }
 
-absl::Status ServeStreamFma(Engine& engine, StreamCall& call) {
-  return FmaStream(engine, call).Run();
+absl::Status ServeStreamFma(const Caller& caller, StreamCall& call) {
+  return FmaStream(caller, call).Run();
 }
 
 }  // namespace gpuferry::server

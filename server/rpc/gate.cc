@@ -4,32 +4,48 @@
 
 #include "gpuferry/status_macros.h"
 #include "gpuferry/transport.h"
+#include "server/rpc/call_status.h"
 
 namespace gpuferry::server {
 
-absl::StatusOr<Gate::Pass> Gate::AdmitUnary(std::string_view part) {
-  Pass pass = {*calls_.TryTake(1)};  // counted first, so that a drain cannot miss it
-  GF_RETURN_IF_ERROR(device_.health());
+absl::StatusOr<Gate::Pass> Gate::Admit(grpc::ServerContextBase& context, Kind kind) {
+  GF_ASSIGN_OR_RETURN(const std::string name, security_.Identify(context));
+  Pass pass = {engine_.accounts()[name]};
+  const auto take = [](Budget& budget, Budget::Share& into) {
+    std::optional<Budget::Share> share = budget.TryTake(1);
+    if (share) into = *std::move(share);
+    return share.has_value();
+  };
+  const auto busy = [&](const std::string& who, const Budget& budget, const char* what) {
+    context.AddTrailingMetadata(kBusyTrailer, "1");
+    return absl::ResourceExhaustedError(
+        absl::StrCat(who, " is at its limit of ", budget.limit(), what));
+  };
+  if (kind == kReflection) {
+    if (take(reflections_, pass.stream)) return pass;
+    return busy("the daemon", reflections_, " reflection streams");
+  }
+
+  take(calls_, pass.call);  // counted first, so that a drain cannot miss it
+  GF_RETURN_IF_ERROR(engine_.device().health());
+  const std::string_view part = kind == kStream ? "" : Header(context, kPartHeader);
   if (closed_ && part != kLaterPart) return absl::UnavailableError("the daemon is shutting down");
-  if (!part.empty())
+  if (!part.empty()) {
     busy_until_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  }
+  if (kind != kHousekeeping && !take(pass.account.calls, pass.account_call)) {
+    return busy(pass.account.Title(), pass.account.calls,
+                " open calls; try again later or raise the daemon's --identity-max-calls");
+  }
+  if (kind == kStream && !take(streams_, pass.stream)) {
+    return busy("the daemon", streams_,
+                " open streams; try again later or raise its --max-streams");
+  }
   return pass;
 }
 
 bool Gate::IsQuiet() const {
   return open_calls() == 0 && std::chrono::steady_clock::now() > busy_until_.load();
-}
-
-absl::StatusOr<Gate::Pass> Gate::AdmitStream() {
-  GF_ASSIGN_OR_RETURN(Pass pass, AdmitUnary());
-  std::optional<Budget::Share> stream = streams_.TryTake(1);
-  if (!stream) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the daemon is at its limit of ", streams_.limit(),
-                     " open streams; try again later or raise its --max-streams"));
-  }
-  pass.stream = *std::move(stream);
-  return pass;
 }
 
 }  // namespace gpuferry::server

@@ -3,33 +3,44 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <limits>
-#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "grpcpp/server_context.h"
 
-#include "server/device/device.h"
-#include "server/engine/budget.h"
+#include "server/engine/engine.h"
+#include "server/rpc/security.h"
 
 namespace gpuferry::server {
 
-// Decides whether a call may start, and counts those that have. Thread-safe.
+// Decides whether a call may start, and counts those that have. Every call but health passes
+// through here. Thread-safe.
 class Gate {
  public:
+  enum Kind {
+    kUnary,
+    kStream,
+    // Ends at once, and must work for an identity that is at its limit of calls.
+    kHousekeeping,
+    // Tools keep it open beside their call, so it takes no room from one and holds up no drain.
+    kReflection,
+  };
+
   // Held for the length of a call.
   struct Pass {
+    Account& account;
     Budget::Share call;
+    Budget::Share account_call;
     Budget::Share stream;
   };
 
-  Gate(const Device& device, uint32_t max_streams) : device_(device), streams_(max_streams) {}
+  Gate(Engine& engine, const Security& security, uint32_t max_streams)
+      : engine_(engine), security_(security), streams_(max_streams) {}
 
-  // `part` is the call's kPartHeader, if it has one.
-  absl::StatusOr<Pass> AdmitUnary(std::string_view part = {});
-  absl::StatusOr<Pass> AdmitStream();
+  absl::StatusOr<Pass> Admit(grpc::ServerContextBase& context, Kind kind);
 
   // Refuses new work from now on.
   void Close() { closed_ = true; }
+  bool serving() const { return !closed_ && engine_.device().health().ok(); }
 
   uint64_t open_calls() const { return calls_.used(); }
   // No call is open, and no series seems to be between two calls.
@@ -37,9 +48,11 @@ class Gate {
   const Budget& streams() const { return streams_; }
 
  private:
-  const Device& device_;
-  Budget calls_{std::numeric_limits<uint64_t>::max()};
+  Engine& engine_;
+  const Security& security_;
+  Budget calls_{Quota::kNone};
   Budget streams_;
+  Budget reflections_{256};
   std::atomic<bool> closed_ = false;
   std::atomic<std::chrono::steady_clock::time_point> busy_until_;
 };

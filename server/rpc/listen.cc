@@ -20,7 +20,7 @@ namespace {
 
 absl::Status InUse() {
   return absl::AlreadyExistsError(
-      "it is in use; stop what listens there or choose another address with --listen");
+      "it is in use; stop what listens there or choose another address");
 }
 
 absl::Status CheckUnix(const std::string& path) {

@@ -1,5 +1,6 @@
 #include "server/rpc/local_server.h"
 
+#include <openssl/crypto.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
@@ -25,10 +26,7 @@ constexpr absl::Duration kHandshakeTime = absl::Seconds(10);
 
 // In constant time.
 bool SameSecret(const std::string& a, const std::string& b) {
-  if (a.size() != b.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < a.size(); ++i) difference |= a[i] ^ b[i];
-  return difference == 0;
+  return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
 }  // namespace
@@ -68,7 +66,7 @@ absl::Status LocalServer::Listen(const std::string& name) {
   return absl::OkStatus();
 }
 
-v1::OpenLocalSessionResponse LocalServer::OfferSession() {
+v1::OpenLocalSessionResponse LocalServer::OfferSession(const Account& account) {
   v1::OpenLocalSessionResponse secrets;
   secrets.set_session_id(RandomToken(16));
   secrets.set_ticket(RandomToken(16));
@@ -77,21 +75,21 @@ v1::OpenLocalSessionResponse LocalServer::OfferSession() {
   const absl::MutexLock lock(mutex_);
   // Remote clients never take up their offers, so the oldest make way.
   if (offers_.size() == kMaxSessions) offers_.pop_front();
-  offers_.push_back({secrets});
+  offers_.push_back({secrets, &account});
   return secrets;
 }
 
-absl::StatusOr<BufferInfo> LocalServer::CreateBuffer(const std::string& session_id,
-                                                     const ArraySpec& spec,
-                                                     const Interrupt& interrupt) {
+absl::StatusOr<BufferInfo> LocalServer::CreateBuffer(const Caller& caller,
+                                                     const std::string& session_id,
+                                                     const ArraySpec& spec) {
   const auto check = [&]() -> absl::Status {
     const auto session = sessions_.find(session_id);
-    if (session == sessions_.end()) {
+    if (session == sessions_.end() || session->second.account != &caller.account) {
       return absl::FailedPreconditionError(
           "a shared buffer needs the `session_id` of an open local session, and so a client on "
           "the daemon's host");
     }
-    if (session->second.size() < kMaxUnfetched) return absl::OkStatus();
+    if (session->second.unfetched.size() < kMaxUnfetched) return absl::OkStatus();
     return absl::ResourceExhaustedError(absl::StrCat(
         "this session has ", kMaxUnfetched, " buffers whose descriptors it has not fetched"));
   };
@@ -100,18 +98,21 @@ absl::StatusOr<BufferInfo> LocalServer::CreateBuffer(const std::string& session_
     GF_RETURN_IF_ERROR(check());
   }
   UniqueFd fd;
-  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers_.AllocateShared(spec, session_id, fd));
-  GF_RETURN_IF_ERROR(interrupt());
+  GF_ASSIGN_OR_RETURN(const BufferRef buffer,
+                      buffers_.AllocateShared(caller.account, spec, session_id, fd));
+  GF_RETURN_IF_ERROR(caller.interrupt());
   const absl::MutexLock lock(mutex_);
   GF_RETURN_IF_ERROR(check());  // The client may have gone meanwhile.
-  sessions_[session_id][buffer->id] = std::move(fd);
+  sessions_.at(session_id).unfetched[buffer->id] = std::move(fd);
   return buffers_.Publish(buffer);
 }
 
-void LocalServer::Forget(const std::string& session_id, const std::string& buffer_id) {
+void LocalServer::Forget(const Account& account, const std::string& session_id,
+                         const std::string& buffer_id) {
   const absl::MutexLock lock(mutex_);
-  if (const auto session = sessions_.find(session_id); session != sessions_.end()) {
-    session->second.erase(buffer_id);
+  if (const auto session = sessions_.find(session_id);
+      session != sessions_.end() && session->second.account == &account) {
+    session->second.unfetched.erase(buffer_id);
   }
 }
 
@@ -154,7 +155,7 @@ absl::Status LocalServer::Answer(Connection& connection) {
   GF_ASSIGN_OR_RETURN(const LocalMessage message, ReceiveLocal(socket, /*with_fd=*/false));
   const absl::MutexLock lock(mutex_);
   if (!connection.session_id.empty()) {
-    const auto file = sessions_[connection.session_id].extract(message.text);
+    const auto file = sessions_.at(connection.session_id).unfetched.extract(message.text);
     return file.empty() ? SendLocal(socket, "unknown")
                         : SendLocal(socket, "ok", file.mapped().get());
   }
@@ -164,9 +165,9 @@ absl::Status LocalServer::Answer(Connection& connection) {
   if (offer == offers_.end()) return absl::PermissionDeniedError("unknown ticket");
   if (sessions_.size() == kMaxSessions) return absl::ResourceExhaustedError("too many sessions");
   const v1::OpenLocalSessionResponse secrets = offer->secrets;
-  offers_.erase(offer);
   connection.session_id = secrets.session_id();
-  sessions_.emplace(connection.session_id, Unfetched());
+  sessions_.emplace(connection.session_id, Session{offer->account});
+  offers_.erase(offer);
   return SendLocal(socket, secrets.proof());
 }
 

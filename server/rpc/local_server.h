@@ -13,8 +13,7 @@
 #include "gpuferry/timing.h"
 #include "gpuferry/unique_fd.h"
 #include "gpuferry/v1/gpuferry.pb.h"
-#include "server/engine/buffer_table.h"
-#include "server/engine/interrupt.h"
+#include "server/engine/engine.h"
 
 namespace gpuferry::server {
 
@@ -29,11 +28,11 @@ class LocalServer {
   explicit LocalServer(BufferTable& buffers) : buffers_(buffers) {}
   ~LocalServer();
 
-  v1::OpenLocalSessionResponse OfferSession();
-  absl::StatusOr<BufferInfo> CreateBuffer(const std::string& session_id, const ArraySpec& spec,
-                                          const Interrupt& interrupt);
+  v1::OpenLocalSessionResponse OfferSession(const Account& account);
+  absl::StatusOr<BufferInfo> CreateBuffer(const Caller& caller, const std::string& session_id,
+                                          const ArraySpec& spec);
   // Closes the descriptor of a freed buffer, if it was never fetched.
-  void Forget(const std::string& session_id, const std::string& buffer_id);
+  void Forget(const Account& account, const std::string& session_id, const std::string& buffer_id);
 
  private:
   struct Listener {
@@ -42,6 +41,7 @@ class LocalServer {
   };
   struct Offer {
     v1::OpenLocalSessionResponse secrets;
+    const Account* account;
     Stopwatch age;
   };
   struct Connection {
@@ -49,7 +49,10 @@ class LocalServer {
     std::string session_id;  // empty until the client has shown a ticket
     Stopwatch age;
   };
-  using Unfetched = absl::flat_hash_map<std::string, UniqueFd>;  // by buffer id
+  struct Session {
+    const Account* account;
+    absl::flat_hash_map<std::string, UniqueFd> unfetched;  // by buffer id
+  };
 
   absl::Status Listen(const std::string& name);
   void ServeUntilStopped();
@@ -62,7 +65,7 @@ class LocalServer {
   UniqueFd stop_;
   absl::Mutex mutex_;
   std::deque<Offer> offers_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<std::string, Unfetched> sessions_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, Session> sessions_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 

@@ -145,7 +145,7 @@ absl::StatusOr<Target> Result::Create(v1::ResultForm form, const ArraySpec& spec
   if (form != v1::RESULT_FORM_NEW_BUFFER) {
     return absl::InvalidArgumentError(absl::StrCat("unknown result form ", static_cast<int>(form)));
   }
-  GF_ASSIGN_OR_RETURN(created_, engine_.buffers().Allocate(spec));
+  GF_ASSIGN_OR_RETURN(created_, caller_.engine.buffers().Allocate(caller_.account, spec));
   return Target{.element_size = SizeOf(spec.dtype), .resident = job_.Hold(created_).data()};
 }
 
@@ -185,8 +185,8 @@ absl::StatusOr<Target> Result::CreateInline(v1::ResultForm form, const ArraySpec
 
 std::optional<BufferInfo> Result::Commit() {
   if (!created_ && !reused_) return std::nullopt;
-  BufferInfo info =
-      created_ ? engine_.buffers().Publish(created_) : engine_.buffers().Describe(*reused_->buffer);
+  BufferInfo info = created_ ? caller_.engine.buffers().Publish(created_)
+                             : caller_.engine.buffers().Describe(*reused_->buffer);
   if (created_ || reused_->spec == info.spec) {
     proto_.set_buffer_id(info.id);
   } else {

@@ -32,8 +32,12 @@ struct Resident {
     return *std::move(output);
   }
 
-  Source AsSource() const { return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host()}; }
-  Target AsTarget() const { return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host()}; }
+  Source AsSource() const {
+    return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host(), buffer->shared()};
+  }
+  Target AsTarget() const {
+    return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host(), buffer->shared()};
+  }
 
   // Refuses an operand called `name` that shares only some of its bytes with this output.
   absl::Status CheckApart(std::string_view name, const Resident& operand) const;
@@ -69,8 +73,8 @@ struct Operands {
 // Where a result goes: into the response, or into a buffer that the response names.
 class Result {
  public:
-  Result(Engine& engine, Job& job, v1::Operand& proto)
-      : engine_(engine), job_(job), proto_(proto) {}
+  Result(const Caller& caller, Job& job, v1::Operand& proto)
+      : caller_(caller), job_(job), proto_(proto) {}
   Result(const Result&) = delete;
   Result& operator=(const Result&) = delete;
 
@@ -84,7 +88,7 @@ class Result {
  private:
   absl::StatusOr<Target> CreateInline(v1::ResultForm form, const ArraySpec& spec);
 
-  Engine& engine_;
+  const Caller& caller_;
   Job& job_;
   v1::Operand& proto_;
   Sink sink_;

@@ -1,18 +1,16 @@
 #include "server/rpc/server.h"
 
 #include <chrono>
-#include <mutex>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "absl/strings/str_join.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 
 #include "gpuferry/local_socket.h"
 #include "gpuferry/status_macros.h"
-#include "server/rpc/health.pb.h"
 #include "server/rpc/listen.h"
 
 namespace gpuferry::server {
@@ -20,10 +18,24 @@ namespace {
 
 // Each unary call has a thread. gRPC answers RESOURCE_EXHAUSTED beyond this many.
 constexpr int kMaxUnaryThreads = 1024;
-// Reflection streams take such threads too, and one careless client must not get them all.
+// One careless client must not get them all.
 constexpr int kMaxCallsPerConnection = 256;
 // Time for replies that are already written to reach their clients.
 constexpr std::chrono::milliseconds kShutdownGrace(500);
+
+absl::Status CheckExposure(const Address& address, const Server::Options& options) {
+  const Security::Options& security = options.security;
+  if (address.IsLocal() || options.insecure || (security.encrypts() && security.authenticates())) {
+    return absl::OkStatus();
+  }
+  std::vector<const char*> lacking;
+  if (!security.encrypts()) lacking.push_back("encryption (--tls-cert and --tls-key)");
+  if (!security.authenticates())
+    lacking.push_back("authentication (--token-file or --tls-client-ca)");
+  return absl::InvalidArgumentError(absl::StrCat(
+      address.ToString(), " can be reached from other machines, so it needs ",
+      absl::StrJoin(lacking, " and "), "; or pass --insecure if the network is trusted"));
+}
 
 }  // namespace
 
@@ -35,34 +47,36 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const Opti
         address.is_unix() && SocketName::Of(path).ok()) {
       sockets.push_back(path);
     }
-    if (!address.IsLocal() && !options.insecure) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          address.ToString(),
-          " can be reached from other machines, and anyone who reaches it can use the GPU and "
-          "read every buffer; pass --insecure if the network is trusted"));
-    }
+    GF_RETURN_IF_ERROR(CheckExposure(address, options));
     GF_RETURN_IF_ERROR(CheckCanListen(address));
   }
+  GF_ASSIGN_OR_RETURN(auto security, Security::Load(options.security));
   GF_ASSIGN_OR_RETURN(auto local, LocalServer::Start(engine.buffers(), sockets));
-  auto server = absl::WrapUnique(new Server(engine, std::move(local), options));
-  GF_RETURN_IF_ERROR(server->Listen(options));
+  auto server =
+      absl::WrapUnique(new Server(engine, std::move(security), std::move(local), options));
+  GF_RETURN_IF_ERROR(server->Listen(engine, options));
+  if (options.metrics_listen) {
+    GF_RETURN_IF_ERROR(Annotate(CheckCanListen(*options.metrics_listen), "--metrics-listen"));
+    GF_ASSIGN_OR_RETURN(server->metrics_, MetricsServer::Start(*options.metrics_listen,
+                                                               {engine, server->gate_,
+                                                                *server->security_, server->log_}));
+  }
+  if (options.health_listen)
+    GF_RETURN_IF_ERROR(Annotate(server->ListenForProbes(), "--health-listen"));
   return server;
 }
 
-Server::Server(Engine& engine, std::unique_ptr<LocalServer> local, const Options& options)
+Server::Server(Engine& engine, std::unique_ptr<Security> security,
+               std::unique_ptr<LocalServer> local, const Options& options)
     : addresses_(options.listen),
-      gate_(engine.device(), options.max_streams),
+      health_address_(options.health_listen),
+      security_(std::move(security)),
+      gate_(engine, *security_, options.max_streams),
       local_(std::move(local)),
-      service_(engine, gate_, *local_, options.service) {}
+      service_(engine, gate_, log_, *local_, options.service) {}
 
-absl::Status Server::Listen(const Options& options) {
-  static std::once_flag plugins;
-  std::call_once(plugins, [] {
-    grpc::EnableDefaultHealthCheckService(true);
-    google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  });
-
+absl::Status Server::Listen(Engine& engine, const Options& options) {
+  grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
   for (const auto& [name, value] : TransportArguments()) builder.AddChannelArgument(name, value);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -71,10 +85,11 @@ absl::Status Server::Listen(const Options& options) {
   // With the default of 2, a burst of calls keeps starting and ending threads.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 32);
   builder.RegisterService(&service_);
-  streams_.emplace(builder, gate_, service_.StreamRoutes(), options.service.stall_timeout);
+  streams_.emplace(builder, engine, gate_, log_, Service::StreamRoutes(),
+                   options.service.stall_timeout);
   std::vector<int> ports(addresses_.size());
   for (size_t i = 0; i < addresses_.size(); ++i) {
-    builder.AddListeningPort(addresses_[i].ToUri(), grpc::InsecureServerCredentials(), &ports[i]);
+    builder.AddListeningPort(addresses_[i].ToUri(), security_->credentials(), &ports[i]);
   }
 
   server_ = builder.BuildAndStart();
@@ -87,7 +102,28 @@ absl::Status Server::Listen(const Options& options) {
   return absl::OkStatus();
 }
 
+absl::Status Server::ListenForProbes() {
+  GF_RETURN_IF_ERROR(CheckCanListen(*health_address_));
+  grpc::ServerBuilder builder;
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 16);
+  builder.SetMaxReceiveMessageSize(4 * kKiB);
+  builder.RegisterCallbackGenericService(&nothing_);
+  int port = 0;
+  builder.AddListeningPort(health_address_->ToUri(), grpc::InsecureServerCredentials(), &port);
+  probe_server_ = builder.BuildAndStart();
+  if (!probe_server_) return absl::UnavailableError("cannot listen");
+  health_address_->port = port;
+  probe_server_->GetHealthCheckService()->SetServingStatus(v1::GpuFerry::service_full_name(), true);
+  return absl::OkStatus();
+}
+
+std::optional<Address> Server::metrics_address() const {
+  return metrics_ ? std::optional(metrics_->address()) : std::nullopt;
+}
+
 Server::~Server() {
+  if (probe_server_) probe_server_->Shutdown(std::chrono::system_clock::now());
   if (!server_) return;
   server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   streams_->Join();
@@ -96,6 +132,7 @@ Server::~Server() {
 void Server::StartDraining() {
   gate_.Close();
   server_->GetHealthCheckService()->Shutdown();
+  if (probe_server_) probe_server_->GetHealthCheckService()->Shutdown();
 }
 
 }  // namespace gpuferry::server

@@ -6,26 +6,31 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "grpcpp/generic/callback_generic_service.h"
 #include "grpcpp/server.h"
 
 #include "gpuferry/transport.h"
 #include "server/engine/engine.h"
 #include "server/rpc/gate.h"
+#include "server/rpc/metrics.h"
 #include "server/rpc/service.h"
 #include "server/rpc/stream_server.h"
 
 namespace gpuferry::server {
 
-// Serves an engine over gRPC, with reflection and health.
+// Serves an engine over gRPC, with reflection, health and metrics.
 class Server {
  public:
   struct Options {
     std::vector<Address> listen;
-    bool insecure = false;  // allows addresses beyond this machine
+    bool insecure = false;  // allows addresses beyond this machine that `security` leaves open
     uint32_t max_streams = 512;
     Service::Options service;
     // More places for the local socket, besides the one next to each Unix address.
     std::vector<std::string> shared_sockets;
+    Security::Options security;
+    std::optional<Address> metrics_listen;
+    std::optional<Address> health_listen;  // for probes that cannot do TLS
   };
 
   // The engine must outlive the server.
@@ -36,6 +41,8 @@ class Server {
 
   // As in the options, with each port 0 replaced by the one chosen.
   const std::vector<Address>& addresses() const { return addresses_; }
+  const std::optional<Address>& health_address() const { return health_address_; }
+  std::optional<Address> metrics_address() const;
 
   // Reports NOT_SERVING and refuses new calls. Open ones go on.
   void StartDraining();
@@ -43,15 +50,23 @@ class Server {
   bool IsQuiet() const { return gate_.IsQuiet(); }
 
  private:
-  Server(Engine& engine, std::unique_ptr<LocalServer> local, const Options& options);
-  absl::Status Listen(const Options& options);
+  Server(Engine& engine, std::unique_ptr<Security> security, std::unique_ptr<LocalServer> local,
+         const Options& options);
+  absl::Status Listen(Engine& engine, const Options& options);
+  absl::Status ListenForProbes();
 
   std::vector<Address> addresses_;
+  std::optional<Address> health_address_;
+  std::unique_ptr<Security> security_;
   Gate gate_;
+  CallLog log_;
   std::unique_ptr<LocalServer> local_;
   Service service_;
   std::optional<StreamServer> streams_;
   std::unique_ptr<grpc::Server> server_;
+  grpc::CallbackGenericService nothing_;  // gRPC wants a service besides health.
+  std::unique_ptr<grpc::Server> probe_server_;
+  std::unique_ptr<MetricsServer> metrics_;
 };
 
 }  // namespace gpuferry::server

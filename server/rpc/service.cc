@@ -1,6 +1,7 @@
 #include "server/rpc/service.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "google/protobuf/descriptor.h"
 
 #include "gpuferry/status_macros.h"
@@ -11,6 +12,7 @@
 #include "server/rpc/call_status.h"
 #include "server/rpc/evaluate.h"
 #include "server/rpc/fma.h"
+#include "server/rpc/reflection.h"
 #include "server/rpc/transfers.h"
 
 namespace gpuferry::server {
@@ -27,16 +29,22 @@ void DescribeDevice(const Device& device, v1::DeviceInfo& proto) {
   if (!info.pci_address.empty()) *proto.mutable_link() = LinkToProto(device.ReadLink());
 }
 
-std::string_view Header(const grpc::ServerContext& context, const char* name) {
-  const auto found = context.client_metadata().find(name);
-  if (found == context.client_metadata().end()) return {};
-  return {found->second.data(), found->second.size()};
+void DescribeIdentity(const Account& account, v1::Identity& proto) {
+  proto.set_name(account.name);
+  for (const auto& [budget, set] :
+       {std::pair(&account.memory, &v1::Holdings::set_memory_bytes),
+        std::pair(&account.host_memory, &v1::Holdings::set_host_memory_bytes),
+        std::pair(&account.buffers, &v1::Holdings::set_buffers),
+        std::pair(&account.calls, &v1::Holdings::set_calls)}) {
+    (proto.mutable_usage()->*set)(budget->used());
+    if (budget->limit() != Quota::kNone) (proto.mutable_limits()->*set)(budget->limit());
+  }
 }
 
 }  // namespace
 
-Service::Service(Engine& engine, Gate& gate, LocalServer& local, Options options)
-    : engine_(engine), gate_(gate), local_(local), options_(std::move(options)) {
+Service::Service(Engine& engine, Gate& gate, CallLog& log, LocalServer& local, Options options)
+    : engine_(engine), gate_(gate), log_(log), local_(local), options_(std::move(options)) {
   const auto* service = v1::Buffer::descriptor()->file()->FindServiceByName("GpuFerry");
   for (int i = 0; i < service->method_count(); ++i) {
     if (service->method(i)->client_streaming() || service->method(i)->server_streaming()) {
@@ -46,28 +54,38 @@ Service::Service(Engine& engine, Gate& gate, LocalServer& local, Options options
 }
 
 StreamServer::Routes Service::StreamRoutes() {
-  const auto route = [this](const char* method, auto serve) {
-    return std::pair(MethodPath(method), std::bind_front(serve, std::ref(engine_)));
-  };
-  return {route("Upload", ServeUpload),
-          route("Download", ServeDownload),
-          route("StreamFusedMultiplyAdd", ServeStreamFma),
-          route("StreamEvaluate", ServeStreamEvaluate),
-          route("MeasureTransfers", ServeMeasureTransfers),
-          route("MeasureNetwork", ServeMeasureNetwork)};
+  const StreamServer::Route reflection = {ServeReflection, Gate::kReflection};
+  return {{MethodPath("Upload"), {ServeUpload}},
+          {MethodPath("Download"), {ServeDownload}},
+          {MethodPath("StreamFusedMultiplyAdd"), {ServeStreamFma}},
+          {MethodPath("StreamEvaluate"), {ServeStreamEvaluate}},
+          {MethodPath("MeasureTransfers"), {ServeMeasureTransfers}},
+          {MethodPath("MeasureNetwork"), {ServeMeasureNetwork}},
+          {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", reflection},
+          {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", reflection}};
 }
 
-grpc::Status Service::Admit(grpc::ServerContext& context, absl::FunctionRef<absl::Status()> body) {
-  if (const std::string_view ring = Header(context, kRingHeader); !ring.empty()) {
-    context.AddTrailingMetadata(kBusyRingsTrailer, absl::StrCat(rings_.Count(ring)));
+grpc::Status Service::Admit(grpc::ServerContext* context, const google::protobuf::Message* request,
+                            const google::protobuf::Message* response,
+                            absl::FunctionRef<absl::Status(const Caller&)> body, Gate::Kind kind) {
+  const Stopwatch watch;
+  const absl::StatusOr<Gate::Pass> pass = gate_.Admit(*context, kind);
+  if (const std::string_view ring = Header(*context, kRingHeader); pass.ok() && !ring.empty()) {
+    context->AddTrailingMetadata(kBusyRingsTrailer, absl::StrCat(rings_.Count(ring)));
   }
-  const absl::StatusOr<Gate::Pass> pass = gate_.AdmitUnary(Header(context, kPartHeader));
-  return ToGrpc(pass.ok() ? body() : pass.status());
+  const absl::Status status =
+      pass.ok() ? body({engine_, pass->account, InterruptOf(*context)}) : pass.status();
+  // buf lint holds each request to its method's name.
+  log_.Record(*context, {absl::StripSuffix(request->GetDescriptor()->name(), "Request"),
+                         pass.ok() ? &pass->account : nullptr, status, watch.elapsed(),
+                         request->ByteSizeLong(), status.ok() ? response->ByteSizeLong() : 0});
+  return ToGrpc(status);
 }
 
-grpc::Status Service::GetServerInfo(grpc::ServerContext* context, const v1::GetServerInfoRequest*,
+grpc::Status Service::GetServerInfo(grpc::ServerContext* context,
+                                    const v1::GetServerInfoRequest* request,
                                     v1::GetServerInfoResponse* response) {
-  return Admit(*context, [&] {
+  const auto body = [&](const Caller& caller) {
     response->set_version(kVersion);
     response->set_backend(engine_.device().info().backend);
     response->set_fallback_reason(options_.fallback_reason);
@@ -81,7 +99,7 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context, const v1::GetS
     limits.set_pinned_slots(pool.slots());
     limits.set_message_bytes(kMaxMessageBytes);
     limits.set_buffers(BufferTable::kMaxBuffers);
-    limits.set_streams(gate_.streams().limit());
+    limits.set_streams(std::min(gate_.streams().limit(), caller.account.calls.limit()));
     limits.set_buffer_ttl_ms(absl::ToDoubleMilliseconds(engine_.buffers().ttl()));
     limits.set_stall_timeout_ms(absl::ToDoubleMilliseconds(options_.stall_timeout));
 
@@ -94,26 +112,30 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context, const v1::GetS
     response->set_jobs_ended(engine_.jobs().ended());
     response->set_jobs_started(engine_.jobs().started());
     response->set_kernels_compiled(engine_.kernels().compiled());
+    response->set_instance_id(engine_.buffers().id_prefix());
+    DescribeIdentity(caller.account, *response->mutable_identity());
     return absl::OkStatus();
-  });
+  };
+  return Admit(context, request, response, body, Gate::kHousekeeping);
 }
 
 grpc::Status Service::CreateBuffer(grpc::ServerContext* context,
                                    const v1::CreateBufferRequest* request,
                                    v1::CreateBufferResponse* response) {
-  return Admit(*context, [&] {
+  return Admit(context, request, response, [&](const Caller& caller) {
     GF_ASSIGN_OR_RETURN(const ArraySpec spec, FromProto(request->spec()));
     GF_ASSIGN_OR_RETURN(const MemoryKind kind, FromProto(request->kind()));
     if (kind == MemoryKind::kShared) {
       if (request->pending())
         return absl::InvalidArgumentError("a shared buffer cannot be pending");
       GF_ASSIGN_OR_RETURN(const BufferInfo info,
-                          local_.CreateBuffer(request->session_id(), spec, InterruptOf(*context)));
+                          local_.CreateBuffer(caller, request->session_id(), spec));
       *response->mutable_buffer() = ToProto(info);
       return absl::OkStatus();
     }
-    GF_ASSIGN_OR_RETURN(const BufferRef buffer, engine_.buffers().Allocate(spec, kind));
-    GF_RETURN_IF_ERROR(InterruptOf(*context)());
+    GF_ASSIGN_OR_RETURN(const BufferRef buffer,
+                        engine_.buffers().Allocate(caller.account, spec, kind));
+    GF_RETURN_IF_ERROR(caller.interrupt());
     *response->mutable_buffer() = ToProto(engine_.buffers().Publish(buffer, request->pending()));
     return absl::OkStatus();
   });
@@ -121,8 +143,9 @@ grpc::Status Service::CreateBuffer(grpc::ServerContext* context,
 
 grpc::Status Service::GetBuffer(grpc::ServerContext* context, const v1::GetBufferRequest* request,
                                 v1::GetBufferResponse* response) {
-  return Admit(*context, [&] {
-    GF_ASSIGN_OR_RETURN(const BufferInfo info, engine_.buffers().Describe(request->buffer_id()));
+  return Admit(context, request, response, [&](const Caller& caller) {
+    GF_ASSIGN_OR_RETURN(const BufferInfo info,
+                        engine_.buffers().Describe(caller.account, request->buffer_id()));
     *response->mutable_buffer() = ToProto(info);
     return absl::OkStatus();
   });
@@ -131,9 +154,10 @@ grpc::Status Service::GetBuffer(grpc::ServerContext* context, const v1::GetBuffe
 grpc::Status Service::ListBuffers(grpc::ServerContext* context,
                                   const v1::ListBuffersRequest* request,
                                   v1::ListBuffersResponse* response) {
-  return Admit(*context, [&] {
-    GF_ASSIGN_OR_RETURN(const BufferTable::Page page,
-                        engine_.buffers().List(request->page_size(), request->page_token()));
+  return Admit(context, request, response, [&](const Caller& caller) {
+    GF_ASSIGN_OR_RETURN(
+        const BufferTable::Page page,
+        engine_.buffers().List(caller.account, request->page_size(), request->page_token()));
     for (const BufferInfo& info : page.buffers) *response->add_buffers() = ToProto(info);
     response->set_next_page_token(page.next_token);
     return absl::OkStatus();
@@ -143,62 +167,65 @@ grpc::Status Service::ListBuffers(grpc::ServerContext* context,
 grpc::Status Service::RenewBuffers(grpc::ServerContext* context,
                                    const v1::RenewBuffersRequest* request,
                                    v1::RenewBuffersResponse* response) {
-  return Admit(*context, [&] {
+  const auto body = [&](const Caller& caller) {
     for (const std::string& id : request->buffer_ids()) {
-      if (!engine_.buffers().Renew(id)) response->add_missing_buffer_ids(id);
+      if (!engine_.buffers().Renew(caller.account, id)) response->add_missing_buffer_ids(id);
     }
     response->set_expires_in_ms(absl::ToDoubleMilliseconds(engine_.buffers().ttl()));
     return absl::OkStatus();
-  });
+  };
+  return Admit(context, request, response, body, Gate::kHousekeeping);
 }
 
 grpc::Status Service::FreeBuffer(grpc::ServerContext* context, const v1::FreeBufferRequest* request,
-                                 v1::FreeBufferResponse*) {
-  return Admit(*context, [&] {
-    local_.Forget(request->session_id(), request->buffer_id());
-    return engine_.buffers().Free(request->buffer_id(), request->session_id());
-  });
+                                 v1::FreeBufferResponse* response) {
+  const auto body = [&](const Caller& caller) {
+    local_.Forget(caller.account, request->session_id(), request->buffer_id());
+    return engine_.buffers().Free(caller.account, request->buffer_id(), request->session_id());
+  };
+  return Admit(context, request, response, body, Gate::kHousekeeping);
 }
 
 grpc::Status Service::OpenLocalSession(grpc::ServerContext* context,
-                                       const v1::OpenLocalSessionRequest*,
+                                       const v1::OpenLocalSessionRequest* request,
                                        v1::OpenLocalSessionResponse* response) {
-  return Admit(*context, [&] {
-    *response = local_.OfferSession();
+  return Admit(context, request, response, [&](const Caller& caller) {
+    *response = local_.OfferSession(caller.account);
     return absl::OkStatus();
   });
 }
 
 grpc::Status Service::Copy(grpc::ServerContext* context, const v1::CopyRequest* request,
                            v1::CopyResponse* response) {
-  return Admit(*context,
-               [&] { return ServeCopy(engine_, InterruptOf(*context), *request, *response); });
+  return Admit(context, request, response,
+               [&](const Caller& caller) { return ServeCopy(caller, *request, *response); });
 }
 
 grpc::Status Service::FusedMultiplyAdd(grpc::ServerContext* context,
                                        const v1::FusedMultiplyAddRequest* request,
                                        v1::FusedMultiplyAddResponse* response) {
-  return Admit(*context,
-               [&] { return ServeFma(engine_, InterruptOf(*context), *request, *response); });
+  return Admit(context, request, response,
+               [&](const Caller& caller) { return ServeFma(caller, *request, *response); });
 }
 
 grpc::Status Service::Evaluate(grpc::ServerContext* context, const v1::EvaluateRequest* request,
                                v1::EvaluateResponse* response) {
-  return Admit(*context,
-               [&] { return ServeEvaluate(engine_, InterruptOf(*context), *request, *response); });
+  return Admit(context, request, response,
+               [&](const Caller& caller) { return ServeEvaluate(caller, *request, *response); });
 }
 
 grpc::Status Service::CheckExpression(grpc::ServerContext* context,
                                       const v1::CheckExpressionRequest* request,
                                       v1::CheckExpressionResponse* response) {
-  return Admit(*context, [&] { return ServeCheckExpression(*request, *response); });
+  return Admit(context, request, response,
+               [&](const Caller&) { return ServeCheckExpression(*request, *response); });
 }
 
 grpc::Status Service::MeasureOverlap(grpc::ServerContext* context,
                                      const v1::MeasureOverlapRequest* request,
                                      v1::MeasureOverlapResponse* response) {
-  return Admit(*context, [&] {
-    return ServeMeasureOverlap(engine_, InterruptOf(*context), *request, *response);
+  return Admit(context, request, response, [&](const Caller& caller) {
+    return ServeMeasureOverlap(caller, *request, *response);
   });
 }
 

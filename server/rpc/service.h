@@ -19,9 +19,9 @@ class Service final : public v1::GpuFerry::Service {
     std::string fallback_reason;
   };
 
-  Service(Engine& engine, Gate& gate, LocalServer& local, Options options);
+  Service(Engine& engine, Gate& gate, CallLog& log, LocalServer& local, Options options);
 
-  StreamServer::Routes StreamRoutes();
+  static StreamServer::Routes StreamRoutes();
 
  private:
   grpc::Status GetServerInfo(grpc::ServerContext* context, const v1::GetServerInfoRequest* request,
@@ -54,10 +54,14 @@ class Service final : public v1::GpuFerry::Service {
                               v1::MeasureOverlapResponse* response) override;
 
   // Runs `body` if the gate admits the call.
-  grpc::Status Admit(grpc::ServerContext& context, absl::FunctionRef<absl::Status()> body);
+  grpc::Status Admit(grpc::ServerContext* context, const google::protobuf::Message* request,
+                     const google::protobuf::Message* response,
+                     absl::FunctionRef<absl::Status(const Caller&)> body,
+                     Gate::Kind kind = Gate::kUnary);
 
   Engine& engine_;
   Gate& gate_;
+  CallLog& log_;
   LocalServer& local_;
   const Options options_;
   RingCensus rings_;

@@ -41,7 +41,7 @@ absl::StatusOr<std::optional<grpc::ByteBuffer>> StreamCall::Read() {
   }
   std::optional<grpc::ByteBuffer> message(std::in_place);
   message->Swap(&inbox_);
-  bytes_moved_ += message->Length();
+  bytes_in_ += message->Length();
   has_message_ = false;
   StartRead();
   return message;
@@ -49,7 +49,7 @@ absl::StatusOr<std::optional<grpc::ByteBuffer>> StreamCall::Read() {
 
 void StreamCall::Write(grpc::ByteBuffer message) {
   if (broken_) return;
-  bytes_moved_ += message.Length();
+  bytes_out_ += message.Length();
   outbox_.emplace_back().Swap(&message);
   StartWrite();
 }

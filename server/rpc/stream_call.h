@@ -45,13 +45,16 @@ class StreamCall {
   // `idle` runs whenever a wait for the client has gone on for a few milliseconds.
   void OnIdle(std::function<void()> idle) { idle_ = std::move(idle); }
 
+  // For a call that holds nothing: it may stand still for an hour.
+  void LetClientIdle() { stall_timeout_ = absl::Hours(1); }
+
   // Sends the status, after the queued messages if it is OK, and waits until gRPC is done.
   void Finish(absl::Status status);
 
   // Time spent waiting for the client.
   absl::Duration waited() const { return waited_; }
-  // In both directions.
-  uint64_t bytes_moved() const { return bytes_moved_; }
+  uint64_t bytes_in() const { return bytes_in_; }
+  uint64_t bytes_out() const { return bytes_out_; }
 
  private:
   // Each flag's address is its operation's tag.
@@ -68,7 +71,7 @@ class StreamCall {
   bool Step(absl::Duration patience);
   absl::Status Await(const std::function<bool()>& ready, const char* stalled);
 
-  const absl::Duration stall_timeout_;
+  absl::Duration stall_timeout_;
   grpc::CompletionQueue queue_;
   grpc::GenericServerContext context_;
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
@@ -81,7 +84,8 @@ class StreamCall {
   absl::Duration waited_;
   std::function<void()> undo_;
   std::function<void()> idle_;
-  uint64_t bytes_moved_ = 0;
+  uint64_t bytes_in_ = 0;
+  uint64_t bytes_out_ = 0;
 };
 
 }  // namespace gpuferry::server

@@ -22,11 +22,11 @@ grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot) {
           [](void* owner) { delete static_cast<Slot*>(owner); }, new Slot(std::move(slot))};
 }
 
-StreamJob::StreamJob(Engine& engine, StreamCall& call)
-    : Job(engine, [&call] { return call.Poll(); }),
+StreamJob::StreamJob(const Caller& caller, StreamCall& call)
+    : Job(caller),
       call_(call),
-      slot_bytes_(engine.pool().slot_bytes()),
-      turn_(engine.turns()) {
+      slot_bytes_(caller.engine.pool().slot_bytes()),
+      turn_(caller.engine.turns()) {
   call.OnIdle([this] { turn_.Release(); });
 }
 
@@ -37,7 +37,8 @@ StreamJob::~StreamJob() {
 }
 
 absl::Status StreamJob::TakeTurnIfBulk() {
-  if (call_.bytes_moved() < kMinBulkBytes || turn_.TryHold()) return absl::OkStatus();
+  if (call_.bytes_in() + call_.bytes_out() < kMinBulkBytes || turn_.TryHold())
+    return absl::OkStatus();
   GF_RETURN_IF_ERROR(Settle());
   const Stopwatch watch;
   GF_RETURN_IF_ERROR(turn_.Wait([this] { return call_.Poll(); }));

@@ -20,7 +20,7 @@ grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot);
 // takes turns with other bulk streams.
 class StreamJob : public Job {
  public:
-  StreamJob(Engine& engine, StreamCall& call);
+  StreamJob(const Caller& caller, StreamCall& call);
   ~StreamJob();
 
   // Parses the next message as Chunk::Parse does. Nothing after the last message.

@@ -5,13 +5,15 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/text.h"
-#include "gpuferry/transport.h"
+#include "gpuferry/timing.h"
 
 namespace gpuferry::server {
 
-StreamServer::StreamServer(grpc::ServerBuilder& builder, Gate& gate, Routes routes,
-                           absl::Duration stall_timeout)
-    : gate_(gate),
+StreamServer::StreamServer(grpc::ServerBuilder& builder, Engine& engine, Gate& gate, CallLog& log,
+                           Routes routes, absl::Duration stall_timeout)
+    : engine_(engine),
+      gate_(gate),
+      log_(log),
       routes_(std::move(routes)),
       stall_timeout_(stall_timeout),
       arrivals_(builder.AddCompletionQueue(/*is_frequently_polled=*/false)) {
@@ -56,17 +58,20 @@ void StreamServer::AcceptUntilShutdown() {
 }
 
 void StreamServer::Serve(StreamCall& call) {
-  const std::string& method = call.context().method();
-  const auto route = routes_.find(method);
-  if (route == routes_.end()) {
-    call.Finish(
-        absl::UnimplementedError(absl::StrCat("this daemon has no method ", Quote(method))));
-    return;
-  }
-  absl::StatusOr<Gate::Pass> pass = gate_.AdmitStream();
-  if (absl::IsResourceExhausted(pass.status()))
-    call.context().AddTrailingMetadata(kBusyTrailer, "1");
-  call.Finish(pass.ok() ? route->second(call) : pass.status());
+  const Stopwatch watch;
+  const std::string_view path = call.context().method();
+  const auto route = routes_.find(path);
+  const bool known = route != routes_.end();
+  const absl::StatusOr<Gate::Pass> pass =
+      gate_.Admit(call.context(), known ? route->second.kind : Gate::kHousekeeping);
+  const absl::Status status =
+      !pass.ok() ? pass.status()
+      : known ? route->second.serve({engine_, pass->account, [&call] { return call.Poll(); }}, call)
+              : absl::UnimplementedError(absl::StrCat("this daemon has no method ", Quote(path)));
+  log_.Record(call.context(),
+              {path.substr(path.rfind('/') + 1), pass.ok() ? &pass->account : nullptr, status,
+               watch.elapsed(), call.bytes_in(), call.bytes_out()});
+  call.Finish(status);
 }
 
 }  // namespace gpuferry::server

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <thread>
@@ -9,6 +8,7 @@
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/server_builder.h"
 
+#include "server/rpc/call_log.h"
 #include "server/rpc/gate.h"
 #include "server/rpc/stream_call.h"
 
@@ -17,11 +17,14 @@ namespace gpuferry::server {
 // Serves each streaming call on a thread of its own, as raw messages.
 class StreamServer {
  public:
-  using Handler = std::function<absl::Status(StreamCall&)>;
-  using Routes = absl::flat_hash_map<std::string, Handler>;  // by "/package.Service/Method"
+  struct Route {
+    absl::Status (*serve)(const Caller&, StreamCall&);
+    Gate::Kind kind = Gate::kStream;
+  };
+  using Routes = absl::flat_hash_map<std::string, Route>;  // by "/package.Service/Method"
 
-  StreamServer(grpc::ServerBuilder& builder, Gate& gate, Routes routes,
-               absl::Duration stall_timeout);
+  StreamServer(grpc::ServerBuilder& builder, Engine& engine, Gate& gate, CallLog& log,
+               Routes routes, absl::Duration stall_timeout);
   ~StreamServer();
 
   // Call this once the gRPC server has started.
@@ -33,7 +36,9 @@ class StreamServer {
   void AcceptUntilShutdown();
   void Serve(StreamCall& call);
 
+  Engine& engine_;
   Gate& gate_;
+  CallLog& log_;
   const Routes routes_;
   const absl::Duration stall_timeout_;
   grpc::AsyncGenericService service_;

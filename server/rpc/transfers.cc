@@ -47,19 +47,22 @@ absl::Status ReceiveInto(StreamJob& job, std::optional<Chunk> chunk, std::byte* 
   return job.Settle();
 }
 
-absl::StatusOr<BufferInfo> UploadNew(BufferTable& buffers, StreamJob& job, Chunk first,
+absl::StatusOr<BufferInfo> UploadNew(const Caller& caller, StreamJob& job, Chunk first,
                                      const v1::UploadRequest& header) {
   GF_ASSIGN_OR_RETURN(const ArraySpec spec, FromProto(header.create()));
   GF_ASSIGN_OR_RETURN(const MemoryKind kind, FromProto(header.kind()));
-  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers.Allocate(spec, kind));
+  BufferTable& buffers = caller.engine.buffers();
+  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers.Allocate(caller.account, spec, kind));
   job.Hold(buffer);
   GF_RETURN_IF_ERROR(ReceiveInto(job, std::move(first), buffer->data(), buffer->size()));
   return buffers.Publish(buffer);
 }
 
-absl::StatusOr<BufferInfo> UploadRange(BufferTable& buffers, StreamJob& job, Chunk first,
+absl::StatusOr<BufferInfo> UploadRange(const Caller& caller, StreamJob& job, Chunk first,
                                        const v1::BufferRange& range) {
-  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers.OpenForUpload(range.buffer_id()));
+  BufferTable& buffers = caller.engine.buffers();
+  GF_ASSIGN_OR_RETURN(const BufferRef buffer,
+                      buffers.OpenForUpload(caller.account, range.buffer_id()));
   job.Hold(buffer);
   const auto upload = [&]() -> absl::StatusOr<BufferInfo> {
     const uint64_t offset = range.offset_bytes();
@@ -73,8 +76,8 @@ absl::StatusOr<BufferInfo> UploadRange(BufferTable& buffers, StreamJob& job, Chu
 }
 
 // Returns the length copied.
-absl::StatusOr<uint64_t> CopyInto(Job& job, const v1::BufferRange& range, const Buffer& target,
-                                  uint64_t offset) {
+absl::StatusOr<uint64_t> CopyInto(Job& job, Meters& meters, const v1::BufferRange& range,
+                                  const Buffer& target, uint64_t offset) {
   GF_ASSIGN_OR_RETURN(const Buffer* source, job.Open(range.buffer_id()));
   GF_ASSIGN_OR_RETURN(const uint64_t length, LengthOf(range, *source));
   GF_RETURN_IF_ERROR(Annotate(target.CheckRange(offset, length), "target"));
@@ -85,22 +88,24 @@ absl::StatusOr<uint64_t> CopyInto(Job& job, const v1::BufferRange& range, const 
   if (copy.to == copy.from) return length;
   GF_RETURN_IF_ERROR(job.Copy(copy, !source->on_host() && target.on_host()));
   GF_RETURN_IF_ERROR(job.Settle());
+  if (source->shared()) meters.shared_bytes_in += length;
+  if (target.shared()) meters.shared_bytes_out += length;
   return length;
 }
 
 }  // namespace
 
-absl::Status ServeUpload(Engine& engine, StreamCall& call) {
-  StreamJob job(engine, call);
-  BufferTable& buffers = engine.buffers();
+absl::Status ServeUpload(const Caller& caller, StreamCall& call) {
+  StreamJob job(caller, call);
   v1::UploadRequest header;
   GF_ASSIGN_OR_RETURN(Chunk first, job.ReceiveFirst(kUploadPayload, header));
   BufferInfo info;
   if (header.has_create()) {
-    GF_ASSIGN_OR_RETURN(info, UploadNew(buffers, job, std::move(first), header));
-    call.OnUndelivered([&buffers, id = info.id] { buffers.Free(id).IgnoreError(); });
+    GF_ASSIGN_OR_RETURN(info, UploadNew(caller, job, std::move(first), header));
+    call.OnUndelivered(
+        [caller, id = info.id] { caller.engine.buffers().Free(caller.account, id).IgnoreError(); });
   } else if (header.has_range()) {
-    GF_ASSIGN_OR_RETURN(info, UploadRange(buffers, job, std::move(first), header.range()));
+    GF_ASSIGN_OR_RETURN(info, UploadRange(caller, job, std::move(first), header.range()));
   } else {
     return absl::InvalidArgumentError("the first message must set `create` or `range`");
   }
@@ -109,19 +114,19 @@ absl::Status ServeUpload(Engine& engine, StreamCall& call) {
   return job.SendLast(std::move(response));
 }
 
-absl::Status ServeDownload(Engine& engine, StreamCall& call) {
-  StreamJob job(engine, call);
+absl::Status ServeDownload(const Caller& caller, StreamCall& call) {
+  StreamJob job(caller, call);
   v1::DownloadRequest request;
   GF_RETURN_IF_ERROR(job.ReceiveFirst({}, request).status());
   GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(request.range().buffer_id()));
   GF_ASSIGN_OR_RETURN(const uint64_t length, LengthOf(request.range(), *buffer));
 
   v1::DownloadResponse first;
-  *first.mutable_buffer() = ToProto(engine.buffers().Describe(*buffer));
+  *first.mutable_buffer() = ToProto(caller.engine.buffers().Describe(*buffer));
   job.Send(first);
   const Sink sink = job.SendAs(v1::DownloadResponse::kDataFieldNumber);
   const std::byte* from = buffer->data() + request.range().offset_bytes();
-  const uint64_t step = engine.pool().slot_bytes();
+  const uint64_t step = caller.engine.pool().slot_bytes();
   for (uint64_t done = 0; done < length; done += step) {
     GF_RETURN_IF_ERROR(job.Throttle());
     GF_RETURN_IF_ERROR(job.CopyOut(from + done, std::min(step, length - done), sink));
@@ -129,13 +134,15 @@ absl::Status ServeDownload(Engine& engine, StreamCall& call) {
   return job.SendLast(v1::DownloadResponse());
 }
 
-absl::Status ServeCopy(Engine& engine, const Interrupt& interrupt, const v1::CopyRequest& request,
+absl::Status ServeCopy(const Caller& caller, const v1::CopyRequest& request,
                        v1::CopyResponse& response) {
-  Job job(engine, interrupt);
-  BufferTable& buffers = engine.buffers();
-  GF_ASSIGN_OR_RETURN(const BufferRef target, buffers.OpenForUpload(request.target().buffer_id()));
+  Job job(caller);
+  BufferTable& buffers = caller.engine.buffers();
+  GF_ASSIGN_OR_RETURN(const BufferRef target,
+                      buffers.OpenForUpload(caller.account, request.target().buffer_id()));
   const uint64_t offset = request.target().offset_bytes();
-  const absl::StatusOr<uint64_t> length = CopyInto(job, request.source(), job.Hold(target), offset);
+  const absl::StatusOr<uint64_t> length =
+      CopyInto(job, caller.engine.meters(), request.source(), job.Hold(target), offset);
   absl::Status status =
       length.ok() ? buffers.FinishUpload(*target, offset, *length).status() : length.status();
   if (!status.ok()) buffers.FailUpload(*target);

@@ -8,10 +8,10 @@
 
 namespace gpuferry::server {
 
-absl::Status ServeUpload(Engine& engine, StreamCall& call);
-absl::Status ServeDownload(Engine& engine, StreamCall& call);
+absl::Status ServeUpload(const Caller& caller, StreamCall& call);
+absl::Status ServeDownload(const Caller& caller, StreamCall& call);
 
-absl::Status ServeCopy(Engine& engine, const Interrupt& interrupt, const v1::CopyRequest& request,
+absl::Status ServeCopy(const Caller& caller, const v1::CopyRequest& request,
                        v1::CopyResponse& response);
 
 }  // namespace gpuferry::server

@@ -54,13 +54,14 @@ class BenchmarkTest : public BackendTest {
                                {HostMemory::kPinned, HostMemory::kPageable},
                                {1, 0}};
     std::vector<TransferResult> results;
-    GF_RETURN_IF_ERROR(MeasureTransfers(*engine_, plan, interrupt,
+    GF_RETURN_IF_ERROR(MeasureTransfers({*engine_, engine_->accounts()[""], interrupt}, plan,
                                         [&](const SizeResult& size) { results = size.results; }));
     return results;
   }
 
   absl::StatusOr<OverlapResult> Overlap() {
-    return MeasureOverlap(*engine_, {3, kSize, absl::Microseconds(10), 2}, Never);
+    return MeasureOverlap({*engine_, engine_->accounts()[""], Never},
+                          {3, kSize, absl::Microseconds(10), 2});
   }
 
   Faults faults_;
@@ -79,7 +80,7 @@ TEST_P(BenchmarkTest, NoticesOneLostByte) {
 TEST_P(BenchmarkTest, NoticesOtherTraffic) {
   EXPECT_THAT(Transfers().value(), Each(Field(&TransferResult::disturbed, false)));
   EXPECT_FALSE(Overlap()->disturbed);
-  const Job other(*engine_, Never);
+  const Job other({*engine_, engine_->accounts()[""], Never});
   EXPECT_THAT(Transfers().value(), Each(Field(&TransferResult::disturbed, true)));
   EXPECT_TRUE(Overlap()->disturbed);
 }

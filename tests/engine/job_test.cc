@@ -38,10 +38,12 @@ class JobTest : public BackendTest {
     const uint64_t count = data.a.size();
     std::vector<T> out;
     const Sink sink = AppendTo(out);
-    Job job(*engine_, Never);
+    Account& account = engine_->accounts()[""];
+    Job job({*engine_, account, Never});
     std::array<std::byte*, 4> places{};
     for (int i = 0; i < 4; ++i) {
-      GF_ASSIGN_OR_RETURN(BufferRef buffer, engine_->buffers().Allocate({DtypeOf<T>(), {count}}));
+      GF_ASSIGN_OR_RETURN(BufferRef buffer,
+                          engine_->buffers().Allocate(account, {DtypeOf<T>(), {count}}));
       places[i] = job.Hold(buffer).data();
     }
     std::array readers = {ReaderOf(data.a), ReaderOf(data.b), ReaderOf(data.c)};
@@ -106,8 +108,11 @@ TEST_P(JobTest, ACancelledJobKeepsItsSlotsUntilTheDeviceIsDone) {
     const std::vector<uint8_t> bytes = RandomBytes(kMiB, 1);
     ByteReader reader = ReaderOf(bytes);
     int polls = 0;
-    Job job(*engine_, [&] { return ++polls > 2 ? absl::CancelledError() : absl::OkStatus(); });
-    const Buffer& buffer = job.Hold(engine_->buffers().Allocate({Dtype::kUint8, {kMiB}}).value());
+    Account& account = engine_->accounts()[""];
+    Job job({*engine_, account,
+             [&] { return ++polls > 2 ? absl::CancelledError() : absl::OkStatus(); }});
+    const Buffer& buffer =
+        job.Hold(engine_->buffers().Allocate(account, {Dtype::kUint8, {kMiB}}).value());
     cancelled = absl::IsCancelled(job.CopyIn(reader, buffer.data()));
   });
   EXPECT_TRUE(Eventually([&] { return cancelled.load(); }));

@@ -1,0 +1,73 @@
+#include "server/rpc/tokens.h"
+
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+
+#include <algorithm>
+
+#include "absl/log/check.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+#include "gpuferry/credential_file.h"
+#include "gpuferry/status_macros.h"
+#include "gpuferry/text.h"
+
+namespace gpuferry::server {
+namespace {
+
+constexpr size_t kMaxTokens = 4096;
+constexpr size_t kMaxNameBytes = 256;
+
+std::array<unsigned char, SHA256_DIGEST_LENGTH> Digest(std::string_view token) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest;
+  CHECK(SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(), digest.data()));
+  return digest;
+}
+
+absl::Status CheckLine(const std::vector<std::string_view>& words) {
+  if (words.size() != 2) {
+    return absl::InvalidArgumentError("write a name and a token, with a space between them");
+  }
+  if (words[0].size() > kMaxNameBytes || !std::ranges::all_of(words[0], absl::ascii_isgraph)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a name has up to ", kMaxNameBytes, " visible ASCII characters"));
+  }
+  return CheckToken(words[1]);
+}
+
+}  // namespace
+
+absl::StatusOr<Tokens> Tokens::Parse(std::string_view text) {
+  Tokens tokens;
+  int number = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    const std::string where = absl::StrCat("line ", ++number);
+    std::vector<std::string_view> words =
+        absl::StrSplit(line, absl::ByAsciiWhitespace(), absl::SkipEmpty());
+    words.erase(std::ranges::find(words, '#', [](std::string_view word) { return word[0]; }),
+                words.end());
+    if (words.empty()) continue;
+    GF_RETURN_IF_ERROR(Annotate(CheckLine(words), where));
+    if (tokens.NameOf(words[1]) != nullptr) {
+      return absl::InvalidArgumentError(where + ": an earlier line has the same token");
+    }
+    if (tokens.size() == kMaxTokens) {
+      return absl::InvalidArgumentError(absl::StrCat("it has over ", kMaxTokens, " tokens"));
+    }
+    tokens.entries_.push_back({std::string(words[0]), Digest(words[1])});
+  }
+  return tokens;
+}
+
+const std::string* Tokens::NameOf(std::string_view token) const {
+  const auto digest = Digest(token);
+  const std::string* name = nullptr;
+  for (const Entry& entry : entries_) {
+    if (CRYPTO_memcmp(entry.digest.data(), digest.data(), digest.size()) == 0) name = &entry.name;
+  }
+  return name;
+}
+
+}  // namespace gpuferry::server
