@@ -3,7 +3,10 @@ add_library(gpuferry_client
   cpp/src/call.cc
   cpp/src/client.cc
   cpp/src/connections.cc
+  cpp/src/credentials.cc
+  cpp/src/endpoint.cc
   cpp/src/evaluate.cc
+  cpp/src/fleet.cc
   cpp/src/fma.cc
   cpp/src/formula.cc
   cpp/src/item_stream.cc
@@ -14,6 +17,7 @@ add_library(gpuferry_client
   cpp/src/packing.cc
   cpp/src/renewer.cc
   cpp/src/ring.cc
+  cpp/src/roster.cc
   cpp/src/session.cc
   cpp/src/transfers.cc)
 add_library(gpuferry::client ALIAS gpuferry_client)

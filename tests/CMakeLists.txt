@@ -20,20 +20,34 @@ target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
 
 add_executable(service_tests
   client/client_test.cc
+  client/docs_test.cc
   client/expression_test.cc
   client/faults_test.cc
+  client/fleet_test.cc
   client/shared_memory_test.cc
   client/verdict_test.cc
-  proto/shared_test.cc)
+  proto/shared_test.cc
+  support/daemon_process.cc)
 target_link_libraries(service_tests PRIVATE test_support gpuferry_rpc gpuferry_cli GTest::gmock_main)
+add_dependencies(service_tests gpuferryd)
+
+foreach(page ../README.md ../docs/expressions.md ../docs/shared-memory.md)
+  cmake_path(GET page STEM name)
+  file(READ ${page} text)
+  string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")
+  set(code "${CMAKE_MATCH_1}")
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/docs/${name}.inc CONTENT "@code@" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+endforeach()
 
 foreach(suite engine_tests service_tests)
   gtest_discover_tests(${suite} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endforeach()
 
-# Only so that it keeps compiling; scripts/fuzz links it.
-add_library(fuzz_targets OBJECT fuzz/expression_fuzz.cc)
-target_link_libraries(fuzz_targets PRIVATE gpuferry_expr)
+# Only so that they keep compiling; scripts/fuzz links them.
+add_library(fuzz_targets OBJECT
+  fuzz/chunk_codec_fuzz.cc fuzz/expression_fuzz.cc fuzz/local_socket_fuzz.cc fuzz/npy_fuzz.cc)
+target_link_libraries(fuzz_targets PRIVATE gpuferry_expr gpuferry_cli)
 
 # The end-to-end tests speak to the daemon through stock Python stubs.
 set(stubs ${PROJECT_BINARY_DIR}/python)
@@ -55,4 +69,4 @@ target_link_libraries(client_bench
 add_executable(cuda_bench bench/cuda_bench.cu)
 
 gpuferry_precompile(core test_support engine_tests)
-gpuferry_precompile(wire service_tests client_bench)
+gpuferry_precompile(wire service_tests client_bench fuzz_targets)

@@ -91,11 +91,16 @@ Json ToJson(const Checkup& checkup) {
 }  // namespace
 
 absl::Status RunCheck(const Shell& shell, const CheckFlags& flags) {
+  std::vector<std::string> lists = flags.servers;
+  if (lists.empty())
+    lists = {shell.client.address.empty() ? DefaultAddress() : shell.client.address};
   std::vector<Checkup> checkups;
-  checkups.reserve(flags.servers.size());
-  for (const std::string& server : flags.servers) checkups.push_back({server});
-  if (checkups.empty()) {
-    checkups.push_back({shell.client.address.empty() ? DefaultAddress() : shell.client.address});
+  for (const std::string& list : lists) {
+    if (const auto addresses = Address::ParseList(list); addresses.ok() && addresses->size() > 1) {
+      for (const Address& address : *addresses) checkups.push_back({address.ToString()});
+    } else {
+      checkups.push_back({list});
+    }
   }
   ExamineAll(shell, flags.min_gbps, checkups);
 

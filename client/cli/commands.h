@@ -14,6 +14,7 @@
 namespace gpuferry::cli {
 
 absl::Status RunInfo(const Shell& shell);
+absl::Status RunHealth(const Shell& shell);
 absl::Status RunList(const Shell& shell);
 absl::Status RunFree(const Shell& shell, const std::vector<std::string>& ids);
 

@@ -11,6 +11,19 @@ namespace {
 
 std::string Milliseconds(double ms) { return absl::FormatDuration(absl::Milliseconds(ms)); }
 
+std::string DescribeIdentity(const v1::Identity& identity) {
+  const v1::Holdings& used = identity.usage();
+  const v1::Holdings& most = identity.limits();
+  return absl::StrCat(
+      identity.name().empty() ? "anonymous" : Quote(identity.name(), 256), " holds ",
+      FormatBytes(used.memory_bytes()),
+      most.has_memory_bytes() ? " of " + FormatBytes(most.memory_bytes()) : "", " on the device, ",
+      FormatBytes(used.host_memory_bytes()),
+      most.has_host_memory_bytes() ? " of " + FormatBytes(most.host_memory_bytes()) : "",
+      " on the host and ", used.buffers(),
+      most.has_buffers() ? absl::StrCat(" of ", most.buffers()) : "", " buffers");
+}
+
 std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoResponse& info) {
   const v1::DeviceInfo& device = info.device();
   const v1::Limits& limits = info.limits();
@@ -43,6 +56,10 @@ std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoRes
   rows.push_back({"streams", absl::StrCat(usage.streams(), " of ", limits.streams(),
                                           "; stalled ones end after ",
                                           Milliseconds(limits.stall_timeout_ms()))});
+  if (const v1::Identity& identity = info.identity();
+      !identity.name().empty() || identity.limits().ByteSizeLong() > 0) {
+    rows.push_back({"identity", DescribeIdentity(identity)});
+  }
   return rows;
 }
 
@@ -53,17 +70,34 @@ absl::Status RunInfo(const Shell& shell) {
   GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfo(shell.call));
   const absl::Status local = client.CheckSharedMemory(shell.call);
   const std::string transport = local.ok() ? "shared" : "grpc";
+  const std::vector<Client::Daemon> daemons = client.daemons();
   if (shell.json) {
     Json json = {{"server", client.address()}, {"transport", transport}};
     json.update(ToJson(info));
+    for (const Client::Daemon& daemon : daemons) {
+      json["daemons"].push_back(
+          {{"address", daemon.address}, {"up", daemon.status.ok()}, {"home", daemon.home}});
+    }
     PrintJson(json);
   } else {
     std::vector<Row> rows = Describe(client.address(), info);
     rows.push_back({"transport", local.ok()
                                      ? transport
                                      : absl::StrCat(transport, ", because ", local.message())});
+    for (const Client::Daemon& daemon : daemons) {
+      if (daemons.size() == 1) break;
+      rows.push_back({"daemon", daemon.address + (daemon.home          ? ", described above"
+                                                  : daemon.status.ok() ? ", up"
+                                                                       : ", down")});
+    }
     PrintTable(rows, "ll");
   }
+  return absl::OkStatus();
+}
+
+absl::Status RunHealth(const Shell& shell) {
+  GF_RETURN_IF_ERROR(Client::CheckHealth(shell.Options()));
+  shell.json ? PrintJson({{"serving", true}}) : PrintTable({{"serving"}}, "l");
   return absl::OkStatus();
 }
 

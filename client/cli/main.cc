@@ -48,7 +48,9 @@ absl::StatusOr<double> ParseRate(const std::string& text) {
   return absl::InvalidArgumentError(Quote(text) + " is not a positive number");
 }
 
-std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+absl::StatusOr<absl::Duration> ParseRetryTime(const std::string& text) {
+  return text == "0" || text == "0s" ? absl::ZeroDuration() : ParseDuration(text);
+}
 
 // Newer versions of CLI11 would reflow the examples.
 void KeepFooterLines(auto& formatter) {
@@ -74,6 +76,7 @@ class CommandLine {
     AddCheck();
     AddCompletion();
     app_.footer(
+        "All but --server and --json have a variable like GPUFERRY_CLIENT_TLS_CA for --tls-ca.\n\n"
         "Examples:\n"
         "  gpuferry fma 1,2,3 4,5,6 7,8,9\n"
         "  gpuferry --server gpu1:7455 info\n"
@@ -124,11 +127,11 @@ class CommandLine {
 
   void AddSharedFlags() {
     const auto parse_address = [](const std::string& text) -> absl::StatusOr<std::string> {
-      const absl::StatusOr<Address> address = Address::Parse(text);
+      const auto address = Address::ParseList(text);
       return address.ok() ? absl::StatusOr<std::string>(text) : address.status();
     };
     AddParsed(app_, "--server", shell_.client.address, parse_address,
-              "The daemon [$GPUFERRY_SERVER, or 127.0.0.1:7455]")
+              "The daemon, or several with commas [$GPUFERRY_SERVER, or 127.0.0.1:7455]")
         ->type_name("HOST:PORT|unix:PATH");
     app_.add_option_function<std::string>(
             "--transport",
@@ -144,6 +147,29 @@ class CommandLine {
     app_.add_option("--connections", shell_.client.connections, "The most connections to use")
         ->check(CLI::Range(1, 64).description(""))
         ->capture_default_str();
+    AddParsed(app_, "--retry-time", shell_.client.retry_time, ParseRetryTime,
+              "How long to retry what is safe to repeat; 0 for never")
+        ->type_name("TIME")
+        ->default_str(absl::FormatDuration(shell_.client.retry_time));
+
+    ClientSecurity& security = shell_.client.security;
+    AddFile(app_, "--tls-ca", security.tls_ca, "Use TLS, and trust daemons that this CA signed");
+    AddFile(app_, "--tls-cert", security.tls_cert, "This client's certificate");
+    AddFile(app_, "--tls-key", security.tls_key, "Its private key");
+    app_.add_option("--tls-server-name", security.tls_server_name,
+                    "The name in the daemon's certificate [its host]")
+        ->type_name("NAME");
+    AddFile(app_, "--token-file", security.token_file, "Send the token in this file");
+    app_.add_flag("--insecure", security.insecure, "Send it over a network even without TLS");
+
+    app_.callback([this] {
+      // The library reads the variables of the others.
+      for (const char* flag : {"--transport", "--timeout", "--connections", "--retry-time"}) {
+        SetFromEnvironment(*app_.get_option(flag), "GPUFERRY_CLIENT_");
+      }
+      if (shell_.json && app_.get_subcommand("bench")->count("--csv") > 0)
+        throw CLI::ExcludesError("--csv", "--json");
+    });
   }
 
   static void AddFormat(CLI::App& command, OutputFlags& flags, CLI::Option* output) {
@@ -166,6 +192,8 @@ class CommandLine {
   void AddInfo() {
     Add("info", "Show the device, its link, and the pool and memory in use",
         "  gpuferry info\n  gpuferry info --json", [this] { return RunInfo(shell_); });
+    Add("health", "Succeed if the daemon is serving; needs no token",
+        "  gpuferry --server 127.0.0.1:7456 health", [this] { return RunHealth(shell_); });
   }
 
   void AddFma() {
@@ -262,9 +290,6 @@ class CommandLine {
                      "Leave out the transfers from this client");
     command.add_flag("--csv", flags.csv, "Print the results as CSV");
     command.add_option("--html", flags.html, "Also write a page with charts")->type_name("FILE");
-    app_.callback([this, &csv = flags.csv] {
-      if (csv && shell_.json) throw CLI::ExcludesError("--csv", "--json");
-    });
   }
 
   void AddOverlap() {
@@ -316,6 +341,7 @@ class CommandLine {
 
 int main(int argc, char** argv) try {
   gpuferry::TuneProcessForTransfers();
+  setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);  // It would log what the error says anyway.
   // Makes these ordinary write errors, after which a command cleans up.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -1,5 +1,7 @@
 #include "client/cli/shell.h"
 
+#include <sys/utsname.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
@@ -13,17 +15,24 @@
 
 namespace gpuferry::cli {
 
-absl::StatusOr<Client> Shell::Connect() const {
+absl::StatusOr<Client> Shell::Connect() const { return Client::Connect(Options()); }
+
+ClientOptions Shell::Options() const {
   ClientOptions options = client;
+  // So that one host's commands put their buffers on one daemon.
+  if (utsname system{}; uname(&system) == 0) options.affinity = system.nodename;
   options.connect_timeout =
       std::clamp(absl::Ceil(call.deadline - absl::Now(), absl::Milliseconds(1)),
                  absl::ZeroDuration(), options.connect_timeout);
-  return Client::Connect(options);
+  return options;
 }
 
 void Shell::NoteFallback(const Report& report) const {
-  const auto address = Address::Parse(client.address.empty() ? DefaultAddress() : client.address);
-  if (report.fallback_reason.empty() || !address.ok() || !address->IsLocal()) return;
+  const auto address =
+      Address::ParseList(client.address.empty() ? DefaultAddress() : client.address);
+  if (report.fallback_reason.empty() || !address.ok() ||
+      !std::ranges::all_of(*address, &Address::IsLocal))
+    return;
   std::cerr << "gpuferry: used gRPC, not shared memory: " << report.fallback_reason << '\n';
 }
 

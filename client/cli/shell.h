@@ -12,6 +12,8 @@ namespace gpuferry::cli {
 // What all commands share.
 struct Shell {
   absl::StatusOr<Client> Connect() const;
+  // `client`, as Connect uses it.
+  ClientOptions Options() const;
   // Tells the user if a daemon that seems local had to be reached over gRPC.
   void NoteFallback(const Report& report) const;
 

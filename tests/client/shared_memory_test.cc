@@ -137,7 +137,7 @@ TEST_P(SharedMemoryTest, ADrainLetsARingTransferFinishButStartsNoOther) {
   EXPECT_OK(client_->Download(buffer, back, {.progress = drain}));
   EXPECT_TRUE(back == bytes);
   EXPECT_TRUE(Fails(client_->Download(buffer, back), StatusCode::kUnavailable));
-  EXPECT_OK(engine_->buffers().Free(buffer.id));
+  EXPECT_OK(engine_->buffers().Free(engine_->accounts()[""], buffer.id));
 }
 
 TEST_P(SharedMemoryTest, TheLimitHoldsAndAutoSaysWhyItFellBack) {

@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 import grpc
@@ -39,10 +40,36 @@ def eventually(condition, seconds=20):
     return value
 
 
+class _Bearer(
+    grpc.UnaryUnaryClientInterceptor,
+    grpc.UnaryStreamClientInterceptor,
+    grpc.StreamUnaryClientInterceptor,
+    grpc.StreamStreamClientInterceptor,
+):
+    def __init__(self, token):
+        self._header = ("authorization", f"Bearer {token}")
+
+    def _add(self, go_on, details, request):
+        return go_on(details._replace(metadata=[*(details.metadata or []), self._header]), request)
+
+    intercept_unary_unary = intercept_unary_stream = _add
+    intercept_stream_unary = intercept_stream_stream = _add
+
+
+def connect(address, credentials=None, token=None):
+    """A stock channel with a connection of its own."""
+    options = [("grpc.use_local_subchannel_pool", 1)]
+    if credentials:
+        channel = grpc.secure_channel(address, credentials, options)
+    else:
+        channel = grpc.insecure_channel(address, options)
+    return grpc.intercept_channel(channel, _Bearer(token)) if token else channel
+
+
 class Daemon:
     """A gpuferryd on a free loopback port, with a stock stub."""
 
-    def __init__(self, *flags, listen="127.0.0.1:0", env=None):
+    def __init__(self, *flags, listen="127.0.0.1:0", env=None, credentials=None, token=None):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 (closed by stop)
         self.process = subprocess.Popen(
             [BIN / "gpuferryd", "--listen", listen, *map(str, flags)],
@@ -50,7 +77,7 @@ class Daemon:
             env={**os.environ, **(env or {})},
         )
         self.address = eventually(self._listening, 60)[1]
-        self.channel = grpc.insecure_channel(self.address)
+        self.channel = connect(self.address, credentials, token)
         self.stub = gpuferry_pb2_grpc.GpuFerryStub(self.channel)
 
     def _listening(self):
@@ -59,6 +86,17 @@ class Daemon:
 
     def log(self):
         return Path(self._log.name).read_text()
+
+    def metrics_page(self):
+        address = re.search(r"serving metrics on (.*)\n", self.log())[1]
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{address}/metrics", timeout=20) as reply:
+            return reply.read().decode()
+
+    def metrics(self):
+        """By name and labels, as they are printed. It needs --metrics-listen."""
+        lines = [line.rsplit(" ", 1) for line in self.metrics_page().splitlines()]
+        return {name: float(value) for name, value in lines if not name.startswith("#")}
 
     def cli(self, *args, **options):
         return run("gpuferry", "--server", self.address, *args, **options)

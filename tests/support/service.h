@@ -22,8 +22,11 @@ class ServiceTest : public BackendTest {
   }
 
   Client Connect(int connections = 8) const {
-    return Client::Connect(
-               {server_->addresses()[0].ToString(), connections, absl::Seconds(30), transport_})
+    return Client::Connect({.address = server_->addresses()[0].ToString(),
+                            .connections = connections,
+                            .connect_timeout = absl::Seconds(30),
+                            .transport = transport_,
+                            .retry_time = absl::Milliseconds(20)})
         .value();
   }
 

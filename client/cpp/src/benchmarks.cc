@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "client/cpp/src/fleet.h"
 #include "client/cpp/src/local_work.h"
 #include "client/cpp/src/receiver.h"
 #include "client/cpp/src/sender.h"
-#include "client/cpp/src/session.h"
 #include "client/cpp/src/transfers.h"
 #include "gpuferry/client.h"
 #include "gpuferry/mapping.h"
@@ -95,19 +95,23 @@ absl::Status Client::MeasureTransfers(
     const v1::MeasureTransfersRequest& request,
     const std::function<void(const v1::MeasureTransfersResponse&)>& on_size,
     const CallOptions& options) const {
-  Operation operation(options);
-  return Call(session_->connections(), operation, "MeasureTransfers")
-      .Stream(request, [&](const grpc::ByteBuffer& wire) {
-        v1::MeasureTransfersResponse response;
-        GF_RETURN_IF_ERROR(Chunk::Parse(wire, {}, response).status());
-        on_size(response);
-        return absl::OkStatus();
-      });
+  const auto consume = [&](const grpc::ByteBuffer& wire) {
+    v1::MeasureTransfersResponse response;
+    GF_RETURN_IF_ERROR(Chunk::Parse(wire, {}, response).status());
+    on_size(response);
+    return absl::OkStatus();
+  };
+  return fleet_->Run(Needs::Home().Once(), options, [&](const auto& session, Operation& operation) {
+    return operation.RunWhenAdmitted([&] {
+      return Call(session->connections(), operation, "MeasureTransfers").Stream(request, consume);
+    });
+  });
 }
 
 absl::StatusOr<v1::MeasureOverlapResponse> Client::MeasureOverlap(
     const v1::MeasureOverlapRequest& request, const CallOptions& options) const {
-  return session_->Unary<v1::MeasureOverlapResponse>("MeasureOverlap", request, options);
+  return fleet_->Unary<v1::MeasureOverlapResponse>(Needs::Home().Once(), "MeasureOverlap", request,
+                                                   options);
 }
 
 absl::StatusOr<std::vector<EndToEnd>> Client::MeasureEndToEnd(uint64_t size, const Repeats& repeats,
@@ -117,49 +121,52 @@ absl::StatusOr<std::vector<EndToEnd>> Client::MeasureEndToEnd(uint64_t size, con
   GF_RETURN_IF_ERROR(
       CheckBenchmarkVolume(8 * size * (repeats.iterations.value_or(3) + repeats.warmup)));
   GF_ASSIGN_OR_RETURN(const Mapping memory, Mapping::Anonymous(2 * size));
-  Timer timer(*this, repeats, options);
+  const std::shared_ptr<Session> session = fleet_->Home();
+  const Client client(Fleet::Of(session));  // A retry would spoil the timing.
+  Timer timer(client, repeats, options);
   std::vector<EndToEnd> results;
   // Each path has a new buffer, so that none can pass on what another uploaded.
   const auto measure = [&](std::span<std::byte> host, bool streamed) -> absl::Status {
-    GF_ASSIGN_OR_RETURN(const Buffer buffer, CreateBuffer({Dtype::kUint8, {size}}, options));
+    GF_ASSIGN_OR_RETURN(const Buffer buffer, client.CreateBuffer({Dtype::kUint8, {size}}, options));
     const std::span from = host.first(size);
     const std::span to = host.last(size);
     return MeasurePath(
         timer, from, to,
         [&](bool upload, const CallOptions& call) {
           if (!streamed)
-            return upload ? UploadRange(from, buffer, 0, call) : DownloadRange(buffer, 0, to, call);
+            return upload ? client.UploadRange(from, buffer, 0, call)
+                          : client.DownloadRange(buffer, 0, to, call);
           Operation operation(call, size);
-          return operation.Finish(upload ? StreamTo(*session_, operation, from, buffer.id(), 0)
-                                         : StreamFrom(*session_, operation, buffer.id(), 0, to));
+          return operation.Finish(upload ? StreamTo(*session, operation, from, buffer.id(), 0)
+                                         : StreamFrom(*session, operation, buffer.id(), 0, to));
         },
         results);
   };
 
-  if (session_->transport() != Transport::kShared) {
+  if (session->transport() != Transport::kShared) {
     GF_RETURN_IF_ERROR(measure(memory.bytes(), /*streamed=*/true));
     for (EndToEnd& result : results) {
       GF_ASSIGN_OR_RETURN(result.network, timer.Run(
                                               [&](const CallOptions& call) {
-                                                return CrossNetwork(*session_, result.upload,
+                                                return CrossNetwork(*session, result.upload,
                                                                     memory.bytes().first(size),
                                                                     call);
                                               },
                                               result));
     }
   }
-  if (absl::Status local = CheckSharedMemory(options); !local.ok()) {
+  if (absl::Status local = client.CheckSharedMemory(options); !local.ok()) {
     if (absl::IsFailedPrecondition(local) && !results.empty()) return results;
     return local;
   }
-  if (size >= kMinLocalBytes || session_->transport() == Transport::kShared) {
+  if (size >= kMinLocalBytes || session->transport() == Transport::kShared) {
     const size_t earlier = results.size();
     GF_RETURN_IF_ERROR(measure(memory.bytes(), /*streamed=*/false));
     if (results.back().path != "ring") results.resize(earlier);  // The daemon had no room for it.
   }
-  const auto shared = CreateBuffer({Dtype::kUint8, {2 * size}}, MemoryKind::kShared, options);
-  if (!shared.ok() && IsAboutSharing(shared.status()) &&
-      session_->transport() == Transport::kAuto) {
+  const auto shared =
+      client.CreateBuffer({Dtype::kUint8, {2 * size}}, MemoryKind::kShared, options);
+  if (!shared.ok() && IsAboutSharing(shared.status()) && session->transport() == Transport::kAuto) {
     return results;
   }
   GF_RETURN_IF_ERROR(shared.status());

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "grpcpp/generic/generic_stub.h"
 
+#include "gpuferry/credential_file.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "gpuferry/wire.h"
@@ -32,15 +34,22 @@ std::optional<int> NumberIn(const grpc::ClientContext& context, const char* trai
 Call::Call(Connections& connections, Operation& operation, const char* method, Kind kind)
     : connections_(connections),
       operation_(operation),
-      method_(MethodPath(method)),
+      method_(*method == '/' ? method : MethodPath(method)),
       grace_(kind == kChangesBuffer ? kGrace : absl::ZeroDuration()),
-      channel_(connections.Take()) {
-  if (const char* part = operation.part()) {
-    context_.AddMetadata(kPartHeader, part);
-    context_.AddMetadata(kRingHeader, operation.crowd()->name);
+      channel_(connections.Take()) {}
+
+void Call::NewContext() {
+  context_.emplace();
+  if (const auto credentials = connections_.credentials().Current();
+      !credentials->authorization.empty()) {
+    context_->AddMetadata(kAuthorizationHeader, credentials->authorization);
   }
-  if (operation.deadline() != absl::InfiniteFuture()) {
-    context_.set_deadline(absl::ToChronoTime(operation.deadline() + grace_));
+  if (const char* part = operation_.part()) {
+    context_->AddMetadata(kPartHeader, part);
+    context_->AddMetadata(kRingHeader, operation_.crowd()->name);
+  }
+  if (operation_.deadline() != absl::InfiniteFuture()) {
+    context_->set_deadline(absl::ToChronoTime(operation_.deadline() + grace_));
   }
 }
 
@@ -53,17 +62,23 @@ Call::~Call() {
 
 absl::Status Call::Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response,
                          absl::Duration spin) {
+  return operation_.RunWhenAdmitted([&] { return TryUnary(request, response, spin); });
+}
+
+absl::Status Call::TryUnary(const grpc::ByteBuffer& request,
+                            google::protobuf::MessageLite& response, absl::Duration spin) {
   GF_RETURN_IF_ERROR(operation_.Check());
+  NewContext();
   grpc::ByteBuffer reply;
   grpc::Status status;
   const auto rpc =
-      grpc::GenericStub(*channel_).PrepareUnaryCall(&context_, method_, request, &queue_);
+      grpc::GenericStub(channel_).PrepareUnaryCall(&*context_, method_, request, &queue_);
   rpc->StartCall();
   rpc->Finish(&reply, &status, &status);
   if (bool ok = false; !Spin(spin)) Next(ok);
   if (!status.ok()) return Outcome(status);
   if (RingCrowd* crowd = operation_.crowd())
-    crowd->busy = NumberIn(context_, kBusyRingsTrailer).value_or(1);
+    crowd->busy = NumberIn(*context_, kBusyRingsTrailer).value_or(1);
   return Chunk::Parse(reply, {}, response).status();
 }
 
@@ -74,8 +89,9 @@ absl::Status Call::Unary(const google::protobuf::MessageLite& request,
 
 absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   GF_RETURN_IF_ERROR(operation_.Check());
+  NewContext();
   const int64_t crowding = connections_.crowding();
-  const auto rpc = grpc::GenericStub(*channel_).PrepareCall(&context_, method_, &queue_);
+  const auto rpc = grpc::GenericStub(channel_).PrepareCall(&*context_, method_, &queue_);
   bool ok = false;
   rpc->StartCall(this);
   Next(ok);
@@ -117,7 +133,7 @@ absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   rpc->Finish(&status, &status);
   Next(ok);
   if (status.ok()) {
-    const std::optional<int> queue = NumberIn(context_, kQueueTrailer);
+    const std::optional<int> queue = NumberIn(*context_, kQueueTrailer);
     connections_.SetCrowding(queue ? crowding * *queue : crowding / 2);
   }
   return Outcome(status);
@@ -158,23 +174,26 @@ bool Call::Spin(absl::Duration patience) {
 
 void Call::Abort(absl::Status why) {
   stopping_.Update(std::move(why));
-  if (!std::exchange(cancelled_, true)) context_.TryCancel();
+  if (!std::exchange(cancelled_, true)) context_->TryCancel();
 }
 
 absl::Status Call::Outcome(const grpc::Status& status) const {
   if (!stopping_.ok() && (cancelled_ || !status.ok())) return stopping_;
   if (status.error_code() == grpc::StatusCode::UNAVAILABLE) {
-    return Annotate(FromGrpc(status), connections_.address());
+    return Annotate(FromGrpc(status), connections_.endpoint().ToString());
+  }
+  if (absl::StartsWith(status.error_message(), "Failed to create secure client channel")) {
+    return absl::UnavailableError("TLS cannot use the CA, certificate or key; does the key match?");
   }
   // The daemon's end of an expired call can arrive as a bare cancellation.
   if (status.error_code() == grpc::StatusCode::CANCELLED) {
     GF_RETURN_IF_ERROR(operation_.Check());
-    return absl::CancelledError(
+    return absl::UnavailableError(
         "the daemon cancelled the call: it is shutting down, or this client stood still for its "
         "stall timeout");
   }
   absl::Status outcome = FromGrpc(status);
-  if (!status.ok() && NumberIn(context_, kBusyTrailer)) {
+  if (!status.ok() && NumberIn(*context_, kBusyTrailer)) {
     outcome.SetPayload(kBusyTrailer, {});
   }
   return outcome;

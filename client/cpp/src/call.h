@@ -35,6 +35,7 @@ class Call {
   static constexpr absl::Duration kShortSpin = absl::Microseconds(500);
   static constexpr absl::Duration kLongSpin = SpinPermit::kLongest;
 
+  // `method` is one of GpuFerry's, or a whole path.
   Call(Connections& connections, Operation& operation, const char* method, Kind kind = kPlain);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -49,6 +50,9 @@ class Call {
   absl::Status Stream(const google::protobuf::MessageLite& request, const Consumer& consume);
 
  private:
+  void NewContext();
+  absl::Status TryUnary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response,
+                        absl::Duration spin);
   // Waits for the next completion, and cancels the call if the operation should stop.
   void* Next(bool& ok);
   // True if the next completion came within `patience`.
@@ -62,7 +66,7 @@ class Call {
   const absl::Duration grace_;
   const Connections::Lease channel_;
   grpc::CompletionQueue queue_;
-  grpc::ClientContext context_;
+  std::optional<grpc::ClientContext> context_;
   absl::Time give_up_ = absl::InfiniteFuture();
   absl::Status stopping_;  // why the call is ending early
   bool cancelled_ = false;

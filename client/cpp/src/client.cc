@@ -2,9 +2,12 @@
 
 #include "gpuferry/client.h"
 
-#include "absl/time/clock.h"
+#include <set>
 
-#include "client/cpp/src/session.h"
+#include "absl/time/clock.h"
+#include "google/protobuf/wrappers.pb.h"
+
+#include "client/cpp/src/fleet.h"
 #include "gpuferry/wire.h"
 
 namespace gpuferry {
@@ -12,6 +15,23 @@ namespace {
 
 // A destructor must not hang. A buffer that cannot be freed in this time expires instead.
 constexpr absl::Duration kFreeTimeout = absl::Seconds(5);
+
+absl::Status ListOn(Session& session, const CallOptions& options,
+                    std::vector<BufferInfo>& buffers) {
+  v1::ListBuffersRequest request;
+  request.set_page_size(1000);
+  std::vector<BufferInfo> found;
+  do {
+    GF_ASSIGN_OR_RETURN(const auto page,
+                        session.Unary<v1::ListBuffersResponse>("ListBuffers", request, options));
+    for (const v1::Buffer& buffer : page.buffers()) {
+      GF_ASSIGN_OR_RETURN(found.emplace_back(), FromProto(buffer));
+    }
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  buffers.insert(buffers.end(), found.begin(), found.end());
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -51,24 +71,59 @@ BufferInfo Buffer::Release() {
 }
 
 absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
-  GF_ASSIGN_OR_RETURN(auto session, Session::Connect(options));
-  return Client(std::move(session));
+  GF_ASSIGN_OR_RETURN(auto fleet, Fleet::Connect(options));
+  return Client(std::move(fleet));
 }
 
-const std::string& Client::address() const { return session_->connections().address(); }
+absl::Status Client::CheckHealth(const ClientOptions& options) {
+  constexpr int kServing = 1;
+  GF_ASSIGN_OR_RETURN(
+      const auto addresses,
+      Address::ParseList(options.address.empty() ? DefaultAddress() : options.address));
+  GF_ASSIGN_OR_RETURN(const auto credentials,
+                      Credentials::Load(options.security, /*with_token=*/false));
+  for (const Address& address : addresses) {
+    Connections connections({address}, credentials, 1, /*busy_wait=*/false);
+    // On the wire, the request and the response are these wrappers.
+    const auto state = CallUnary<google::protobuf::Int32Value>(
+        connections, "/grpc.health.v1.Health/Check", google::protobuf::StringValue(),
+        {.deadline = absl::Now() + options.connect_timeout});
+    if (!state.ok()) return ExplainSilence(connections, state.status(), options.connect_timeout);
+    if (state->value() != kServing)
+      return absl::UnavailableError(address.ToString() + " is not serving");
+  }
+  return absl::OkStatus();
+}
+
+const std::string& Client::address() const { return fleet_->address(); }
+
+std::vector<Client::Daemon> Client::daemons() const {
+  const std::shared_ptr<Session> home = fleet_->Home();
+  const Roster::Members members = fleet_->roster().members();
+  std::vector<Daemon> all;
+  for (const Roster::Member& member : *members) {
+    all.push_back({member.endpoint.ToString(), member.status, member.session == home});
+  }
+  return all;
+}
 
 absl::StatusOr<v1::GetServerInfoResponse> Client::GetServerInfo(const CallOptions& options) const {
-  return session_->Unary<v1::GetServerInfoResponse>("GetServerInfo", v1::GetServerInfoRequest(),
-                                                    options);
+  return fleet_->Unary<v1::GetServerInfoResponse>(Needs::Home(), "GetServerInfo",
+                                                  v1::GetServerInfoRequest(), options);
 }
 
 absl::Status Client::CheckSharedMemory(const CallOptions& options) const {
-  return session_->OpenLocal(options).status();
+  return fleet_->Run(Needs::Home(), options, [&](const auto& session, Operation&) {
+    return session->OpenLocal(options).status();
+  });
 }
 
 std::optional<MemoryKind> Client::KindOf(std::span<const std::byte> bytes) const {
-  const auto local = session_->local();
-  if (local && local->link->IsOpen() && local->link->Find(bytes)) return MemoryKind::kShared;
+  const Roster::Members members = fleet_->roster().members();
+  for (const Roster::Member& member : *members) {
+    const auto local = member.session ? member.session->local() : nullptr;
+    if (local && local->link->IsOpen() && local->link->Find(bytes)) return MemoryKind::kShared;
+  }
   return std::nullopt;
 }
 
@@ -79,38 +134,46 @@ absl::StatusOr<Buffer> Client::CreateBuffer(const ArraySpec& spec,
 
 absl::StatusOr<Buffer> Client::CreateBuffer(const ArraySpec& spec, MemoryKind kind,
                                             const CallOptions& options) const {
-  if (kind != MemoryKind::kShared) {
-    GF_ASSIGN_OR_RETURN(BufferInfo info,
-                        session_->CreateBuffer(spec, kind, /*pending=*/false, options));
-    return Buffer(session_, std::move(info));
-  }
-  GF_ASSIGN_OR_RETURN(const auto local, session_->OpenLocal(options));
-  GF_ASSIGN_OR_RETURN(SharedRegion made, local->link->Create(spec, options));
-  const auto region = std::make_shared<SharedRegion>(std::move(made));
-  return Buffer(session_, region->info, region);
+  Buffer buffer;
+  GF_RETURN_IF_ERROR(fleet_->Run(Needs::Home(), options, [&](const auto& session, Operation&) {
+    if (kind != MemoryKind::kShared) {
+      GF_ASSIGN_OR_RETURN(BufferInfo info,
+                          session->CreateBuffer(spec, kind, /*pending=*/false, options));
+      buffer = Buffer(session, std::move(info));
+      return absl::OkStatus();
+    }
+    GF_ASSIGN_OR_RETURN(const auto local, session->OpenLocal(options));
+    GF_ASSIGN_OR_RETURN(SharedRegion made, local->link->Create(spec, options));
+    const auto region = std::make_shared<SharedRegion>(std::move(made));
+    buffer = Buffer(session, region->info, region);
+    return absl::OkStatus();
+  }));
+  return buffer;
 }
 
 absl::StatusOr<BufferInfo> Client::GetBuffer(const std::string& id,
                                              const CallOptions& options) const {
   v1::GetBufferRequest request;
   request.set_buffer_id(id);
-  GF_ASSIGN_OR_RETURN(const auto response,
-                      session_->Unary<v1::GetBufferResponse>("GetBuffer", request, options));
+  GF_ASSIGN_OR_RETURN(const auto response, fleet_->Unary<v1::GetBufferResponse>(
+                                               Needs::Reading(id), "GetBuffer", request, options));
   return FromProto(response.buffer());
 }
 
 absl::StatusOr<std::vector<BufferInfo>> Client::ListBuffers(const CallOptions& options) const {
+  if (fleet_->roster().members()->size() > 1) fleet_->roster().Survey(options);
   std::vector<BufferInfo> buffers;
-  v1::ListBuffersRequest request;
-  request.set_page_size(1000);
-  do {
-    GF_ASSIGN_OR_RETURN(const auto page,
-                        session_->Unary<v1::ListBuffersResponse>("ListBuffers", request, options));
-    for (const v1::Buffer& buffer : page.buffers()) {
-      GF_ASSIGN_OR_RETURN(buffers.emplace_back(), FromProto(buffer));
-    }
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
+  std::set<std::string> listed;  // Two addresses may lead to one daemon.
+  GF_RETURN_IF_ERROR(fleet_->Run(Needs::Home(), options, [&](const auto& session, Operation&) {
+    listed = {session->instance_id()};
+    return ListOn(*session, options, buffers);
+  }));
+  const Roster::Members members = fleet_->roster().members();
+  for (const Roster::Member& member : *members) {
+    if (!member.up() || !listed.insert(member.session->instance_id()).second) continue;
+    const absl::Status status = ListOn(*member.session, options, buffers);
+    if (!absl::IsUnavailable(status)) GF_RETURN_IF_ERROR(status);
+  }
   return buffers;
 }
 
@@ -118,13 +181,16 @@ absl::Status Client::RenewBuffer(const std::string& id, const CallOptions& optio
   v1::RenewBuffersRequest request;
   request.add_buffer_ids(id);
   GF_ASSIGN_OR_RETURN(const auto response,
-                      session_->Unary<v1::RenewBuffersResponse>("RenewBuffers", request, options));
+                      fleet_->Unary<v1::RenewBuffersResponse>(Needs::Reading(id), "RenewBuffers",
+                                                              request, options));
   // GetBuffer says why it is missing.
   return response.missing_buffer_ids().empty() ? absl::OkStatus() : GetBuffer(id, options).status();
 }
 
 absl::Status Client::FreeBuffer(const std::string& id, const CallOptions& options) const {
-  return session_->FreeBuffer(id, options);
+  return fleet_->Run(Needs::Reading(id).Once(), options, [&](const auto& session, Operation&) {
+    return session->FreeBuffer(id, options);
+  });
 }
 
 }  // namespace gpuferry

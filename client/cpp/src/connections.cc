@@ -7,8 +7,15 @@
 
 namespace gpuferry {
 
-Connections::Connections(const Address& address, int count, bool busy_wait)
-    : address_(address.ToString()), busy_wait_(busy_wait), calls_(count) {
+Connections::Connections(Endpoint endpoint, std::shared_ptr<Credentials> credentials, int count,
+                         bool busy_wait)
+    : endpoint_(std::move(endpoint)),
+      credentials_(std::move(credentials)),
+      busy_wait_(busy_wait),
+      slots_(count) {}
+
+std::shared_ptr<grpc::Channel> Connections::Open(
+    const std::shared_ptr<grpc::ChannelCredentials>& credentials) const {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : TransportArguments()) arguments.SetInt(name, value);
   // Otherwise all channels share one connection.
@@ -17,22 +24,37 @@ Connections::Connections(const Address& address, int count, bool busy_wait)
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  if (address.IsLocal()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // Without a scheme, gRPC would take a host called "unix" or "xds" for one.
-  const std::string target = (address.is_unix() ? "" : "dns:///") + address.ToUri();
-  for (int i = 0; i < count; ++i) {
-    channels_.push_back(
-        grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments));
+  Address target = endpoint_.address;
+  std::string name = target.is_unix() ? "localhost" : "";
+  if (!endpoint_.ip.empty()) name = std::exchange(target.host, endpoint_.ip);
+  if (target.IsLocal() || !endpoint_.ip.empty()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (!credentials_->server_name().empty()) name = credentials_->server_name();
+  if (credentials_->tls() && !name.empty()) {
+    arguments.SetSslTargetNameOverride(name);
+  } else if (!endpoint_.ip.empty()) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, endpoint_.address.ToString());
   }
+  // Without a scheme, gRPC would take a host called "unix" or "xds" for one.
+  return grpc::CreateCustomChannel((target.is_unix() ? "" : "dns:///") + target.ToUri(),
+                                   credentials, arguments);
 }
 
 Connections::Lease Connections::Take() {
-  const std::lock_guard lock(mutex_);
-  const auto calls = std::ranges::min_element(calls_);
-  ++*calls;
-  return {&channels_[calls - calls_.begin()], [this, calls](auto*) {
+  const auto current = credentials_->Current()->channel;
+  std::unique_lock lock(mutex_);
+  Slot& slot = *std::ranges::min_element(slots_, {}, &Slot::calls);
+  // A connection outlives the certificate that it was made with; the next needs the new one.
+  if (!slot.channel ||
+      (slot.credentials != current && slot.channel->GetState(false) != GRPC_CHANNEL_READY)) {
+    slot.channel = Open(current);
+    slot.credentials = current;
+  }
+  ++slot.calls;
+  const std::shared_ptr<grpc::Channel> channel = slot.channel;
+  lock.unlock();
+  return {channel.get(), [this, &slot, channel](grpc::Channel*) {
             const std::lock_guard done(mutex_);
-            --*calls;
+            --slot.calls;
           }};
 }
 

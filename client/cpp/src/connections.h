@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -10,7 +9,8 @@
 
 #include "grpcpp/channel.h"
 
-#include "gpuferry/transport.h"
+#include "client/cpp/src/credentials.h"
+#include "client/cpp/src/endpoint.h"
 
 namespace gpuferry {
 
@@ -18,16 +18,18 @@ namespace gpuferry {
 // Thread-safe.
 class Connections {
  public:
-  using Lease = std::unique_ptr<std::shared_ptr<grpc::Channel>,
-                                std::function<void(std::shared_ptr<grpc::Channel>*)>>;
+  using Lease = std::shared_ptr<grpc::Channel>;
 
-  Connections(const Address& address, int count, bool busy_wait);
+  Connections(Endpoint endpoint, std::shared_ptr<Credentials> credentials, int count,
+              bool busy_wait);
 
-  // The first of the least busy, so that calls made one at a time share one connection.
+  // The first of the least busy, so that calls made one at a time share one connection. It counts
+  // as busy until the lease ends, which must be before this does.
   Lease Take();
 
-  const std::string& address() const { return address_; }
-  int count() const { return static_cast<int>(channels_.size()); }
+  const Endpoint& endpoint() const { return endpoint_; }
+  Credentials& credentials() const { return *credentials_; }
+  int count() const { return static_cast<int>(slots_.size()); }
   bool busy_wait() const { return busy_wait_; }
 
   // What to divide the number of stripes by; see kQueueTrailer. It is forgotten after a while.
@@ -40,13 +42,22 @@ class Connections {
   }
 
  private:
-  const std::string address_;
+  struct Slot {
+    std::shared_ptr<grpc::Channel> channel;
+    std::shared_ptr<grpc::ChannelCredentials> credentials;
+    int calls = 0;
+  };
+
+  std::shared_ptr<grpc::Channel> Open(
+      const std::shared_ptr<grpc::ChannelCredentials>& credentials) const;
+
+  const Endpoint endpoint_;
+  const std::shared_ptr<Credentials> credentials_;
   const bool busy_wait_;
   std::atomic<int> crowding_ = 1;
   std::atomic<std::chrono::steady_clock::time_point> crowded_until_;
-  std::vector<std::shared_ptr<grpc::Channel>> channels_;
   std::mutex mutex_;
-  std::vector<int> calls_;
+  std::vector<Slot> slots_;
 };
 
 }  // namespace gpuferry

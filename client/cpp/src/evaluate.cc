@@ -149,16 +149,20 @@ absl::Status Client::Evaluate(const std::string& expression, const Arguments& ar
                               const Output& out, const CallOptions& options) const {
   GF_ASSIGN_OR_RETURN(Formula formula, Formula::Bind(expression, arguments));
   GF_RETURN_IF_ERROR(formula.SetOutput(out));
-  Operation operation(options, formula.host_bytes());
-  return RunFormula(*session_, operation, formula).status();
+  return fleet_->Run(formula.needs(), options, [&](const auto& session, Operation& operation) {
+    return RunFormula(*session, operation, formula).status();
+  });
 }
 
 absl::StatusOr<Number> Client::Reduce(const std::string& expression, const Arguments& arguments,
                                       const CallOptions& options) const {
   GF_ASSIGN_OR_RETURN(const Formula formula, Formula::Bind(expression, arguments));
-  Operation operation(options, formula.host_bytes());
-  GF_ASSIGN_OR_RETURN(const std::optional<Number> number,
-                      RunFormula(*session_, operation, formula));
+  std::optional<Number> number;
+  GF_RETURN_IF_ERROR(
+      fleet_->Run(formula.needs(), options, [&](const auto& session, Operation& operation) {
+        GF_ASSIGN_OR_RETURN(number, RunFormula(*session, operation, formula));
+        return absl::OkStatus();
+      }));
   return *number;
 }
 
@@ -166,7 +170,12 @@ absl::StatusOr<ResultType> Client::CheckExpression(const std::string& expression
                                                    const Arguments& arguments,
                                                    const CallOptions& options) const {
   GF_ASSIGN_OR_RETURN(const Formula formula, Formula::Bind(expression, arguments));
-  return CheckFormula(*session_, formula, options);
+  ResultType type;
+  GF_RETURN_IF_ERROR(fleet_->Run({}, options, [&](const auto& session, Operation&) {
+    GF_ASSIGN_OR_RETURN(type, CheckFormula(*session, formula, options));
+    return absl::OkStatus();
+  }));
+  return type;
 }
 
 }  // namespace gpuferry

@@ -2,10 +2,10 @@
 #include <array>
 
 #include "client/cpp/src/checks.h"
+#include "client/cpp/src/fleet.h"
 #include "client/cpp/src/loan.h"
 #include "client/cpp/src/local_work.h"
 #include "client/cpp/src/receiver.h"
-#include "client/cpp/src/session.h"
 #include "gpuferry/client.h"
 #include "gpuferry/wire.h"
 
@@ -129,7 +129,8 @@ absl::Status RunStripe(Session& session, Operation& operation, const Inputs& inp
 absl::Status Client::FusedMultiplyAdd(const Input& a, const Input& b, const Input& c,
                                       const Output& out, const CallOptions& options) const {
   const Inputs inputs = {&a, &b, &c};
-  uint64_t host_bytes = out.bytes.size();
+  Needs needs;
+  needs.Write(out);
   for (size_t i = 0; i < inputs.size(); ++i) {
     GF_RETURN_IF_ERROR(CheckedSize(kFmaOperandNames[i], *inputs[i]).status());
     GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, kFmaOperandNames[i], inputs[i]->spec));
@@ -137,23 +138,24 @@ absl::Status Client::FusedMultiplyAdd(const Input& a, const Input& b, const Inpu
       return absl::InvalidArgumentError(
           absl::StrCat("the output overlaps part of ", kFmaOperandNames[i]));
     }
-    host_bytes += inputs[i]->bytes.size();
+    needs.Read(*inputs[i]);
   }
   GF_ASSIGN_OR_RETURN(const uint64_t size, CheckedSize("the output", out));
   GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, "the output", out.spec));
 
-  Operation operation(options, host_bytes);
-  if (auto done =
-          TryLocally(*session_, operation, AsLocalWork(*session_, operation, inputs, out))) {
-    return operation.Finish(*std::move(done));
-  }
-  if (size <= kChunkBytes || host_bytes == 0) {
-    return operation.Finish(RunUnary(*session_, operation, inputs, out));
-  }
-  return operation.Finish(
-      operation.RunStripes(size, session_->max_stripes(), [&](uint64_t start, uint64_t length) {
-        return RunStripe(*session_, operation, inputs, out, start, length);
-      }));
+  return fleet_->Run(needs, options, [&](const auto& session, Operation& operation) {
+    if (auto done =
+            TryLocally(*session, operation, AsLocalWork(*session, operation, inputs, out))) {
+      return operation.Finish(*std::move(done));
+    }
+    if (size <= kChunkBytes || needs.total_bytes == 0) {
+      return operation.Finish(RunUnary(*session, operation, inputs, out));
+    }
+    return operation.Finish(
+        operation.RunStripes(size, session->max_stripes(), [&](uint64_t start, uint64_t length) {
+          return RunStripe(*session, operation, inputs, out, start, length);
+        }));
+  });
 }
 
 }  // namespace gpuferry

@@ -68,6 +68,13 @@ absl::Status Formula::SetOutput(const Output& array) {
   return absl::OkStatus();
 }
 
+Needs Formula::needs() const {
+  Needs all;
+  for (const Array& array : arrays) all.Read(*array.input);
+  if (out != nullptr) all.Write(*out);
+  return all;
+}
+
 uint64_t Formula::host_bytes() const {
   uint64_t bytes = out != nullptr ? out->bytes.size() : 0;
   for (const Array& array : arrays) bytes += array.input->bytes.size();

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "client/cpp/src/session.h"
+#include "client/cpp/src/fleet.h"
 #include "gpuferry/expression.h"
 
 namespace gpuferry {
@@ -26,6 +26,7 @@ struct Formula {
   uint64_t count() const { return ArraySpec{.shape = shape}.ElementCount(); }
   // What has to move between this process and the daemon.
   uint64_t host_bytes() const;
+  Needs needs() const;
   v1::Expectation expected() const;
   // For a stream whose items stand for `count` elements from `first`.
   v1::StreamEvaluateHeader Header(uint64_t first, uint64_t count) const;

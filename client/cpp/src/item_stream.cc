@@ -60,6 +60,7 @@ class Attempt {
     if (open_.empty() || size > open_[0]->out.size() - received_)
       return absl::DataLossError("the daemon sent more than was asked for");
     StreamItem& item = *open_[0];
+    if (size > 0) operation_.NoteOutput();
     chunk.payload(0).Read(item.out.subspan(received_, size));
     received_ += size;
     operation_.Advance(size);

@@ -58,7 +58,7 @@ absl::StatusOr<std::unique_ptr<LocalLink>> LocalLink::Open(Connections& connecti
   std::vector<std::string> names(offer->sockets().begin(), offer->sockets().end());
   names.resize(std::min(names.size(), kMaxSockets));
   // In a container, the daemon's folder may be mounted under another name.
-  if (const Address address = *Address::Parse(connections.address()); address.is_unix()) {
+  if (const Address& address = connections.endpoint().address; address.is_unix()) {
     names.push_back(address.path + kLocalSocketSuffix);
   }
   const CallOptions bounded = {std::min(options.deadline, absl::Now() + kAnswerTime), options.stop};
@@ -76,6 +76,12 @@ absl::StatusOr<std::unique_ptr<LocalLink>> LocalLink::Open(Connections& connecti
 bool LocalLink::IsOpen() const {
   pollfd state = {socket_.get(), POLLRDHUP};
   return getpid() == pid_ && poll(&state, 1, 0) <= 0;
+}
+
+absl::Status LocalLink::Explain(absl::Status status) const {
+  if (!(absl::IsNotFound(status) || absl::IsFailedPrecondition(status)) || IsOpen()) return status;
+  return absl::UnavailableError(connections_.endpoint().ToString() +
+                                ": the daemon restarted during the call");
 }
 
 absl::StatusOr<SharedRegion> LocalLink::Create(const ArraySpec& spec, const CallOptions& options) {

@@ -39,6 +39,9 @@ class LocalLink {
 
   // False once the daemon has gone, and in a forked child, which must not fill its parent's ring.
   bool IsOpen() const;
+  // Turns the failure of work on this link into UNAVAILABLE if the link has closed meanwhile. A
+  // restarted daemon would only say that it knows no such slot.
+  absl::Status Explain(absl::Status status) const;
 
   absl::StatusOr<SharedRegion> Create(const ArraySpec& spec, const CallOptions& options);
   // Frees a buffer of any kind.

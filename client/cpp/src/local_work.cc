@@ -38,6 +38,7 @@ absl::Status RunChunk(Operation& operation, const LocalWork& work, SharedRegion&
   GF_RETURN_IF_ERROR(work.request(positions, first, count, spin));
 
   if (const LocalArray& out = work.arrays.back(); work.last_is_output && !out.in_buffer()) {
+    operation.NoteOutput();
     const Stopwatch emptying;
     std::memcpy(const_cast<std::byte*>(&out.memory[first * out.element_size]),
                 &slot.mapping.bytes()[positions.back().offset_bytes()], count * out.element_size);
@@ -160,13 +161,14 @@ std::optional<absl::Status> TryLocally(Session& session, Operation& operation, L
     if (absl::Status ready = (*local)->ring.Prepare(operation); !ready.ok())
       return fall_back(ready);
     operation.SetTransport("ring");
-    return RunThroughRing((*local)->ring, operation, work, staged_per_element, moved_per_element);
+    return (*local)->link->Explain(
+        RunThroughRing((*local)->ring, operation, work, staged_per_element, moved_per_element));
   }
   operation.SetTransport("shared");
   std::vector<v1::BufferPosition> positions(work.arrays.size());
   std::ranges::transform(work.arrays, positions.begin(), &LocalArray::position);
-  GF_RETURN_IF_ERROR(work.request(positions, 0, work.count,
-                                  operation.solo() ? absl::ZeroDuration() : Call::kLongSpin));
+  GF_RETURN_IF_ERROR((*local)->link->Explain(work.request(
+      positions, 0, work.count, operation.solo() ? absl::ZeroDuration() : Call::kLongSpin)));
   operation.Advance(moved);
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <ranges>
 #include <system_error>
 #include <thread>
 
@@ -27,6 +28,8 @@ constexpr uint64_t kWindowBytes = 512 * kMiB;
 constexpr uint64_t kMaxSoloBytes = 32 * kMiB;
 
 struct Task {
+  bool has_item = false;  // If not, it stands for the failure to get one.
+  bool queued = false;
   Item item;
   Formula formula;
   ArraySpec spec;  // of the result
@@ -37,10 +40,18 @@ struct Task {
   std::optional<absl::Status> outcome;
 };
 
+// Where a map stands, so that another Mapper can take it up.
+struct Progress {
+  uint64_t delivered = 0;
+  std::deque<Item> taken_back;
+  std::optional<absl::Status> end;  // how the user's items ended
+};
+
 class Mapper {
  public:
-  Mapper(Session& session, Formula fixed, const CallOptions& options)
+  Mapper(Session& session, Formula fixed, const CallOptions& options, Progress& progress)
       : session_(session),
+        progress_(progress),
         fixed_(std::move(fixed)),
         overall_(options),
         limits_{options.deadline, stop_.get_token()} {}
@@ -52,7 +63,7 @@ class Mapper {
 
   absl::Status Run(const ItemSource& next, const ItemSink& deliver) {
     bool ended = false;
-    for (uint64_t index = 0; !ended || !window_.empty();) {
+    for (uint64_t& index = progress_.delivered; !ended || !window_.empty();) {
       const auto fail = [&](const absl::Status& status) {
         return Annotate(status, absl::StrCat("item ", index));
       };
@@ -60,20 +71,55 @@ class Mapper {
       const bool room = !ended && window_.size() < kWindowItems && window_bytes_ < kWindowBytes;
       if (!window_.empty() && FirstIsDone(/*wait=*/!room)) {
         const Task& task = window_.front();
+        blames_daemon_ = task.has_item && !task.outcome->ok();
         GF_RETURN_IF_ERROR(fail(*task.outcome));
         GF_RETURN_IF_ERROR(fail(deliver({index, task.spec, task.item.out->bytes})));
         window_bytes_ -= task.bytes;
         window_.pop_front();
         ++index;
       } else if (room) {
-        ended = !Admit(next());
+        ended = !Admit(Next(next));
       }
     }
     workers_.clear();  // Their last calls bring the timing.
     return overall_.Finish(absl::OkStatus());
   }
 
+  // Whether Run ended because the work on an item failed.
+  bool BlamesDaemon() const { return blames_daemon_; }
+
+  // After that: gives the undelivered items back, unless one of them cannot run twice.
+  bool TakeBack() {
+    stop_.request_stop();
+    workers_.clear();
+    const auto local = local_ && *local_ ? *local_ : local_at_start_;
+    for (Task& task : std::views::reverse(window_)) {
+      if (!task.has_item) continue;
+      const Needs needs = task.formula.needs();
+      if (task.queued && (needs.InPlace() || (local && local->link->Find(needs.output))))
+        return false;
+      if (task.memory) task.item.out.reset();
+      progress_.taken_back.push_front(std::move(task.item));
+    }
+    return true;
+  }
+
  private:
+  absl::StatusOr<std::optional<Item>> Next(const ItemSource& source) {
+    if (!progress_.taken_back.empty()) {
+      std::optional<Item> item = std::move(progress_.taken_back.front());
+      progress_.taken_back.pop_front();
+      return item;
+    }
+    if (!progress_.end) {
+      absl::StatusOr<std::optional<Item>> item = source();
+      if (item.ok() && *item) return item;
+      progress_.end = item.status();
+    }
+    GF_RETURN_IF_ERROR(*progress_.end);
+    return std::nullopt;
+  }
+
   bool FirstIsDone(bool wait) {
     std::unique_lock lock(mutex_);
     const auto done = [this] { return window_.front().outcome.has_value(); };
@@ -90,6 +136,7 @@ class Mapper {
       task.outcome = status;
       return false;
     }
+    task.queued = true;
     window_bytes_ += task.bytes;
     const std::lock_guard lock(mutex_);
     queue_.push_back(&task);
@@ -98,6 +145,7 @@ class Mapper {
   }
 
   absl::Status Prepare(Task& task, Item item) {
+    task.has_item = true;
     task.item = std::move(item);
     task.formula = fixed_;
     GF_RETURN_IF_ERROR(task.formula.Add(task.item.arrays));
@@ -208,7 +256,8 @@ class Mapper {
     }
     std::vector<const Formula*> formulas(tasks.size());
     std::ranges::transform(tasks, formulas.begin(), [](Task* task) { return &task->formula; });
-    const absl::Status status = RunPacked(session_, **local_, operation, formulas);
+    const absl::Status status =
+        (*local_)->link->Explain(RunPacked(session_, **local_, operation, formulas));
     for (Task* task : tasks) Complete(*task, status);
   }
 
@@ -255,6 +304,8 @@ class Mapper {
   }
 
   Session& session_;
+  Progress& progress_;
+  const std::shared_ptr<Session::Local> local_at_start_ = session_.local();
   const Formula fixed_;
   Operation overall_;
   std::stop_source stop_;
@@ -266,6 +317,7 @@ class Mapper {
   // Only for the caller's thread.
   std::optional<ResultType> type_;
   std::string signature_;
+  bool blames_daemon_ = false;
   int most_workers_ = session_.max_streams();
   std::deque<Task> window_;
   uint64_t window_bytes_ = 0;
@@ -288,7 +340,26 @@ absl::Status Client::Map(const std::string& expression, const Arguments& fixed,
       return absl::InvalidArgumentError(Quote(*name) +
                                         " is used by every item, so upload it first");
   }
-  return Mapper(*session_, std::move(formula), options).Run(next, deliver);
+  Progress progress;
+  while (true) {
+    const uint64_t before = progress.delivered;
+    bool resumable = false;
+    Needs needs = formula.needs();
+    // A map that got further starts its retry time afresh.
+    needs.may_repeat = [&] { return resumable && progress.delivered == before; };
+    absl::Status theirs;  // An error of the user's own says nothing about the daemon.
+    absl::Status status = fleet_->Run(needs, options, [&](const auto& session, Operation&) {
+      Mapper mapper(*session, formula, options, progress);
+      absl::Status outcome = mapper.Run(next, deliver);
+      if (!mapper.BlamesDaemon()) std::swap(outcome, theirs);
+      resumable = absl::IsUnavailable(outcome) && mapper.TakeBack();
+      return outcome;
+    });
+    GF_RETURN_IF_ERROR(theirs);
+    if (!resumable || !absl::IsUnavailable(status) || progress.delivered == before ||
+        !fleet_->retries())
+      return status;
+  }
 }
 
 }  // namespace gpuferry

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <mutex>
@@ -12,7 +13,8 @@
 
 namespace gpuferry {
 
-// One of the user's calls, which may take several RPCs on several threads. Thread-safe.
+// One attempt at one of the user's calls, which may take several RPCs on several threads.
+// Thread-safe.
 class Operation {
  public:
   explicit Operation(const CallOptions& options, uint64_t total_bytes = 0)
@@ -37,11 +39,14 @@ class Operation {
   bool solo() const { return solo_; }
 
   void Advance(uint64_t bytes);
+  // Call this before any result goes into the user's memory.
+  void NoteOutput() { has_output_ = true; }
+  bool has_output() const { return has_output_; }
   void AddTiming(const v1::Timing& timing);
   void AddStaging(absl::Duration time);
   void SetTransport(std::string transport, std::string fallback_reason = {});
 
-  // Runs a stream again, for a while, if the daemon is too busy to start it.
+  // Runs a call again, for a while, if the daemon is too busy to start it.
   absl::Status RunWhenAdmitted(const std::function<absl::Status()>& run) const;
 
   // Calls run(0) to run(count - 1) at once. The first failure stops the others.
@@ -62,6 +67,7 @@ class Operation {
   const uint64_t total_bytes_;
   RingCrowd* crowd_ = nullptr;
   bool solo_ = false;
+  std::atomic<bool> has_output_ = false;
 
   mutable std::mutex mutex_;
   absl::Status failure_;

@@ -35,6 +35,7 @@ class Receiver {
     GF_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Parse(wire, kPayload, response));
     const uint64_t size = chunk.payload(0).remaining();
     if (size > rest_.size()) return absl::DataLossError("the daemon sent more than was asked for");
+    if (size > 0) operation_.NoteOutput();
     chunk.payload(0).Read(rest_.first(size));
     rest_ = rest_.subspan(size);
     operation_.Advance(size);

@@ -2,61 +2,89 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
 #include "gpuferry/wire.h"
 
 namespace gpuferry {
-namespace {
 
-absl::Status CannotConnect(const Address& address, const absl::Status& cause,
-                           absl::Duration timeout) {
+absl::Status ExplainSilence(Connections& connections, const absl::Status& failure,
+                            absl::Duration timeout) {
+  if (absl::IsCancelled(failure) ||
+      (connections.Take()->GetState(false) == GRPC_CHANNEL_READY &&
+       !absl::IsUnimplemented(failure) && !absl::IsDeadlineExceeded(failure))) {
+    return failure;
+  }
+  const std::string address = connections.endpoint().address.ToString();
+  std::string why(failure.message());
+  std::string remedy = absl::StrCat("start a daemon with `gpuferryd",
+                                    address == kDefaultAddress ? "" : " --listen " + address,
+                                    "`, or name another in GPUFERRY_SERVER");
+  const auto says = [&](const char* text) {
+    return absl::StrContains(absl::AsciiStrToLower(why), text);
+  };
+  const bool hung_up = says("socket closed") || says("reset by peer") || says("broken pipe") ||
+                       says("end of tcp stream");
+  if (connections.credentials().tls() &&
+      (hung_up || says("handshake") || says("ssl") || says("tls") || says("certificate"))) {
+    remedy =
+        "check that the daemon uses TLS, that the CA signed its certificate for this name, and "
+        "that it trusts any client certificate";
+  } else if (hung_up) {
+    remedy =
+        "if the daemon uses TLS, give its CA with --tls-ca or GPUFERRY_CLIENT_TLS_CA; or else " +
+        remedy;
+  }
   // gRPC puts the system's own words at the end of a long message.
-  std::string why(cause.message());
-  if (absl::IsDeadlineExceeded(cause)) {
-    why = "no answer within " + absl::FormatDuration(timeout);
-  } else if (absl::IsUnimplemented(cause)) {
+  if (absl::IsDeadlineExceeded(failure)) {
+    why = "no answer within " + absl::FormatDuration(absl::Ceil(timeout, absl::Milliseconds(10)));
+  } else if (absl::IsUnimplemented(failure)) {
     why = "what answers there is not gpuferry";
   } else if (const size_t colon = why.rfind(": "); colon != std::string::npos) {
     why.erase(0, colon + 2);
   }
   return absl::UnavailableError(absl::StrCat(
-      "cannot connect to ", address.ToString(), " (", why, "); start a daemon with `gpuferryd",
-      address.ToString() == kDefaultAddress ? "" : " --listen " + address.ToString(),
-      "`, or name another in GPUFERRY_SERVER"));
+      "cannot connect to ", connections.endpoint().ToString(), " (", why, "); ", remedy));
 }
 
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const ClientOptions& options) {
-  if (options.connections < 1 || options.connections > 64) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a client has 1 to 64 connections, not ", options.connections));
-  }
-  GF_ASSIGN_OR_RETURN(const Address address,
-                      Address::Parse(options.address.empty() ? DefaultAddress() : options.address));
-  auto session = std::make_shared<Session>(address, options);
-  const auto info = session->Unary<v1::GetServerInfoResponse>(
-      "GetServerInfo", v1::GetServerInfoRequest(),
-      {.deadline = absl::Now() + options.connect_timeout});
-  if (!info.ok()) {
-    const bool answered = (*session->connections_.Take())->GetState(false) == GRPC_CHANNEL_READY &&
-                          !absl::IsUnimplemented(info.status()) &&
-                          !absl::IsDeadlineExceeded(info.status());
-    return answered ? info.status()
-                    : CannotConnect(address, info.status(), options.connect_timeout);
-  }
+absl::StatusOr<std::shared_ptr<Session>> Session::Connect(
+    const Endpoint& endpoint, const std::shared_ptr<Credentials>& credentials,
+    const ClientOptions& client, const CallOptions& options) {
+  auto session = std::make_shared<Session>(endpoint, credentials, client);
+  GF_ASSIGN_OR_RETURN(const auto info, session->Greet(options));
   session->renewer_.emplace(session->connections_,
-                            absl::Milliseconds(info->limits().buffer_ttl_ms()));
+                            absl::Milliseconds(info.limits().buffer_ttl_ms()));
   // Half of the limit, because the daemon may still count the previous transfer's streams.
   session->max_streams_ =
-      static_cast<int>(std::clamp<int64_t>(info->limits().streams() / 2, 1, options.connections));
-  if (options.transport == Transport::kShared) {
-    GF_RETURN_IF_ERROR(
-        session->OpenLocal({.deadline = absl::Now() + options.connect_timeout}).status());
-  }
+      static_cast<int>(std::clamp<int64_t>(info.limits().streams() / 2, 1, client.connections));
+  if (client.transport == Transport::kShared)
+    GF_RETURN_IF_ERROR(session->OpenLocal(options).status());
   return session;
+}
+
+absl::StatusOr<v1::GetServerInfoResponse> Session::Greet(const CallOptions& options) {
+  const absl::Duration timeout = options.deadline - absl::Now();
+  auto info =
+      Unary<v1::GetServerInfoResponse>("GetServerInfo", v1::GetServerInfoRequest(), options);
+  if (absl::IsUnauthenticated(info.status())) {
+    return absl::UnauthenticatedError(
+        absl::StrCat(connections_.endpoint().ToString(), ": ", info.status().message(),
+                     absl::StrContains(info.status().message(), "token")
+                         ? "; see --token-file or GPUFERRY_CLIENT_TOKEN_FILE"
+                         : "; see --tls-cert or GPUFERRY_CLIENT_TLS_CERT"));
+  }
+  if (!info.ok()) return ExplainSilence(connections_, info.status(), timeout);
+  const std::lock_guard lock(mutex_);
+  instance_id_ = info->instance_id();
+  return info;
+}
+
+std::string Session::instance_id() const {
+  const std::lock_guard lock(mutex_);
+  return instance_id_;
 }
 
 absl::StatusOr<BufferInfo> Session::CreateBuffer(const ArraySpec& spec, MemoryKind kind,

@@ -17,7 +17,7 @@
 
 namespace gpuferry {
 
-// What the copies of a Client and its buffers share. Thread-safe.
+// A client's dealings with one daemon, which its buffers share. Thread-safe.
 class Session {
  public:
   // The way to a daemon on this host.
@@ -27,11 +27,19 @@ class Session {
     Ring ring;
   };
 
-  static absl::StatusOr<std::shared_ptr<Session>> Connect(const ClientOptions& options);
+  static absl::StatusOr<std::shared_ptr<Session>> Connect(
+      const Endpoint& endpoint, const std::shared_ptr<Credentials>& credentials,
+      const ClientOptions& client, const CallOptions& options);
 
-  Session(const Address& address, const ClientOptions& options)
-      : connections_(address, options.connections, options.busy_wait),
+  Session(const Endpoint& endpoint, const std::shared_ptr<Credentials>& credentials,
+          const ClientOptions& options)
+      : connections_(endpoint, credentials, options.connections, options.busy_wait),
         transport_(options.transport) {}
+
+  // Asks the daemon who it is now. If it does not answer, the error says what to do.
+  absl::StatusOr<v1::GetServerInfoResponse> Greet(const CallOptions& options);
+  // As of the last greeting.
+  std::string instance_id() const;
 
   Connections& connections() { return connections_; }
   Renewer& renewer() { return *renewer_; }
@@ -63,9 +71,14 @@ class Session {
   int max_streams_ = 1;
 
   mutable std::mutex mutex_;
+  std::string instance_id_;
   std::shared_ptr<Local> local_;
   absl::Status not_local_;
   absl::Time ask_again_ = absl::InfinitePast();
 };
+
+// Rewords the failure of a first call that waited up to `timeout`, if no daemon answered it.
+absl::Status ExplainSilence(Connections& connections, const absl::Status& failure,
+                            absl::Duration timeout);
 
 }  // namespace gpuferry

@@ -1,10 +1,10 @@
 #include "client/cpp/src/transfers.h"
 
 #include "client/cpp/src/checks.h"
+#include "client/cpp/src/fleet.h"
 #include "client/cpp/src/local_work.h"
 #include "client/cpp/src/receiver.h"
 #include "client/cpp/src/sender.h"
-#include "client/cpp/src/session.h"
 #include "gpuferry/client.h"
 #include "gpuferry/wire.h"
 
@@ -87,6 +87,12 @@ std::optional<absl::Status> TryCopyLocally(Session& session, Operation& operatio
       {.arrays = {std::move(from), std::move(to)}, .count = size, .request = request});
 }
 
+absl::Status Send(Session& session, Operation& operation, std::span<const std::byte> from,
+                  const BufferInfo& to, uint64_t offset) {
+  const auto done = TryCopyLocally(session, operation, {1, from}, BytesAt(to, offset), from.size());
+  return operation.Finish(done ? *done : StreamTo(session, operation, from, to.id, offset));
+}
+
 }  // namespace
 
 absl::Status StreamTo(Session& session, Operation& operation, std::span<const std::byte> from,
@@ -121,25 +127,31 @@ absl::StatusOr<Buffer> Client::Upload(const Input& from, MemoryKind kind,
   Buffer buffer;
   if (kind == MemoryKind::kShared) {
     GF_ASSIGN_OR_RETURN(buffer, CreateBuffer(from.spec, kind, options));
-  } else if (from.bytes.size() > Sender::kChunkBytes ||
-             session_->transport() == Transport::kShared || KindOf(from.bytes)) {
-    GF_ASSIGN_OR_RETURN(BufferInfo info,
-                        session_->CreateBuffer(from.spec, kind, /*pending=*/true, options));
-    info.pending = false;
-    buffer = Buffer(session_, std::move(info));
-  } else {
-    Operation operation(options, from.bytes.size());
+    GF_RETURN_IF_ERROR(UploadRange(from.bytes, buffer, 0, options));
+    return buffer;
+  }
+  Needs needs = Needs::Home();
+  needs.Read(from);
+  GF_RETURN_IF_ERROR(fleet_->Run(needs, options, [&](const auto& session, Operation& operation) {
+    if (from.bytes.size() > Sender::kChunkBytes || session->transport() == Transport::kShared ||
+        KindOf(from.bytes)) {
+      GF_ASSIGN_OR_RETURN(BufferInfo info,
+                          session->CreateBuffer(from.spec, kind, /*pending=*/true, options));
+      info.pending = false;
+      Buffer made(session, std::move(info));
+      GF_RETURN_IF_ERROR(Send(*session, operation, from.bytes, made, 0));
+      buffer = std::move(made);
+      return absl::OkStatus();
+    }
     v1::UploadRequest header;
     *header.mutable_create() = ToProto(from.spec);
     header.set_kind(ToProto(kind));
-    absl::StatusOr<BufferInfo> info;
-    GF_RETURN_IF_ERROR(operation.Finish(operation.RunWhenAdmitted([&] {
-      info = UploadStripe(*session_, operation, header, from.bytes);
-      return info.status();
-    })));
-    return Buffer(session_, *std::move(info));
-  }
-  GF_RETURN_IF_ERROR(UploadRange(from.bytes, buffer, 0, options));
+    return operation.Finish(operation.RunWhenAdmitted([&] {
+      GF_ASSIGN_OR_RETURN(BufferInfo info, UploadStripe(*session, operation, header, from.bytes));
+      buffer = Buffer(session, std::move(info));
+      return absl::OkStatus();
+    }));
+  }));
   return buffer;
 }
 
@@ -149,11 +161,13 @@ absl::Status Client::Copy(const BufferInfo& from, const BufferInfo& to,
     return absl::InvalidArgumentError(absl::StrCat("the source is ", from.spec.ToString(),
                                                    " but the target is ", to.spec.ToString()));
   }
-  Operation operation(options);
-  if (from.kind == MemoryKind::kShared || to.kind == MemoryKind::kShared)
-    operation.SetTransport("shared");
-  return operation.Finish(RequestCopy(*session_, operation, BytesAt(from, 0).position,
-                                      BytesAt(to, 0).position, from.size_bytes, Call::kLongSpin));
+  const Needs needs = {.buffer_ids = {&from.id, &to.id}, .once = true};
+  return fleet_->Run(needs, options, [&](const auto& session, Operation& operation) {
+    if (from.kind == MemoryKind::kShared || to.kind == MemoryKind::kShared)
+      operation.SetTransport("shared");
+    return operation.Finish(RequestCopy(*session, operation, BytesAt(from, 0).position,
+                                        BytesAt(to, 0).position, from.size_bytes, Call::kLongSpin));
+  });
 }
 
 absl::Status Client::UploadInto(const Input& from, const BufferInfo& to,
@@ -171,18 +185,21 @@ absl::Status Client::Download(const BufferInfo& from, const Output& to,
 absl::Status Client::UploadRange(std::span<const std::byte> from, const BufferInfo& to,
                                  uint64_t offset, const CallOptions& options) const {
   GF_RETURN_IF_ERROR(CheckRange(to, offset, from.size()));
-  Operation operation(options, from.size());
-  const auto done =
-      TryCopyLocally(*session_, operation, {1, from}, BytesAt(to, offset), from.size());
-  return operation.Finish(done ? *done : StreamTo(*session_, operation, from, to.id, offset));
+  const Needs needs = {.buffer_ids = {&to.id}, .once = true, .total_bytes = from.size()};
+  return fleet_->Run(needs, options, [&](const auto& session, Operation& operation) {
+    return Send(*session, operation, from, to, offset);
+  });
 }
 
 absl::Status Client::DownloadRange(const BufferInfo& from, uint64_t offset, std::span<std::byte> to,
                                    const CallOptions& options) const {
   GF_RETURN_IF_ERROR(CheckRange(from, offset, to.size()));
-  Operation operation(options, to.size());
-  const auto done = TryCopyLocally(*session_, operation, BytesAt(from, offset), {1, to}, to.size());
-  return operation.Finish(done ? *done : StreamFrom(*session_, operation, from.id, offset, to));
+  const Needs needs = {.buffer_ids = {&from.id}, .output = to, .total_bytes = to.size()};
+  return fleet_->Run(needs, options, [&](const auto& session, Operation& operation) {
+    const auto done =
+        TryCopyLocally(*session, operation, BytesAt(from, offset), {1, to}, to.size());
+    return operation.Finish(done ? *done : StreamFrom(*session, operation, from.id, offset, to));
+  });
 }
 
 }  // namespace gpuferry

@@ -21,7 +21,10 @@
 
 namespace gpuferry {
 
-// Talks to one daemon. Thread-safe; copies share their connections. Not for use after fork.
+class Fleet;
+
+// Talks to one daemon, or spreads its work over several; docs/several-daemons.md says how, and
+// which calls it retries. Thread-safe; copies share their connections. Not for use after fork.
 //
 // Each function blocks until it is done, and uses the caller's memory only until it returns. After
 // an error its output holds a mixture of old and new values, no buffer has been created, and the
@@ -32,10 +35,22 @@ namespace gpuferry {
 // still holds the caller's memory: by up to 40 s over TCP, and until it thaws on a Unix socket.
 class Client {
  public:
-  // Fails unless the daemon answers.
+  // Fails unless a daemon answers.
   static absl::StatusOr<Client> Connect(const ClientOptions& options = {});
 
+  // OK if each address reports SERVING through gRPC's health service. It sends no token.
+  static absl::Status CheckHealth(const ClientOptions& options = {});
+
+  // As it was given.
   const std::string& address() const;
+
+  struct Daemon {
+    std::string address;
+    absl::Status status;  // of the last contact
+    bool home = false;    // It gets new buffers, benchmarks and GetServerInfo.
+  };
+  std::vector<Daemon> daemons() const;
+
   absl::StatusOr<v1::GetServerInfoResponse> GetServerInfo(const CallOptions& options = {}) const;
 
   // OK if memory can be shared with the daemon, and otherwise the reason why not.
@@ -111,9 +126,9 @@ class Client {
                                                         const CallOptions& options = {}) const;
 
  private:
-  explicit Client(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+  explicit Client(std::shared_ptr<Fleet> fleet) : fleet_(std::move(fleet)) {}
 
-  std::shared_ptr<Session> session_;
+  std::shared_ptr<Fleet> fleet_;
 };
 
 }  // namespace gpuferry

@@ -18,15 +18,35 @@ enum class Transport {
   kShared,  // always through shared memory, or else the call fails
 };
 
+// How a client and a daemon prove who they are; docs/security.md explains it. What is empty is
+// taken from the variable of that name, such as $GPUFERRY_CLIENT_TLS_CA. Files are reread as they
+// change.
+struct ClientSecurity {
+  std::string tls_ca;  // a file; turns TLS on
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_server_name;  // in the daemon's certificate, if not that of its address
+  std::string token;
+  std::string token_file;
+  bool insecure = false;  // allows a token to cross a network without TLS
+};
+
 struct ClientOptions {
-  // HOST:PORT or unix:PATH. If empty: $GPUFERRY_SERVER, or else 127.0.0.1:7455.
+  // HOST:PORT or unix:PATH, or several with commas between. If empty: $GPUFERRY_SERVER, or else
+  // 127.0.0.1:7455. Each IP address of a host name counts as a daemon.
   std::string address;
-  // The most connections, from 1 to 64. Each is opened when it is first needed.
+  // The most connections to each daemon, from 1 to 64. Each is opened when it is first needed.
   int connections = 8;
   absl::Duration connect_timeout = absl::Seconds(3);
   Transport transport = Transport::kAuto;
   // Lets a call spin on its core while it expects an answer soon, which saves a wake-up.
   bool busy_wait = true;
+  ClientSecurity security = {};
+  // How long after its first UNAVAILABLE a call that is safe to repeat is tried again.
+  absl::Duration retry_time = absl::Seconds(5);
+  // Of several daemons, clients with the same affinity make their buffers on the same one. If it
+  // is empty, each client picks its own.
+  std::string affinity = {};
 };
 
 // How a transfer or computation went.
@@ -45,7 +65,8 @@ struct Report {
 struct CallOptions {
   absl::Time deadline = absl::InfiniteFuture();
   std::stop_token stop;
-  // Called as bytes move, from any thread but never from two at once. It must not throw.
+  // Called as bytes move, from any thread but never from two at once. It must not throw. A retry
+  // counts from zero again.
   std::function<void(uint64_t done_bytes, uint64_t total_bytes)> progress;
   // Filled in on success.
   Report* report = nullptr;

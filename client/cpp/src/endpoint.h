@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpuferry/options.h"
+#include "gpuferry/transport.h"
+
+namespace gpuferry {
+
+// Where one daemon listens.
+struct Endpoint {
+  // For messages, and to tell endpoints apart.
+  std::string ToString() const { return address.ToString() + (ip.empty() ? "" : " at " + ip); }
+
+  Address address;
+  // What the host name stands for. Without it, two connections could reach different daemons.
+  std::string ip;
+};
+
+// True if it has a host name other than "localhost".
+bool NeedsResolving(const Address& address);
+
+// An endpoint for each IP address. There are none if the name is best left to gRPC, since it does
+// not resolve in time or a proxy is to do that.
+std::vector<Endpoint> Resolve(const Address& address, const CallOptions& options);
+
+}  // namespace gpuferry
