@@ -5,12 +5,13 @@ import functools
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,8 +75,9 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def start_daemon(*prefix: str) -> Iterator[Daemon]:
+def start_daemon(*prefix: str, flags: Sequence[str] = ()) -> Iterator[Daemon]:
     command = [*prefix, str(BIN / "gpuferryd"), "--backend", "cuda", "--listen", "127.0.0.1:0"]
+    command += flags
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log) as process:
         try:
             while not (found := re.search(r"listening on (.*)\n", Path(log.name).read_text())):
@@ -85,3 +87,25 @@ def start_daemon(*prefix: str) -> Iterator[Daemon]:
             yield Daemon(found[1], process.pid, prefix)
         finally:
             process.terminate()
+
+
+def need_openssl() -> None:
+    if not shutil.which("openssl"):
+        raise SystemExit("the TLS rows of `network` need the program openssl on PATH")
+
+
+@contextlib.contextmanager
+def start_tls_daemon() -> Iterator[Daemon]:
+    """With a throwaway certificate, which its clients trust."""
+    with tempfile.TemporaryDirectory() as folder:
+        cert, key = f"{folder}/cert.pem", f"{folder}/key.pem"
+        command = "openssl req -config /dev/null -x509 -nodes -days 1 -subj /CN=bench -newkey ec"
+        command += " -pkeyopt ec_paramgen_curve:P-256 -addext subjectAltName=IP:127.0.0.1"
+        done = subprocess.run(
+            [*command.split(), "-out", cert, "-keyout", key], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise SystemExit(f"openssl could not make a certificate: {done.stderr}")
+        trust = "env", f"GPUFERRY_CLIENT_TLS_CA={cert}"
+        with start_daemon(*trust, flags=["--tls-cert", cert, "--tls-key", key]) as daemon:
+            yield daemon

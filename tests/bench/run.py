@@ -9,7 +9,7 @@ import time
 from diagnostics import diagnostics
 from expressions import expressions, streams
 from report import chart, table
-from rig import ROOT, start_daemon
+from rig import ROOT, need_openssl, start_daemon
 from stress import clients, defaults, growth
 from transfers import fma_bars, network, python, same_host, sizes
 
@@ -46,6 +46,8 @@ def main() -> None:
     choice.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     choice.add_argument("--write", action="store_true", help="update docs/performance.md")
     flags = parser.parse_args()
+    if "network" in flags.only:
+        need_openssl()
     with start_daemon() as daemon:
         device = daemon.cli("info")["device"]
         link = "PCIe {max_generation} x{max_width}".format(**device["link"])

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 
 from report import Bar, Row, compare, figure
-from rig import BIN, GIB, KIB, MIB, ROOT, SIZE, Daemon, cuda, gbps, medians, peer
+from rig import BIN, GIB, KIB, MIB, ROOT, SIZE, Daemon, cuda, gbps, medians, peer, start_tls_daemon
 
 PATHS = {"shared": "shared buffers", "ring": "ordinary memory", "grpc": "TCP"}
 
@@ -68,6 +68,15 @@ def same_host(daemon: Daemon) -> Iterator[Row]:
         yield compare(f"FMA, resident, 1 GiB, {name}", moved, "device copy", rate, "GB/s", target)
 
 
+def tls(daemon: Daemon) -> Iterator[Row]:
+    case = "transfers", SIZE, "grpc", "--repeats", 11
+    with start_tls_daemon() as encrypted:
+        ours, plain = encrypted.bench(*case), daemon.bench(*case)
+    for name, seconds in ours.items():
+        rates = gbps(SIZE, seconds), gbps(SIZE, plain[name])
+        yield compare(f"TLS {name}", rates[0], "plain TCP", rates[1], "GB/s")
+
+
 def network(daemon: Daemon) -> Iterator[Row]:
     raw = gbps(SIZE, min(daemon.bench("raw-tcp", SIZE, "grpc", "--repeats", 21).values()))
     ours = daemon.bench("transfers", SIZE, "grpc", "--repeats", 21)
@@ -80,6 +89,8 @@ def network(daemon: Daemon) -> Iterator[Row]:
     work = "FMA over TCP"
     yield compare(work, fma, "uploading its inputs", 3e3 * ours["upload"], "ms", at_most=1.4)
     yield compare(work, fma, "grpcio + CuPy", 1e3 * peer("grpcio", SIZE)["fma"], "ms")
+
+    yield from tls(daemon)
 
     raw = gbps(GIB, min(daemon.bench("raw-tcp", GIB, "grpc").values()))
     for name, seconds in daemon.bench("transfers", GIB, "grpc").items():

@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from harness import Daemon, why_no_gpu
@@ -54,3 +55,17 @@ def start():
 @pytest.fixture(autouse=True)
 def _work_in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def dns(monkeypatch):
+    """The IP addresses of each host name, as the Python package sees them."""
+    records = {}
+
+    def getaddrinfo(host, port, **_):
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (ip, port)) for ip in records[host]]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    for name in ["grpc_proxy", "https_proxy", "http_proxy"]:
+        monkeypatch.delenv(name, raising=False)
+    return records

@@ -56,6 +56,31 @@ def test_ctrl_c_cancels_and_the_client_goes_on(daemon, transport):
         assert process.communicate(timeout=20)[0] == "1048576.0\n"
 
 
+@pytest.mark.parametrize("transport", ["auto", "grpc"])
+def test_ctrl_c_at_any_moment_leaves_the_client_usable(start, transport):
+    script = f"""
+        import signal
+        client, x = gpuferry.Client(transport="{transport}", timeout=20), np.ones(100_000)
+        def interrupt(number, frame):
+            if frame.f_code.co_filename != "<string>":
+                raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        for delay in np.random.default_rng(1).uniform(1e-4, 0.01, 40):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay, 0.5)  # Finalizers swallow some.
+                while True:
+                    assert np.asarray(client.transfer_to_device(x)).sum() == len(x)
+            except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        print(client.evaluate("sum(x)", x=np.ones(1 << 22)))
+    """
+    with python(start(), script) as process:
+        try:
+            assert process.communicate(timeout=60)[0] == "4194304.0\n"
+        finally:
+            process.kill()
+
+
 def test_a_forked_child_gets_a_clear_error_and_frees_nothing(daemon):
     script = """
         arrays = [gpuferry.as_device_array(np.ones(9), kind) for kind in ("device", "shared")]

@@ -19,6 +19,7 @@ from gpuferry.errors import (
     InvalidArgumentError,
     NotFoundError,
     ResourceExhaustedError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from gpuferry.transfer_optimizer import (
@@ -40,6 +41,7 @@ __all__ = [
     "NotFoundError",
     "Report",
     "ResourceExhaustedError",
+    "UnauthenticatedError",
     "UnavailableError",
     "as_device_array",
     "copy_from_numpy",

@@ -1,12 +1,14 @@
-"""HOST:PORT, [IPV6]:PORT or unix:PATH."""
+"""HOST:PORT, [IPV6]:PORT or unix:PATH, and lists of them."""
 
 import ipaddress
 import os
 import re
+import socket
 import urllib.parse
 from dataclasses import dataclass
 
 DEFAULT = "127.0.0.1:7455"
+_PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
 
 
 @dataclass(frozen=True)
@@ -14,13 +16,16 @@ class Address:
     host: str = ""
     port: int = 0
     path: str = ""
+    name: str = ""  # that `host` was resolved from
+
+    @classmethod
+    def parse_list(cls, text: str) -> list["Address"]:
+        return [cls.parse(part.strip() if "," in text else part) for part in text.split(",")]
 
     @classmethod
     def parse(cls, text: str) -> "Address":
         if text.startswith("unix:"):
             path = text[7 if text.startswith("unix:///") else 5 :]
-            if "," in path:
-                raise ValueError(f"bad address {text!r}: gRPC cannot dial a path with a comma")
             if 0 < len(os.fsencode(path)) < 108:
                 return cls(path=path)
             raise ValueError(f"bad address {text!r}: a socket's path has 1 to 107 bytes")
@@ -40,6 +45,29 @@ class Address:
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return bool(self.path) or self.host.lower() == "localhost"
+
+    @property
+    def is_name(self) -> bool:
+        """Whether it may stand for several daemons."""
+        try:
+            ipaddress.ip_address(self.host)
+        except ValueError:
+            return not self.is_local
+        return False
+
+    def resolve(self) -> list["Address"]:
+        """One for each daemon, or none if the name does not resolve."""
+        if not self.is_name:
+            return [self]
+        try:
+            records = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            return []
+        families = {str(record[4][0]): record[0] for record in records}
+        one_host = len(set(families.values())) == len(families)
+        if one_host and any(map(os.environ.get, _PROXY_VARIABLES)):
+            return [self]  # The proxy, and no_proxy, go by the name.
+        return [Address(host, self.port, name=self.host) for host in families]
 
     @property
     def target(self) -> str:

@@ -3,8 +3,10 @@
 import atexit
 import functools
 import os
+import re
 import threading
 import time
+import weakref
 
 import grpc
 import numpy as np
@@ -13,6 +15,7 @@ from gpuferry._address import DEFAULT, Address
 from gpuferry._arrays import Dtype, Shape, dtype_number
 from gpuferry._buffers import Buffer
 from gpuferry._connections import Connections
+from gpuferry._credentials import Credentials
 from gpuferry._keeper import Keeper
 from gpuferry._local import LocalSession
 from gpuferry._operation import Operation
@@ -30,28 +33,47 @@ _open: set["Daemon"] = set()
 
 
 class Daemon:
-    def __init__(self, address: Address, transport: str, connections: int, timeout: float) -> None:
-        """Fails unless the daemon answers within `timeout`."""
-        self.transport = transport
-        self.connections = Connections(address, connections)
+    """Whichever daemon is at one address. It counts as down until it has been probed."""
+
+    def __init__(
+        self, address: Address, credentials: Credentials, transport: str, connections: int
+    ) -> None:
+        self.name, self.transport = str(address), transport
+        self.connections = Connections(address, credentials, connections)
+        self.up = False
+        self.listed = True  # among what the client's address resolves to
+        self.operations: set[Operation] = set()  # under way
+        self.buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()  # the user's
+        self.instance_id = ""
+        self.max_streams = 1
         self._lock = threading.Lock()
         self._local: tuple[LocalSession, Ring] | None = None
         self._not_local = "", 0.0  # why, and when to ask again
-        try:
-            limits = _greet(self.connections, timeout).limits
-        except BaseException:
-            self.connections.close()
-            raise
-        # Half of the limit, because the daemon may still count the previous transfer's streams.
-        self.max_streams: int = max(1, min(limits.streams // 2, connections))
-        self.keeper = Keeper(self.connections, limits.buffer_ttl_ms, self._disconnect)
+        self.keeper = Keeper(self.connections, self._disconnect)
         _open.add(self)
+
+    def probe(self, timeout: float) -> None:
+        """Sets `up`. If it is not, fails with the reason and a remedy."""
+        self.connections.start_afresh()
+        try:
+            self._greet(Operation(timeout))
+        except Error as error:
+            self.up = False
+            if message := _cannot_connect(self.connections, error, timeout):
+                raise failure(grpc.StatusCode.UNAVAILABLE, message) from None
+            raise
+        self.up = True
 
     def create(
         self, operation: Operation, shape: Shape, dtype: Dtype, kind: str, pending: bool = False
     ) -> Buffer:
         session = self.local(operation)[0] if kind == "shared" else None
-        return self._create(shape, dtype, kind, pending and not session, session, operation)
+        buffer = self._create(shape, dtype, kind, pending and not session, session, operation)
+        operation.made.append(buffer)
+        self.buffers.add(buffer)
+        if not buffer.id.startswith(self.instance_id):  # It restarted between two calls.
+            self._greet(operation)
+        return buffer
 
     def local(self, operation: Operation) -> tuple[LocalSession, Ring]:
         """Fails with FAILED_PRECONDITION, and the reason, if no memory can be shared."""
@@ -66,18 +88,23 @@ class Daemon:
             session = LocalSession(self.connections, operation)
         except Error as error:
             if error.code == grpc.StatusCode.FAILED_PRECONDITION:
+                self._greet(operation)  # which fails if its socket was silent because it has gone
                 self._not_local = str(error), time.monotonic() + 60
             raise
-        make_slot = functools.partial(
-            self._create, (SLOT_BYTES,), np.dtype("u1"), "shared", False, session
-        )
         with self._lock:
             if self._local and self._local[0].is_open:  # Another thread came first.
                 session.close()
             else:
                 self.close_local()
-                self._local = session, Ring(make_slot)
+                self._local = session, self._new_ring(session)
             return self._local
+
+    def recover(self) -> None:
+        """Ctrl-C can land between any two steps, and leave a call open or a slot lent for good."""
+        self.connections.start_afresh()
+        with self._lock:
+            if local := self._local:
+                self._local = local[0], self._new_ring(local[0])
 
     def close_local(self) -> None:
         if local := self._local:
@@ -100,13 +127,33 @@ class Daemon:
             kind=KINDS[kind],
             session_id=session.id if session else "",
         )
-        info = self.connections.unary(operation, "CreateBuffer", request).buffer
-        buffer = Buffer(self, info, dtype, session)
-        if session:
-            buffer.attach(session.map(operation, info))
-        else:
-            self.keeper.hold(buffer.id)
-        return buffer
+        made, step = [], Operation(operation.check())  # The caller may go on after its failure.
+
+        def make() -> None:
+            info = self.connections.unary(step, "CreateBuffer", request).buffer
+            made.append(buffer := Buffer(self, info, dtype, session))
+            if session:
+                buffer.attach(session.map(step, info))
+            else:
+                self.keeper.hold(buffer.id)
+
+        if kind == "device":
+            make()
+        else:  # Pinning is slow, and Ctrl-C meanwhile would lose the id that frees the memory.
+            step.run_shielded(make)
+        return made[0]
+
+    def _new_ring(self, session: LocalSession) -> Ring:
+        spec = (SLOT_BYTES,), np.dtype("u1")
+        return Ring(functools.partial(self._create, *spec, "shared", False, session))
+
+    def _greet(self, operation: Operation) -> None:
+        info = self.connections.unary(operation, "GetServerInfo", pb.GetServerInfoRequest())
+        if info.instance_id != self.instance_id:
+            self.instance_id, self._not_local = info.instance_id, ("", 0.0)
+        # Half of the limit, because the daemon may still count the previous transfer's streams.
+        self.max_streams = max(1, min(info.limits.streams // 2, self.connections.count))
+        self.keeper.set_ttl(info.limits.buffer_ttl_ms)
 
     def _disconnect(self) -> None:
         self.connections.close()
@@ -114,27 +161,27 @@ class Daemon:
         _open.discard(self)
 
 
-def _greet(connections: Connections, timeout: float) -> pb.GetServerInfoResponse:
-    try:
-        info: pb.GetServerInfoResponse = connections.unary(
-            Operation(timeout), "GetServerInfo", pb.GetServerInfoRequest()
-        )
-    except Error as error:
-        why = {
-            grpc.StatusCode.DEADLINE_EXCEEDED: f"no answer within {timeout:g} s",
-            grpc.StatusCode.UNIMPLEMENTED: "what answers there is not gpuferry",
-            grpc.StatusCode.UNAVAILABLE: str(error).rpartition(": ")[2],  # the system's own words
-        }.get(error.code)
-        if why is None:
-            raise
-        address = str(connections.address)
-        flag = "" if address == DEFAULT else f" --listen {address}"
-        raise failure(
-            grpc.StatusCode.UNAVAILABLE,
-            f"cannot connect to {address} ({why}); start a daemon with `gpuferryd{flag}`, "
-            "or name another in GPUFERRY_SERVER",
-        ) from None
-    return info
+def _cannot_connect(connections: Connections, error: Error, timeout: float) -> str:
+    """Empty if the daemon did answer."""
+    why = {
+        grpc.StatusCode.DEADLINE_EXCEEDED: f"no answer within {timeout:g} s",
+        grpc.StatusCode.UNIMPLEMENTED: "what answers there is not gpuferry",
+        grpc.StatusCode.UNAVAILABLE: str(error).rpartition(": ")[2],  # the system's own words
+    }.get(error.code)
+    if why is None:
+        return ""
+    address = connections.address
+    flag = "" if str(address) == DEFAULT else f" --listen {address}"
+    remedy = f"start a daemon with `gpuferryd{flag}`, or name another in GPUFERRY_SERVER"
+    hung_up = re.search("(?i)socket closed|reset by peer|broken pipe|end of", str(error))
+    if connections.credentials.tls and (
+        hung_up or re.search("(?i)handshake|verif|ssl", str(error))
+    ):
+        remedy = "check that the daemon uses TLS, and tls_ca, tls_server_name and tls_cert"
+    elif hung_up:
+        remedy = "if the daemon uses TLS, give tls_ca"
+    where = f"{address.name} at {address}" if address.name else address
+    return f"cannot connect to {where} ({why}); {remedy}"
 
 
 @atexit.register

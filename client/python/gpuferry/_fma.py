@@ -41,5 +41,4 @@ class Fma(Work):
                 yield encode(head, {field: [x] for field, x in sent.items()}, start, length)
                 head = b""
 
-        for _ in self.exchange("StreamFusedMultiplyAdd", requests, first, count):
-            pass
+        self.exchange("StreamFusedMultiplyAdd", requests, first, count)

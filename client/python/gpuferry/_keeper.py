@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from gpuferry import _fork
 from gpuferry._connections import Connections
 from gpuferry._operation import Operation
-from gpuferry.errors import DeadlineExceededError, Error
+from gpuferry.errors import DeadlineExceededError, Error, UnavailableError
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _PATIENCE = 5  # seconds; a buffer that cannot be freed expires instead
@@ -19,14 +20,19 @@ _PATIENCE = 5  # seconds; a buffer that cannot be freed expires instead
 class Keeper:
     """The garbage collector may run inside gRPC's locks or ours, so it only leaves word here."""
 
-    def __init__(self, connections: Connections, ttl_ms: float, on_end: Callable[[], None]) -> None:
-        self._connections, self._ttl_ms, self._on_end = connections, ttl_ms, on_end
+    def __init__(self, connections: Connections, on_end: Callable[[], None]) -> None:
+        self._connections, self._on_end = connections, on_end
+        self._ttl_ms = math.inf
         self._held: set[str] = set()
         self._dropped: collections.deque[pb.FreeBufferRequest] = collections.deque()
         self._freeing = threading.Lock()
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()  # False ends the thread
         self._ended = threading.Event()
         threading.Thread(target=self._run, name="gpuferry-keeper", daemon=True).start()
+
+    def set_ttl(self, ttl_ms: float) -> None:
+        self._ttl_ms = ttl_ms
+        self._wake.put(True)
 
     def hold(self, buffer_id: str) -> None:
         self._held.add(buffer_id)
@@ -38,7 +44,7 @@ class Keeper:
             self._wake.put(True)
 
     def flush(self) -> None:
-        """Returns once the dropped buffers are freed."""
+        """Returns once the dropped buffers are freed, or the daemon has failed to answer."""
         if _fork.is_child():
             return
         with self._freeing:
@@ -48,6 +54,9 @@ class Keeper:
                     self._connections.unary(Operation(_PATIENCE), "FreeBuffer", request)
                 except DeadlineExceededError:
                     self._dropped.clear()
+                except UnavailableError:
+                    self._dropped.appendleft(request)  # Shared buffers would never expire.
+                    return
                 except (Error, ValueError):
                     pass  # It is gone already, or the client is closed.
 

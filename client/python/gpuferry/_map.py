@@ -45,7 +45,7 @@ def in_order(tasks: Iterator[Task]) -> Iterator[Any]:
         yield from results(0)
     finally:
         for operation, _ in window:
-            operation.stop(GeneratorExit())
+            operation.cancel()
         pool.shutdown(wait=False, cancel_futures=True)
 
 

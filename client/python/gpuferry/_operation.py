@@ -1,5 +1,7 @@
 """One of the user's calls, which may take several RPCs on several threads."""
 
+import contextlib
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -25,6 +27,8 @@ class Report:
     fallback_reason: str = ""
     """Why shared memory could not be used, if it was tried."""
     stripes: int = 1
+    address: str = ""
+    """Of the daemon that did it."""
     timings: list[pb.Timing] = field(default_factory=list, repr=False)
     """One for each call to the daemon."""
 
@@ -42,9 +46,26 @@ class Operation:
     def __init__(self, timeout: float | None, solo: bool = False) -> None:
         self.report = Report()
         self.solo = solo  # one of many that run side by side, so it starts no threads
-        self.streams: set[Any] = set()  # to cancel when it stops
+        self.running: set[Any] = set()  # streams or an attempt, to cancel when it stops
+        self.made: list[Any] = []  # new buffers, which the user has not seen yet
+        self.committed = False
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._failures: list[BaseException] = []
+
+    def attempt(self) -> "Operation":
+        """One try at it, with its deadline. The threads of a failed try stay stopped."""
+        attempt = Operation(None, self.solo)
+        attempt._deadline, self.report, self.running = self._deadline, attempt.report, {attempt}
+        self.check()
+        return attempt
+
+    def commit(self) -> None:
+        """Call this before doing what must not be repeated."""
+        self.committed = True
+        self.check()  # Only now, so that a retry either sees the mark or has stopped this thread.
+
+    def lasts(self, seconds: float) -> bool:
+        return self._deadline is None or time.monotonic() + seconds < self._deadline
 
     def check(self) -> float | None:
         """Raises once the work should stop. Returns the seconds left."""
@@ -57,8 +78,11 @@ class Operation:
 
     def stop(self, why: BaseException) -> None:
         self._failures.append(why)
-        for stream in self.streams.copy():
-            stream.cancel()
+        for one in self.running.copy():
+            one.cancel()
+
+    def cancel(self) -> None:
+        self.stop(failure(grpc.StatusCode.CANCELLED, "the call was cancelled"))
 
     def run_stripes(self, count: int, run: Callable[[int], None]) -> None:
         """Calls run(0) to run(count - 1) at once. The first failure stops the others."""
@@ -68,32 +92,46 @@ class Operation:
         else:
             self.run_threads(count, run)
 
+    def run_shielded(self, run: Callable[[], None]) -> None:
+        """Calls `run` on a thread that gets no signals."""
+        if threading.current_thread() is threading.main_thread():
+            self.run_threads(1, lambda _: run())
+        else:
+            run()
+
     def run_threads(self, count: int, run: Callable[[int], None]) -> None:
         """Likewise, but never on this thread, so that Ctrl-C cannot land inside `run`."""
 
-        def guarded(index: int, done: threading.Event) -> None:
+        # Not Events: Ctrl-C can leave their lock held.
+        finished: list[int] = []
+        wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+        def guarded(index: int) -> None:
             try:
                 run(index)
             except BaseException as error:
                 self.stop(error)
             finally:
-                done.set()
+                finished.append(index)
+                wake.put(None)
 
-        started = []
+        started = 0
         try:
-            for index in range(count):
-                done = threading.Event()
-                threading.Thread(target=guarded, args=(index, done), daemon=True).start()
-                started.append(done)
-            for done in started:
-                while not done.wait(0.1):
+            while started < count:
+                _start(threading.Thread(target=guarded, args=(started,), daemon=True))
+                started += 1
+            while len(finished) < started:
+                try:
+                    wake.get(timeout=0.1)
+                except queue.Empty:
                     self.check()
         except BaseException as error:
             self.stop(error)
             # A thread that takes longer is stuck in a call, and checks before it writes again.
             give_up = time.monotonic() + 1
-            for done in started:
-                done.wait(give_up - time.monotonic())
+            while len(finished) < started and time.monotonic() < give_up:
+                with contextlib.suppress(queue.Empty):
+                    wake.get(timeout=0.1)
             if not isinstance(error, Exception):
                 raise
         if self._failures:
@@ -102,6 +140,16 @@ class Operation:
             if isinstance(first, NotFoundError):
                 first = next(filter(_is_cause, self._failures), first)
             raise first
+
+
+def _start(thread: threading.Thread) -> None:
+    try:
+        thread.start()
+    except RuntimeError as error:
+        # Ctrl-C while CPython waits for the thread can come out as "release unlocked lock".
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
 
 
 def _is_cause(error: BaseException) -> bool:

@@ -35,7 +35,8 @@ class Ring:
         self.name = secrets.token_hex(4)
         self.busy = 1  # rings at work on this host, as last heard
         self._make_slot = make_slot
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()  # Ctrl-C cannot split `with` on this, as on a Condition.
+        self._changed = threading.Condition(self._lock)
         self._idle: list[Buffer] = []
         self._count = 0  # idle, lent or being made
         self._most = self.threads
@@ -56,13 +57,13 @@ class Ring:
             slot.drop()  # The daemon may still be writing it, so it is never used again.
             self._forget()
             raise
-        with self._changed:
+        with self._lock:
             self._idle.append(slot)
             self._changed.notify()
 
     def _take(self, operation: Operation) -> Buffer:
         while True:
-            with self._changed:
+            with self._lock:
                 while not self._idle and self._count >= self._most:
                     operation.check()
                     self._changed.wait(0.02)
@@ -78,7 +79,7 @@ class Ring:
                 self._most = others  # Make do with the slots there are.
 
     def _forget(self) -> int:
-        with self._changed:
+        with self._lock:
             self._count -= 1
             self._changed.notify()
             return self._count

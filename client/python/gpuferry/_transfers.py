@@ -38,5 +38,4 @@ class Copy(Work):
                 yield head
 
         method = "Upload" if isinstance(source, np.ndarray) else "Download"
-        for _ in self.exchange(method, requests, first, count):
-            pass
+        self.exchange(method, requests, first, count)

@@ -16,7 +16,7 @@ from gpuferry._connections import trailer
 from gpuferry._daemon import Daemon
 from gpuferry._operation import Operation
 from gpuferry._ring import SLOT_BYTES, Ring
-from gpuferry.errors import Error
+from gpuferry.errors import Error, NotFoundError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 MESSAGE_BYTES = 3 << 19  # of array data in a request
@@ -34,7 +34,7 @@ class Work(abc.ABC):
         self, daemon: Daemon, operation: Operation, inputs: Sequence[Operand], out: Operand | None
     ) -> None:
         self.daemon, self.operation, self.out = daemon, operation, out
-        self.inputs = [_apart_from(out, operand) for operand in inputs]
+        self.inputs, self._overwrites_input = _apart_from(out, inputs)
         self.count = self.arrays[0].size if self.arrays else 1
         self._ring: Ring | None = None  # while a series of calls runs on it
 
@@ -56,7 +56,10 @@ class Work(abc.ABC):
             self.inputs = [self._in_place(operand) for operand in self.inputs]
             self.out = None if self.out is None else self._in_place(self.out)
             moved = self._bytes_per_element() * self.count
-        if moved and self.inputs and (ring := self._prepare_ring(moved)):
+        ring = self._prepare_ring(moved) if moved and self.inputs else None
+        if isinstance(self.out, Resident) and self.out.buffer not in self.operation.made:
+            self.operation.commit()
+        if ring:
             self.operation.report.transport = "ring"
             self._run_on_ring(ring)
         elif moved > MESSAGE_BYTES:
@@ -76,21 +79,34 @@ class Work(abc.ABC):
         ring.busy = max(1, trailer(call, "gpuferry-busy-rings"))
         return response
 
-    def exchange(self, method: str, requests: Any, first: int, count: int) -> Iterator[Any]:
-        """Runs a stream whose responses' `data` is this part of the output."""
+    def exchange(self, method: str, requests: Any, first: int, count: int) -> list[Any]:
+        """Runs a stream whose `data` is this part of the output. Returns what ends each item."""
+        ends: list[Any] = []
         receiver = Receiver(self.out, first, count) if isinstance(self.out, np.ndarray) else None
         response_type = getattr(pb, method + "Response")
-        for wire in self.daemon.connections.stream(self.operation, method, requests):
+
+        def receive(wire: bytes) -> None:
             if receiver:
                 response, data = decode(wire, response_type)
+                self._before_writing()
                 receiver.add(data)
             else:
                 response = response_type.FromString(wire)
             if response.HasField("timing"):
                 self.operation.report.timings.append(response.timing)
-            yield response
+            if getattr(response, "item_done", False):
+                ends.append(response)
+
+        self.daemon.connections.stream(self.operation, method, requests, receive)
         if receiver:
             receiver.finish()
+        return ends
+
+    def _before_writing(self) -> None:
+        if self._overwrites_input:
+            self.operation.commit()
+        else:
+            self.operation.check()
 
     def _bytes_per_element(self) -> int:
         return sum(x.itemsize for x in self.arrays if isinstance(x, np.ndarray))
@@ -162,9 +178,15 @@ class Work(abc.ABC):
                 used += -(-count // _ALIGNMENT) * _ALIGNMENT * array.itemsize
                 if len(parts) <= len(self.inputs):
                     gather(array, first, parts[-1].mapped())
-            self.call(parts[: len(self.inputs)], None if self.out is None else parts[-1], first)
+            try:
+                self.call(parts[: len(self.inputs)], None if self.out is None else parts[-1], first)
+            except NotFoundError:
+                if slot.session and slot.session.is_open:
+                    raise
+                message = f"{self.daemon.name}: the daemon restarted during the call"
+                raise failure(grpc.StatusCode.UNAVAILABLE, message) from None
             if isinstance(self.out, np.ndarray):
-                self.operation.check()
+                self._before_writing()
                 scatter(parts[-1].mapped(), self.out, first)
 
 
@@ -204,10 +226,15 @@ def _memory_of(operand: Operand | None) -> Array | None:
     return operand
 
 
-def _apart_from(out: Operand | None, operand: Operand) -> Operand:
-    """As in NumPy, an input that overlaps the output, other than exactly, is read first."""
-    a, b = _memory_of(operand), _memory_of(out)
-    if a is None or b is None or not np.may_share_memory(a, b):
-        return operand
-    layouts = {(address_of(x), x.shape, x.strides, x.itemsize) for x in (a, b)}
-    return operand if len(layouts) == 1 else a.copy()
+def _apart_from(out: Operand | None, inputs: Sequence[Operand]) -> tuple[list[Operand], bool]:
+    """As in NumPy, an input that overlaps the output, other than exactly, is read first.
+
+    Also says whether any overlaps it at all.
+    """
+    apart, overlaps, target = list(inputs), False, _memory_of(out)
+    for i, source in enumerate(map(_memory_of, inputs)):
+        if source is not None and target is not None and np.may_share_memory(source, target):
+            overlaps = True
+            if len({(address_of(x), x.shape, x.strides, x.itemsize) for x in (source, target)}) > 1:
+                apart[i] = source.copy()
+    return apart, overlaps

@@ -1,14 +1,13 @@
 """The client."""
 
-import contextlib
 import functools
 import operator
 import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
 
 import grpc
 import numpy as np
@@ -26,9 +25,11 @@ from gpuferry._arrays import (
     page_aligned,
     wire_dtype,
 )
-from gpuferry._buffers import Operand, Resident
+from gpuferry._buffers import Buffer, Operand, Resident, buffer_behind
+from gpuferry._credentials import Credentials, File
 from gpuferry._daemon import Daemon
 from gpuferry._expressions import Evaluation, Formula, Scalar
+from gpuferry._fleet import Fleet, Route
 from gpuferry._fma import Fma
 from gpuferry._map import Task, for_item, in_order
 from gpuferry._operation import Operation, Report
@@ -37,19 +38,31 @@ from gpuferry.device_array import DeviceArray, has_device_memory
 from gpuferry.errors import Error, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
+T = TypeVar("T")
+
 _MAX_SOLO_BYTES = 32 << 20
 
 
 class Client:
-    """Talks to a daemon. Thread-safe. Connects at once, and closes when it is collected.
+    """Talks to one daemon or several. Thread-safe. Connects at once, and closes when collected.
 
     Args:
-        address: HOST:PORT or unix:PATH; by default $GPUFERRY_SERVER, or else 127.0.0.1:7455.
+        address: HOST:PORT, unix:PATH or a comma-separated list; by default $GPUFERRY_SERVER, or
+            else 127.0.0.1:7455. Each IP address of a host name is one daemon.
         transport: "auto" shares memory with a daemon on this host, "grpc" never does, and
             "shared" fails if it cannot.
         connections: The most that one transfer is striped over, from 1 to 64.
         timeout: Seconds for each call; by default no limit.
         connect_timeout: Seconds for the first answer.
+        retry_time: Seconds for which a call that is safe to repeat is tried again while daemons
+            are unavailable. 0 turns that off.
+        tls_ca: The PEM file of the authorities to trust. It turns TLS on.
+        tls_cert, tls_key: The client's own certificate and key, for mutual TLS.
+        tls_server_name: The name that the daemon's certificate must have, if not the address's.
+        token, token_file: A bearer token, or a file that holds only that.
+        insecure: Allows a token to go to another host without TLS.
+
+    From `tls_ca` on, each defaults to a variable such as $GPUFERRY_CLIENT_TLS_CA.
     """
 
     def __init__(
@@ -60,6 +73,14 @@ class Client:
         connections: int = 8,
         timeout: float | None = None,
         connect_timeout: float = 3,
+        retry_time: float = 5,
+        tls_ca: File | None = None,
+        tls_cert: File | None = None,
+        tls_key: File | None = None,
+        tls_server_name: str | None = None,
+        token: str | None = None,
+        token_file: File | None = None,
+        insecure: bool | None = None,
     ) -> None:
         if not isinstance(address, str | None):
             raise TypeError(f"the address must be a str, not {type(address).__name__}")
@@ -70,19 +91,38 @@ class Client:
             0 < seconds < 1e9 for seconds in (connect_timeout, timeout) if seconds is not None
         ):
             raise ValueError("a timeout is a positive, finite number of seconds")
+        if not retry_time >= 0:
+            raise ValueError(f"retry_time is 0 or more seconds, not {retry_time}")
         self.address = address or os.environ.get("GPUFERRY_SERVER") or DEFAULT
         self._timeout = timeout
         self._last = threading.local()
-        self._daemon = Daemon(Address.parse(self.address), transport, connections, connect_timeout)
-        self._end = weakref.finalize(self, self._daemon.keeper.end, False)
+        addresses = Address.parse_list(self.address)
+        credentials = Credentials(
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            tls_server_name=tls_server_name,
+            token=token,
+            token_file=token_file,
+            insecure=insecure,
+        )
+        for one in addresses:
+            credentials.check_safe_for(one)
+        self._fleet = Fleet(
+            addresses,
+            lambda one: Daemon(one, credentials, transport, connections),
+            connect_timeout,
+            retry_time,
+        )
+        self._end = weakref.finalize(self, self._fleet.end, False)
         self._end.atexit = False  # type: ignore[misc]
         if transport == "shared":
-            self._daemon.local(Operation(connect_timeout))
+            self._run(Daemon.local, self._fleet.home, Operation(connect_timeout))
 
     def close(self) -> None:
         """Frees the device arrays. Arrays over shared memory stay valid, as ordinary memory."""
         self._end()
-        self._daemon.keeper.end(wait=True)
+        self._fleet.end(wait=True)
 
     @property
     def closed(self) -> bool:
@@ -94,13 +134,14 @@ class Client:
         return getattr(self._last, "report", None)
 
     def info(self) -> pb.GetServerInfoResponse:
-        """The daemon's version, device, limits and use."""
-        with self._call() as (daemon, operation):
+        """The home daemon's version, device, limits and use."""
+
+        def work(daemon: Daemon, operation: Operation) -> Any:
             daemon.keeper.flush()
-            info: pb.GetServerInfoResponse = daemon.connections.unary(
-                operation, "GetServerInfo", pb.GetServerInfoRequest()
-            )
-            return info
+            return daemon.connections.unary(operation, "GetServerInfo", pb.GetServerInfoRequest())
+
+        info: pb.GetServerInfoResponse = self._run(work, self._fleet.home)
+        return info
 
     def fused_multiply_add(self, a: Any, b: Any, c: Any, out: Any = None) -> Any:
         """a * b + c, rounded once, on float32 or float64 arrays of one shape and any size.
@@ -110,12 +151,15 @@ class Client:
         """
         inputs = _arguments.fma_operands(a, b, c)
         shape, dtype = inputs[0].shape, wire_dtype(inputs[0].dtype)
-        with self._call(a, b, c, out) as (daemon, operation):
+
+        def work(daemon: Daemon, operation: Operation) -> Any:
             result = (
                 out if out is not None else self._result(daemon, operation, shape, dtype, inputs)
             )
             Fma(daemon, operation, inputs, _arguments.output(result, shape, dtype)).run()
             return result
+
+        return self._run(work, self._route(inputs, out))
 
     def evaluate(
         self,
@@ -131,10 +175,8 @@ class Client:
         A reduction gives a NumPy scalar. Any other result is as for fused_multiply_add.
         """
         arrays, scalars = _arguments.expression_operands(expression, operands or {}, named)
-        with self._call(*arrays.values(), out) as (daemon, operation):
-            return self._evaluate(
-                daemon, operation, expression, arrays, scalars, out, arrays.values()
-            )
+        work = functools.partial(self._evaluate, expression, arrays, scalars, out, arrays.values())
+        return self._run(work, self._route(arrays.values(), out))
 
     def map_arrays(
         self, expression: str, items: Iterable[Mapping[str, Any]], /, **fixed: Any
@@ -157,13 +199,10 @@ class Client:
             if solo:
                 arrays |= {name: x.copy() for name, x in ordinary.items()}
             operation = Operation(self._timeout, solo)
-
-            def run() -> Any:
-                with self._call(*arrays.values(), operation=operation) as (daemon, _):
-                    return self._evaluate(
-                        daemon, operation, expression, arrays, scalars, None, own.values()
-                    )
-
+            work = functools.partial(
+                self._evaluate, expression, arrays, scalars, None, own.values()
+            )
+            run = functools.partial(self._run, work, self._route(arrays.values()), operation)
             return Task(operation, functools.partial(for_item, index, run))
 
         return in_order(for_item(i, functools.partial(prepare, i, x)) for i, x in enumerate(items))
@@ -173,8 +212,9 @@ class Client:
     ) -> DeviceArray:
         """A new device array."""
         _arguments.check_kind(kind)
-        with self._call() as (daemon, operation):
-            return self._create(daemon, operation, as_shape(shape), wire_dtype(dtype), kind)
+        shape, dtype = as_shape(shape), wire_dtype(dtype)
+        work = functools.partial(self._create, shape=shape, dtype=dtype, kind=kind)
+        return self._run(work, self._fleet.home)
 
     def as_device_array(self, obj: Any, kind: str | None = None, copy: bool = True) -> DeviceArray:
         """`obj` itself, with no copy, if the GPU can reach it; or else a new array of `kind`.
@@ -185,31 +225,34 @@ class Client:
         if kind is not None:
             _arguments.check_kind(kind)
         if isinstance(obj, DeviceArray):
-            with self._call(obj):
-                return obj
+            self._check_open()
+            self._buffers([obj])
+            return obj
         if not is_array(obj):
             raise TypeError(f"obj must be an array, not {type(obj).__name__}")
         array = as_array(obj, "obj")
-        with self._call() as (daemon, operation):
-            if (found := Resident.of(array)) and found.buffer.client is self:
-                whole = found == Resident.whole(found.buffer)
-                return DeviceArray._of(found.buffer) if whole else DeviceArray(found)
-            kind = kind or ("shared" if _can_share(daemon, operation) else "host")
+        self._check_open()
+        if (found := Resident.of(array)) and found.buffer.client is self:
+            whole = found == Resident.whole(found.buffer)
+            return DeviceArray._of(found.buffer) if whole else DeviceArray(found)
+
+        def work(daemon: Daemon, operation: Operation) -> DeviceArray:
+            chosen = kind or ("shared" if _can_share(daemon, operation) else "host")
             if copy:
-                return self._upload(daemon, operation, array, kind)
-            return self._create(daemon, operation, array.shape, wire_dtype(array.dtype), kind)
+                return self._upload(daemon, operation, array, chosen)
+            return self._create(daemon, operation, array.shape, wire_dtype(array.dtype), chosen)
+
+        return self._run(work, self._fleet.home)
 
     def copy_from_numpy(self, device_array: DeviceArray, array: Array) -> None:
         """Fills a device array from a C-contiguous ndarray of the same dtype and size."""
         resident, array = _arguments.copy_pair(device_array, array, contiguous=True, written=False)
-        with self._call(resident) as (daemon, operation):
-            _copy(daemon, operation, array, resident)
+        self._copy(array, resident)
 
     def copy_to_numpy(self, device_array: DeviceArray, array: Array) -> None:
         """Fills a C-contiguous ndarray from a device array of the same dtype and size."""
         resident, array = _arguments.copy_pair(device_array, array, contiguous=True, written=True)
-        with self._call(resident) as (daemon, operation):
-            _copy(daemon, operation, resident, array)
+        self._copy(resident, array)
 
     def create_optimized_buffer(
         self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float32
@@ -219,24 +262,26 @@ class Client:
         has_device_memory tells which. It and its views stay valid after the client closes.
         """
         shape, native = as_shape(shape), wire_dtype(dtype)
-        with self._call() as (daemon, operation):
+
+        def work(daemon: Daemon, operation: Operation) -> Array:
             if not _can_share(daemon, operation):
                 return page_aligned(shape, np.dtype(dtype))
             return np.asarray(self._create(daemon, operation, shape, native, "shared")).view(dtype)
 
+        return self._run(work, self._fleet.home)
+
     def transfer_to_device(self, host_buffer: Any) -> DeviceArray:
         """Copies an array into the GPU's own memory."""
         source = _arguments.operand(host_buffer, "host_buffer")
-        with self._call(source) as (daemon, operation):
-            return self._upload(daemon, operation, source, "device")
+        route = self._route([source]) if isinstance(source, Resident) else self._fleet.home
+        return self._run(functools.partial(self._upload, source=source, kind="device"), route)
 
     def transfer_from_device(self, device_memory: DeviceArray, host_buffer: Array) -> None:
         """Fills an ndarray of the same dtype and size, in any layout."""
         resident, array = _arguments.copy_pair(
             device_memory, host_buffer, contiguous=False, written=True
         )
-        with self._call(resident) as (daemon, operation):
-            _copy(daemon, operation, resident, array)
+        self._copy(resident, array)
 
     def measure_transfer_time(self, data_array: Any, num_iterations: int = 100) -> float:
         """The mean milliseconds that this array takes to the GPU and back, after one warm-up.
@@ -248,14 +293,15 @@ class Client:
         array = as_array(data_array, "data_array")
         allocate = self.create_optimized_buffer if has_device_memory(array) else np.zeros
         back = allocate(array.shape, array.dtype)
-        seconds = []
+
+        def work(daemon: Daemon, operation: Operation) -> float:
+            start = time.perf_counter()
+            _copy(daemon, operation, array, device._live())
+            _copy(daemon, operation, device._live(), back)
+            return time.perf_counter() - start
+
         with self.zeros(array.shape, array.dtype) as device:
-            for _ in range(num_iterations + 1):
-                with self._call(device) as (daemon, operation):
-                    start = time.perf_counter()
-                    _copy(daemon, operation, array, device._live())
-                    _copy(daemon, operation, device._live(), back)
-                    seconds.append(time.perf_counter() - start)
+            seconds = [self._run(work, self._route([device])) for _ in range(num_iterations + 1)]
         if not np.array_equal(array.ravel().view(np.uint8), back.ravel().view(np.uint8)):
             raise failure(
                 grpc.StatusCode.DATA_LOSS, "the array changed on its way, or was written meanwhile"
@@ -273,11 +319,16 @@ class Client:
     ) -> list[pb.MeasureTransfersResponse]:
         """Has the daemon time its own link, as `gpuferry bench` does, with the same names."""
         request = _benchmarks.transfers_request(sizes, directions, host_memory, iterations, warmup)
-        with self._call() as (daemon, operation):
-            replies = daemon.connections.stream(
-                operation, "MeasureTransfers", lambda: iter([request])
+
+        def work(daemon: Daemon, operation: Operation) -> list[pb.MeasureTransfersResponse]:
+            operation.commit()
+            replies: list[bytes] = []
+            daemon.connections.stream(
+                operation, "MeasureTransfers", lambda: iter([request]), replies.append
             )
             return list(map(pb.MeasureTransfersResponse.FromString, replies))
+
+        return self._run(work, self._fleet.home)
 
     def measure_overlap(
         self,
@@ -291,11 +342,13 @@ class Client:
         request = pb.MeasureOverlapRequest(
             arrays=arrays, array_bytes=array_bytes, kernel_ms=kernel_ms, depth=depth
         )
-        with self._call() as (daemon, operation):
-            reply: pb.MeasureOverlapResponse = daemon.connections.unary(
-                operation, "MeasureOverlap", request
-            )
-            return reply
+
+        def work(daemon: Daemon, operation: Operation) -> Any:
+            operation.commit()
+            return daemon.connections.unary(operation, "MeasureOverlap", request)
+
+        reply: pb.MeasureOverlapResponse = self._run(work, self._fleet.home)
+        return reply
 
     def __enter__(self) -> "Client":
         return self
@@ -309,21 +362,51 @@ class Client:
     def __repr__(self) -> str:
         return f"<gpuferry.Client {self.address}{', closed' if self.closed else ''}>"
 
-    @contextlib.contextmanager
-    def _call(
-        self, *operands: Any, operation: Operation | None = None
-    ) -> Iterator[tuple[Daemon, Operation]]:
+    def _check_open(self) -> None:
         _fork.check()
         if self.closed:
             raise ValueError("the client is closed")
-        for one in operands:
-            one = one._live() if isinstance(one, DeviceArray) else one
-            if isinstance(one, Resident) and one.buffer.client is not self:
-                raise ValueError("the device array belongs to another client")
+
+    def _buffers(self, operands: Iterable[Any]) -> list[Buffer]:
+        live = [one._live() if isinstance(one, DeviceArray) else one for one in operands]
+        buffers = [one.buffer for one in live if isinstance(one, Resident)]
+        if any(buffer.client is not self for buffer in buffers):
+            raise ValueError("the device array belongs to another client")
+        return buffers
+
+    def _route(self, inputs: Iterable[Any], out: Any = None) -> Route:
+        """To the daemon with the device arrays, or that shares `out`, or else to any."""
+        if buffers := self._buffers([*inputs, out]):
+            return functools.partial(self._fleet.owner, buffers)
+        if self._fleet.is_single or not isinstance(out, np.ndarray):
+            return self._fleet.next
+
+        def route(operation: Operation) -> Daemon:
+            shared = buffer_behind(out)  # Once its daemon has gone, it is ordinary memory.
+            if shared and shared.client is self and shared.daemon.up:
+                return shared.daemon
+            return self._fleet.next(operation)
+
+        return route
+
+    def _run(
+        self,
+        work: Callable[[Daemon, Operation], T],
+        route: Route,
+        operation: Operation | None = None,
+    ) -> T:
+        self._check_open()
         operation = operation or Operation(self._timeout)
-        yield self._daemon, operation
+        result = self._fleet.run(operation, route, work)
         if operation.report.timings:
             self._last.report = operation.report
+        return result
+
+    def _copy(self, source: Operand, target: Operand) -> None:
+        self._check_open()
+        route = self._route([source, target])
+        if not _copy_here(source, target):  # which needs no daemon
+            self._run(functools.partial(_copy, source=source, target=target), route)
 
     def _create(
         self,
@@ -341,13 +424,8 @@ class Client:
     def _upload(
         self, daemon: Daemon, operation: Operation, source: Operand, kind: str
     ) -> DeviceArray:
-        with contextlib.ExitStack() as undo:
-            dtype = wire_dtype(source.dtype)
-            array = undo.enter_context(
-                self._create(daemon, operation, source.shape, dtype, kind, True)
-            )
-            _copy(daemon, operation, source, array._live())
-            undo.pop_all()
+        array = self._create(daemon, operation, source.shape, wire_dtype(source.dtype), kind, True)
+        _copy(daemon, operation, source, array._live())
         return array
 
     def _result(
@@ -364,13 +442,13 @@ class Client:
 
     def _evaluate(
         self,
-        daemon: Daemon,
-        operation: Operation,
         text: str,
         arrays: dict[str, Operand],
         scalars: dict[str, Scalar],
         out: Any,
         deciding: Iterable[Operand],
+        daemon: Daemon,
+        operation: Operation,
     ) -> Any:
         formula = Formula.check(daemon, operation, text, arrays, scalars)
         if formula.reduces:
@@ -397,11 +475,17 @@ def _can_share(daemon: Daemon, operation: Operation) -> bool:
     return True
 
 
-def _copy(daemon: Daemon, operation: Operation, source: Operand, target: Operand) -> None:
-    ends = [
+def _copy_here(source: Operand, target: Operand) -> bool:
+    """Copies if both ends are in this process."""
+    a, b = (
         x.mapped() if isinstance(x, Resident) and x.buffer.mapping else x for x in (source, target)
-    ]
-    if isinstance(ends[0], np.ndarray) and isinstance(ends[1], np.ndarray):  # Both are right here.
-        np.copyto(ends[1], ends[0].reshape(ends[1].shape), "equiv")
-    else:
+    )
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        np.copyto(b, a.reshape(b.shape), "equiv")
+        return True
+    return False
+
+
+def _copy(daemon: Daemon, operation: Operation, source: Operand, target: Operand) -> None:
+    if not _copy_here(source, target):
         Copy(daemon, operation, [source], target).run()

@@ -116,11 +116,7 @@ class DeviceArray:
         raise TypeError("a device array cannot be pickled or copied; use np.asarray")
 
     def __repr__(self) -> str:
-        where = (
-            "freed"
-            if self._resident is None
-            else f"on {self._resident.buffer.daemon.connections.address}"
-        )
+        where = "freed" if self._resident is None else f"on {self._resident.buffer.daemon.name}"
         return f"<gpuferry.DeviceArray {self._dtype} {self._shape}, {self._kind} memory, {where}>"
 
 

@@ -25,6 +25,10 @@ class UnavailableError(Error, ConnectionError):
     """The daemon cannot be reached, is shutting down or has lost its GPU."""
 
 
+class UnauthenticatedError(Error, PermissionError):
+    """The token or the client's certificate is missing or wrong."""
+
+
 class DeadlineExceededError(Error, TimeoutError):
     """The client's timeout passed, or a stream stood still."""
 
@@ -39,6 +43,7 @@ _CLASSES: dict[grpc.StatusCode, type[Error]] = {
     grpc.StatusCode.NOT_FOUND: NotFoundError,
     grpc.StatusCode.RESOURCE_EXHAUSTED: ResourceExhaustedError,
     grpc.StatusCode.UNAVAILABLE: UnavailableError,
+    grpc.StatusCode.UNAUTHENTICATED: UnauthenticatedError,
     grpc.StatusCode.DEADLINE_EXCEEDED: DeadlineExceededError,
 }
 
