@@ -4,7 +4,7 @@ ARG BASE=nvidia/cuda:13.0.2-base-ubuntu24.04
 
 FROM ${BASE} AS build
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates curl \
+    && apt-get install --yes --no-install-recommends binutils ca-certificates curl \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY environment.yml ./
