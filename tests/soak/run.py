@@ -4,7 +4,7 @@ A quarter of the clients each use the Python package over gRPC, the ring and sha
 CLI. They reconnect, time out, and get Ctrl-C and kill -9 at random. The soak fails on:
 
 - a wrong byte, an error that it did not cause, or a crash;
-- anything that the daemon still holds once the clients have gone and their buffers have expired;
+- anything that the daemon still holds 150 s after the last client has gone;
 - growth, in a run of a minute or more. The first third is the warm-up. From the second third to the
   last, the median of the RSS less live buffers may rise by 10% or 32 MiB, whichever is more, and
   those of descriptors and threads by 20% or 16.
@@ -33,6 +33,8 @@ from soak.worker import WAYS, Assignment
 BIN = Path(os.environ.get("GPUFERRY_BIN", Path(__file__).resolve().parents[2] / "build/bin"))
 # How far a median may rise: by a share of itself, or by an amount.
 ALLOWED_RISE = {"RSS less buffers, MiB": (0.1, 32), "descriptors": (0.2, 16), "threads": (0.2, 16)}
+# gRPC can keep the socket of a client that died in mid-handshake until a timer of its own fires.
+RETURN_SECONDS = 150
 Thirds = list[list[Sample]]
 
 
@@ -49,10 +51,12 @@ def load(daemon: Daemon, crowd: Crowd, seconds: float) -> Thirds:
     return thirds
 
 
-def leftovers(daemon: Daemon, patience: float) -> list[str]:
-    deadline = time.monotonic() + patience
-    while (held := daemon.leftovers()) and time.monotonic() < deadline:
+def leftovers(daemon: Daemon) -> list[str]:
+    started = time.monotonic()
+    while (held := daemon.leftovers()) and time.monotonic() - started < RETURN_SECONDS:
         time.sleep(0.1)
+    if not held:
+        print(f"Everything was back {time.monotonic() - started:.0f} s after the last client.\n")
     return [f"not given back: {one}" for one in held]
 
 
@@ -101,7 +105,7 @@ def soak(seconds: float, clients: int, backend: str, seed: int) -> list[str]:
         cleanup.callback(crowd.kill_all)
         try:
             thirds = load(daemon, crowd, seconds)
-            problems = crowd.problems() + leftovers(daemon, ttl + 30)
+            problems = crowd.problems() + leftovers(daemon)
             idle.append(daemon.sample())
         except Exception:
             print(*crowd.problems()[:10], daemon.log()[-4000:], sep="\n", file=sys.stderr)
