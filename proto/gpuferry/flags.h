@@ -62,7 +62,12 @@ inline void SetFromEnvironment(CLI::Option& option, const std::string& prefix) {
   const std::string name =
       prefix + absl::AsciiStrToUpper(absl::StrReplaceAll(option.get_lnames().at(0), {{"-", "_"}}));
   const char* value = std::getenv(name.c_str());
-  if (option.count() > 0 || value == nullptr || *value == 0) return;
+  if (option.count() > 0 || value == nullptr) return;
+  if (*value == 0) {
+    if (option.get_type_name() == "FILE")
+      throw CLI::ValidationError(name, "it is empty");  // See AddFile.
+    return;
+  }
   try {
     if (option.get_items_expected_max() > 1) option.delimiter(',');
     option.add_result(value)->run_callback();

@@ -27,8 +27,7 @@ Response Answer(const Request& request) {
           : pool.FindFileContainingSymbol(request.file_containing_symbol());
   if (file != nullptr) {
     google::protobuf::FileDescriptorProto proto;
-    file->CopyTo(&proto);
-    file->CopyJsonNameTo(&proto);
+    file->CopyTo(&proto);  // With JSON names, grpcurl would print fields in camel case.
     response.mutable_file_descriptor_response()->add_file_descriptor_proto(
         proto.SerializeAsString());
   } else if (request.has_list_services()) {

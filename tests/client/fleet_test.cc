@@ -112,6 +112,20 @@ TEST_P(FleetTest, BuffersStayOnOneDaemonWithAllTheirStripes) {
   EXPECT_EQ(client.ListBuffers()->size(), 1);
 }
 
+TEST_P(FleetTest, AHomeThatIsBackAtOnceIsKeptAndOwnsUpToItsLoss) {
+  const Client client = Start(3);
+  const size_t home = HomeOf(client);
+  std::swap(daemons_[0], daemons_[home]);
+  daemons_[1]->Stop(SIGKILL);
+  const std::vector<uint8_t> bytes = RandomBytes(48 * kMiB, 1);
+  const Buffer buffer = client.CreateBuffer({Dtype::kUint8, {bytes.size()}}).value();
+  EXPECT_TRUE(Fails(client.UploadInto(bytes, buffer, RestartAt(0.01)), StatusCode::kUnavailable));
+  EXPECT_TRUE(Fails(client.GetBuffer(buffer.id()), StatusCode::kNotFound, "restarted"));
+  EXPECT_OK(client.ListBuffers());  // It learns the new instance id.
+  EXPECT_EQ(HomeOf(client), home);
+  EXPECT_TRUE(Fails(client.GetBuffer(buffer.id()), StatusCode::kNotFound, "restarted"));
+}
+
 TEST_P(FleetTest, OnlyWhatIsSafeIsRepeatedAfterARestart) {
   const Client client = Start(1);
   const FmaCase<float> data(12 * kMiB, 1);

@@ -119,6 +119,7 @@ def test_variables_stand_in_for_flags(start):
     env = {"GPUFERRY_LISTEN": "127.0.0.1:0,0.0.0.0:0", "GPUFERRY_INSECURE": "false"}
     assert "0.0.0.0:0 can be reached" in run("gpuferryd", env=env, status=1).stderr
     assert "in use" in run("gpuferryd", "--listen=unix:two", status=1).stderr
+    assert "it is empty" in run("gpuferryd", env={"GPUFERRY_TOKEN_FILE": ""}, status=2).stderr
     env = {"GPUFERRY_CLIENT_TIMEOUT": "soon"}
     assert "GPUFERRY_CLIENT_TIMEOUT" in daemon.cli("info", env=env, status=2).stderr
 

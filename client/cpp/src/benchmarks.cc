@@ -121,7 +121,7 @@ absl::StatusOr<std::vector<EndToEnd>> Client::MeasureEndToEnd(uint64_t size, con
   GF_RETURN_IF_ERROR(
       CheckBenchmarkVolume(8 * size * (repeats.iterations.value_or(3) + repeats.warmup)));
   GF_ASSIGN_OR_RETURN(const Mapping memory, Mapping::Anonymous(2 * size));
-  const std::shared_ptr<Session> session = fleet_->Home();
+  const std::shared_ptr<Session> session = fleet_->Home(options).session;
   const Client client(Fleet::Of(session));  // A retry would spoil the timing.
   Timer timer(client, repeats, options);
   std::vector<EndToEnd> results;

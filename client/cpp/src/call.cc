@@ -179,12 +179,16 @@ void Call::Abort(absl::Status why) {
 
 absl::Status Call::Outcome(const grpc::Status& status) const {
   if (!stopping_.ok() && (cancelled_ || !status.ok())) return stopping_;
+  // This is all that gRPC says when it cannot load the files.
+  if (!status.ok() && connections_.credentials().tls() &&
+      (absl::StartsWith(status.error_message(), "empty address list") ||
+       absl::StartsWith(status.error_message(), "Failed to create secure client channel"))) {
+    return absl::UnavailableError("TLS cannot use the CA, certificate or key; does the key match?");
+  }
   if (status.error_code() == grpc::StatusCode::UNAVAILABLE) {
     return Annotate(FromGrpc(status), connections_.endpoint().ToString());
   }
-  if (absl::StartsWith(status.error_message(), "Failed to create secure client channel")) {
-    return absl::UnavailableError("TLS cannot use the CA, certificate or key; does the key match?");
-  }
+
   // The daemon's end of an expired call can arrive as a bare cancellation.
   if (status.error_code() == grpc::StatusCode::CANCELLED) {
     GF_RETURN_IF_ERROR(operation_.Check());

@@ -98,7 +98,7 @@ absl::Status Client::CheckHealth(const ClientOptions& options) {
 const std::string& Client::address() const { return fleet_->address(); }
 
 std::vector<Client::Daemon> Client::daemons() const {
-  const std::shared_ptr<Session> home = fleet_->Home();
+  const std::shared_ptr<Session> home = fleet_->Home({}).session;
   const Roster::Members members = fleet_->roster().members();
   std::vector<Daemon> all;
   for (const Roster::Member& member : *members) {
@@ -143,8 +143,9 @@ absl::StatusOr<Buffer> Client::CreateBuffer(const ArraySpec& spec, MemoryKind ki
       return absl::OkStatus();
     }
     GF_ASSIGN_OR_RETURN(const auto local, session->OpenLocal(options));
-    GF_ASSIGN_OR_RETURN(SharedRegion made, local->link->Create(spec, options));
-    const auto region = std::make_shared<SharedRegion>(std::move(made));
+    absl::StatusOr<SharedRegion> made = local->link->Create(spec, options);
+    GF_RETURN_IF_ERROR(local->link->Explain(made.status()));
+    const auto region = std::make_shared<SharedRegion>(*std::move(made));
     buffer = Buffer(session, region->info, region);
     return absl::OkStatus();
   }));

@@ -24,6 +24,8 @@ std::shared_ptr<grpc::Channel> Connections::Open(
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // Despite its name, this is how long connecting may take. Another daemon beats waiting 20 s.
+  if (endpoint_.has_peers) arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 3000);
   Address target = endpoint_.address;
   std::string name = target.is_unix() ? "localhost" : "";
   if (!endpoint_.ip.empty()) name = std::exchange(target.host, endpoint_.ip);

@@ -65,7 +65,7 @@ std::vector<Endpoint> Resolve(const Address& address, const CallOptions& options
     v6 += ip.find(':') == std::string::npos ? 0 : 1;
   }
   const bool one_host = v6 <= 1 && endpoints.size() - v6 <= 1;
-  if (one_host && HasProxy()) endpoints.clear();
+  if (!endpoints.empty() && one_host && HasProxy()) return {{address}};
   return endpoints;
 }
 

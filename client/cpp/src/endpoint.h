@@ -16,13 +16,14 @@ struct Endpoint {
   Address address;
   // What the host name stands for. Without it, two connections could reach different daemons.
   std::string ip;
+  bool has_peers = false;
 };
 
 // True if it has a host name other than "localhost".
 bool NeedsResolving(const Address& address);
 
-// An endpoint for each IP address. There are none if the name is best left to gRPC, since it does
-// not resolve in time or a proxy is to do that.
+// An endpoint for each IP address. There are none if the name does not resolve in time, and
+// one without an IP address if that is left to a proxy.
 std::vector<Endpoint> Resolve(const Address& address, const CallOptions& options);
 
 }  // namespace gpuferry

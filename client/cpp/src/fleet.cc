@@ -42,9 +42,7 @@ const Member* FindOwner(const std::vector<Member>& members, const std::string& i
   const Member* owner = nullptr;
   for (const Member& member : members) {
     if (!member.session || (owner != nullptr && owner->up())) continue;
-    if (const std::string prefix = member.session->instance_id();
-        !prefix.empty() && id.starts_with(prefix))
-      owner = &member;
+    if (member.session->Issued(id)) owner = &member;
   }
   return owner;
 }
@@ -143,7 +141,7 @@ absl::StatusOr<Member> Fleet::Choose(const Needs& needs, const CallOptions& opti
     }
     return first;
   }
-  if (needs.home) return Home(*members);
+  if (needs.home) return Home(options);
   for (const Member& member : *members) {
     if (Shares(member, needs)) return member;
   }
@@ -154,12 +152,12 @@ absl::StatusOr<Member> Fleet::Choose(const Needs& needs, const CallOptions& opti
 absl::StatusOr<Member> Fleet::OwnerOf(const std::string& id, const CallOptions& options) {
   Roster::Members members = roster_->members();
   if (const Member* owner = FindOwner(*members, id)) return *owner;
+  // An older daemon does not say which ids are its own.
+  if (Member home = Home(options); home.session->instance_id().empty()) return home;
   roster_->Survey(options);  // Its daemon may be new, or may have restarted unnoticed.
   GF_RETURN_IF_ERROR(Operation(options).Check());
   members = roster_->members();
   if (const Member* owner = FindOwner(*members, id)) return *owner;
-  // An older daemon does not say which ids are its own.
-  if (const Member& home = Home(*members); home.session->instance_id().empty()) return home;
   const auto down = std::ranges::find_if_not(*members, &Member::up);
   if (down != members->end()) {
     return absl::UnavailableError(
@@ -172,8 +170,22 @@ absl::StatusOr<Member> Fleet::OwnerOf(const std::string& id, const CallOptions& 
                    " daemons: it is from another, or was lost when its daemon restarted"));
 }
 
-const Member& Fleet::Home(const std::vector<Member>& members) {
-  const std::lock_guard lock(mutex_);
+Member Fleet::Home(const CallOptions& options) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Session> before = home_.lock();
+  lock.unlock();
+  // Moving parts the client's buffers, so one broken connection is no reason to.
+  const Roster::Members suspects = roster_->members();
+  for (const Member& member : *suspects) {
+    if (!before || member.session != before || member.up() ||
+        std::ranges::none_of(*suspects, &Member::up))
+      continue;
+    if (roster_->GreetOne(member, options).ok() || !Operation(options).Check().ok()) return member;
+  }
+
+  lock.lock();
+  const Roster::Members all = roster_->members();
+  const std::vector<Member>& members = *all;
   const std::vector<const Member*> fittest = Fittest(members);
   const auto kept = std::ranges::find(members, home_.lock(), &Member::session);
   if (kept != members.end() && kept->session && (kept->up() || !fittest[0]->up())) return *kept;

@@ -64,7 +64,7 @@ class Fleet {
   }
 
   // Where new buffers go, so that one call can use them together.
-  std::shared_ptr<Session> Home() { return Home(*roster_->members()).session; }
+  Roster::Member Home(const CallOptions& options);
   Roster& roster() { return *roster_; }
   const std::string& address() const { return address_; }
   bool retries() const { return retry_time_ > absl::ZeroDuration(); }
@@ -74,7 +74,6 @@ class Fleet {
 
   absl::StatusOr<Member> Choose(const Needs& needs, const CallOptions& options);
   absl::StatusOr<Member> OwnerOf(const std::string& id, const CallOptions& options);
-  const Member& Home(const std::vector<Member>& members);
 
   const std::string address_;
   const std::unique_ptr<Roster> roster_;

@@ -95,7 +95,8 @@ class Mapper {
     const auto local = local_ && *local_ ? *local_ : local_at_start_;
     for (Task& task : std::views::reverse(window_)) {
       if (!task.has_item) continue;
-      const Needs needs = task.formula.needs();
+      Needs needs = task.formula.needs();
+      if (task.queued) needs.output = task.item.out->bytes;  // A reduction's formula has none.
       if (task.queued && (needs.InPlace() || (local && local->link->Find(needs.output))))
         return false;
       if (task.memory) task.item.out.reset();

@@ -65,9 +65,8 @@ absl::StatusOr<std::unique_ptr<Roster>> Roster::Connect(std::vector<Address> add
   for (const Address& address : addresses) GF_RETURN_IF_ERROR(credentials->CheckFitFor(address));
   const bool fixed = addresses.size() == 1 && !NeedsResolving(addresses[0]);
   auto roster = absl::WrapUnique(new Roster(std::move(addresses), std::move(credentials), options));
-  const CallOptions bounded = roster->Bounded({});
-  roster->ResolveNames(bounded);
-  roster->Greet(Whom::kUntilOneAnswers, bounded);
+  roster->ResolveNames({});
+  roster->Greet(Whom::kUntilOneAnswers, {});
   if (const Members members = roster->members(); std::ranges::none_of(*members, &Member::up)) {
     return WhyNoneAnswers(*members);
   }
@@ -81,7 +80,7 @@ Roster::Members Roster::members() const {
 }
 
 void Roster::Survey(const CallOptions& options) {
-  ResolveNames(Bounded(options));
+  ResolveNames(options);
   Greet(Whom::kAll, options);
 }
 
@@ -98,24 +97,32 @@ CallOptions Roster::Bounded(const CallOptions& options) const {
 }
 
 void Roster::ResolveNames(const CallOptions& options) {
-  for (const Address& address : addresses_) {
-    const std::vector<Endpoint> found =
-        NeedsResolving(address) ? Resolve(address, options) : std::vector<Endpoint>();
-    Change([&](std::vector<Member>& members) {
-      bool known = false;
-      for (Member& member : members) {
-        if (member.endpoint.address.ToString() != address.ToString()) continue;
-        known = true;
-        if (!found.empty()) member.listed = false;  // A failed look-up changes nothing.
-      }
-      for (const Endpoint& endpoint : found) Enlist(members, endpoint);
-      if (!known && found.empty()) Enlist(members, {address});
-      // One that is no longer listed stays for its buffers' sake, for as long as it answers.
-      if (std::ranges::any_of(members, &Member::up)) {
-        std::erase_if(members, [](const Member& one) { return !one.listed && !one.up(); });
-      }
-    });
-  }
+  const CallOptions limits = Bounded(options);
+  std::vector<std::vector<Endpoint>> found(addresses_.size());
+  const auto resolve = [&](uint64_t index) {
+    const Address& address = addresses_[index];
+    if (NeedsResolving(address)) found[index] = Resolve(address, limits);
+    return absl::OkStatus();
+  };
+  Operation(limits).RunThreads(addresses_.size(), resolve).IgnoreError();
+  for (size_t i = 0; i < addresses_.size(); ++i) Update(addresses_[i], found[i]);
+}
+
+void Roster::Update(const Address& address, const std::vector<Endpoint>& found) {
+  Change([&](std::vector<Member>& members) {
+    bool known = false;
+    for (Member& member : members) {
+      if (member.endpoint.address.ToString() != address.ToString()) continue;
+      known = true;
+      if (!found.empty()) member.listed = false;  // A failed look-up changes nothing.
+    }
+    if (!known && found.empty()) Enlist(members, {address});
+    for (const Endpoint& endpoint : found) Enlist(members, endpoint);
+    // One that is no longer listed stays for its buffers' sake, for as long as it answers.
+    if (std::ranges::any_of(members, &Member::up)) {
+      std::erase_if(members, [](const Member& one) { return !one.listed && !one.up(); });
+    }
+  });
 }
 
 void Roster::Greet(Whom whom, const CallOptions& options) {
@@ -143,7 +150,9 @@ void Roster::Greet(Whom whom, const CallOptions& options) {
 absl::Status Roster::GreetOne(const Member& member, const CallOptions& options) {
   absl::StatusOr<std::shared_ptr<Session>> session = member.session;
   if (!member.session) {
-    session = Session::Connect(member.endpoint, credentials_, options_, Bounded(options));
+    Endpoint endpoint = member.endpoint;
+    endpoint.has_peers = members()->size() > 1;
+    session = Session::Connect(endpoint, credentials_, options_, Bounded(options));
   } else if (absl::Status status = member.session->Greet(Bounded(options)).status(); !status.ok()) {
     session = std::move(status);
   }

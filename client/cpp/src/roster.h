@@ -36,6 +36,7 @@ class Roster {
 
   // Resolves the names again and greets every daemon.
   void Survey(const CallOptions& options);
+  absl::Status GreetOne(const Member& member, const CallOptions& options);
   // Takes in how a call went.
   void Note(const Session& session, const absl::Status& status);
 
@@ -47,8 +48,8 @@ class Roster {
 
   CallOptions Bounded(const CallOptions& options) const;
   void ResolveNames(const CallOptions& options);
+  void Update(const Address& address, const std::vector<Endpoint>& found);
   void Greet(Whom whom, const CallOptions& options);
-  absl::Status GreetOne(const Member& member, const CallOptions& options);
   void Change(const std::function<void(std::vector<Member>&)>& change);
   void Watch(const std::stop_token& stop);
 

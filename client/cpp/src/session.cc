@@ -78,13 +78,24 @@ absl::StatusOr<v1::GetServerInfoResponse> Session::Greet(const CallOptions& opti
   }
   if (!info.ok()) return ExplainSilence(connections_, info.status(), timeout);
   const std::lock_guard lock(mutex_);
-  instance_id_ = info->instance_id();
+  if (instance_ids_[0] != info->instance_id()) {
+    instance_ids_.push_front(info->instance_id());
+    if (instance_ids_.size() > 16) instance_ids_.pop_back();
+    ask_again_ = absl::InfinitePast();
+  }
   return info;
 }
 
 std::string Session::instance_id() const {
   const std::lock_guard lock(mutex_);
-  return instance_id_;
+  return instance_ids_[0];
+}
+
+bool Session::Issued(const std::string& buffer_id) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(instance_ids_, [&](const std::string& id) {
+    return !id.empty() && buffer_id.starts_with(id);
+  });
 }
 
 absl::StatusOr<BufferInfo> Session::CreateBuffer(const ArraySpec& spec, MemoryKind kind,
@@ -115,6 +126,11 @@ absl::StatusOr<std::shared_ptr<Session::Local>> Session::OpenLocal(const CallOpt
   if (absl::Now() < ask_again_) return not_local_;
   lock.unlock();  // Each caller keeps its own deadline. If two get through, one link is dropped.
   absl::StatusOr<std::unique_ptr<LocalLink>> link = LocalLink::Open(connections_, options);
+  if (absl::IsFailedPrecondition(link.status())) {  // A daemon that has just died looks remote too.
+    GF_RETURN_IF_ERROR(
+        Unary<v1::GetServerInfoResponse>("GetServerInfo", v1::GetServerInfoRequest(), options)
+            .status());
+  }
   lock.lock();
   if (local_ && local_->link->IsOpen()) return local_;
   if (link.ok()) return local_ = std::make_shared<Local>(*std::move(link));

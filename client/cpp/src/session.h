@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -40,6 +41,8 @@ class Session {
   absl::StatusOr<v1::GetServerInfoResponse> Greet(const CallOptions& options);
   // As of the last greeting.
   std::string instance_id() const;
+  // Whether the id is from this daemon, now or before a recent restart.
+  bool Issued(const std::string& buffer_id) const;
 
   Connections& connections() { return connections_; }
   Renewer& renewer() { return *renewer_; }
@@ -71,7 +74,7 @@ class Session {
   int max_streams_ = 1;
 
   mutable std::mutex mutex_;
-  std::string instance_id_;
+  std::deque<std::string> instance_ids_ = {""};  // the newest first
   std::shared_ptr<Local> local_;
   absl::Status not_local_;
   absl::Time ask_again_ = absl::InfinitePast();
