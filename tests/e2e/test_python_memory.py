@@ -158,6 +158,16 @@ def test_without_room_for_a_ring_it_says_why(start):
         assert "--host-memory-limit" in client.last_report.fallback_reason
 
 
+@pytest.mark.parametrize(("limit", "slot"), [("4GiB", 32 << 20), ("200MiB", 8 << 20)])
+def test_large_work_has_wide_slots_if_there_is_room(start, monkeypatch, limit, slot):
+    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 1)
+    daemon = start("--host-memory-limit", limit)
+    x = np.arange(5_000_001)
+    with gpuferry.Client(daemon.address, "shared") as client:
+        assert np.array_equal(client.evaluate("x + 1", x=x), x + 1)
+        assert daemon.usage().host_memory_bytes == slot
+
+
 def test_a_unix_socket_with_an_odd_name(start):
     address = "unix:a b%41é.sock"
     start("--listen", address)

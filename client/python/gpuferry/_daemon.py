@@ -1,7 +1,6 @@
 """A client's dealings with one daemon."""
 
 import atexit
-import functools
 import os
 import re
 import threading
@@ -19,7 +18,7 @@ from gpuferry._credentials import Credentials
 from gpuferry._keeper import Keeper
 from gpuferry._local import LocalSession
 from gpuferry._operation import Operation
-from gpuferry._ring import SLOT_BYTES, Ring
+from gpuferry._ring import SLOT_BYTES, WIDE_SLOT_BYTES, Ring
 from gpuferry.errors import Error, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
@@ -46,6 +45,7 @@ class Daemon:
         self.buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()  # the user's
         self.instance_id = ""
         self.max_streams = 1
+        self._host_memory_limit = 0
         self._lock = threading.Lock()
         self._local: tuple[LocalSession, Ring] | None = None
         self._not_local = "", 0.0  # why, and when to ask again
@@ -144,8 +144,13 @@ class Daemon:
         return made[0]
 
     def _new_ring(self, session: LocalSession) -> Ring:
-        spec = (SLOT_BYTES,), np.dtype("u1")
-        return Ring(functools.partial(self._create, *spec, "shared", False, session))
+        def make_slot(size: int, operation: Operation) -> Buffer:
+            return self._create((size,), np.dtype("u1"), "shared", False, session, operation)
+
+        ring = Ring(make_slot, SLOT_BYTES)
+        if 8 * ring.threads * WIDE_SLOT_BYTES <= self._host_memory_limit:
+            ring.wide = Ring(make_slot, WIDE_SLOT_BYTES)
+        return ring
 
     def _greet(self, operation: Operation) -> None:
         info = self.connections.unary(operation, "GetServerInfo", pb.GetServerInfoRequest())
@@ -154,6 +159,8 @@ class Daemon:
         # Half of the limit, because the daemon may still count the previous transfer's streams.
         self.max_streams = max(1, min(info.limits.streams // 2, self.connections.count))
         self.keeper.set_ttl(info.limits.buffer_ttl_ms)
+        own = info.identity.limits.host_memory_bytes or info.limits.host_memory_bytes
+        self._host_memory_limit = min(own, info.limits.host_memory_bytes)
 
     def _disconnect(self) -> None:
         self.connections.close()

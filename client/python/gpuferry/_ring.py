@@ -13,6 +13,8 @@ from gpuferry._operation import Operation
 from gpuferry.errors import ResourceExhaustedError, UnavailableError
 
 SLOT_BYTES = 8 << 20
+# Each call holds the GIL for longer than all threads together take to fill a small slot.
+WIDE_SLOT_BYTES = 32 << 20
 
 
 @functools.cache
@@ -30,7 +32,9 @@ def usable_cpus() -> int:
 class Ring:
     """One slot for each copying thread, made when first needed and then kept."""
 
-    def __init__(self, make_slot: Callable[[Operation], Buffer]) -> None:
+    def __init__(self, make_slot: Callable[[int, Operation], Buffer], slot_bytes: int) -> None:
+        self.slot_bytes = slot_bytes
+        self.wide: Ring | None = None  # for large work, if the daemon has plenty of room
         self.threads = min(usable_cpus(), 16)
         self.name = secrets.token_hex(4)
         self.busy = 1  # rings at work on this host, as last heard
@@ -71,7 +75,7 @@ class Ring:
                     return self._idle.pop()
                 self._count += 1
             try:
-                return self._make_slot(operation)
+                return self._make_slot(self.slot_bytes, operation)
             except BaseException as error:
                 others = self._forget()
                 if not others or not isinstance(error, ResourceExhaustedError | UnavailableError):

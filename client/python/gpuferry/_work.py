@@ -1,6 +1,7 @@
 """Element-wise work, and the choice of its path: shared buffers, the ring, or gRPC."""
 
 import abc
+import contextlib
 import itertools
 import threading
 from collections.abc import Iterator, Sequence
@@ -15,11 +16,12 @@ from gpuferry._codec import Receiver, decode
 from gpuferry._connections import trailer
 from gpuferry._daemon import Daemon
 from gpuferry._operation import Operation
-from gpuferry._ring import SLOT_BYTES, Ring
-from gpuferry.errors import Error, NotFoundError, failure
+from gpuferry._ring import Ring
+from gpuferry.errors import Error, NotFoundError, ResourceExhaustedError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
-MESSAGE_BYTES = 3 << 19  # of array data in a request
+_MAX_UNARY_BYTES = 3 << 19
+_PIECE_BYTES = 3 << 20  # of array data in a stream's message
 _MIN_LOCAL_BYTES = 128 << 10  # Less goes as fast in a message.
 _MIN_STRIPE_BYTES = 4 << 20  # Less is not worth another thread and call.
 _MIN_CHUNK_BYTES = 2 << 20  # Likewise on the ring.
@@ -62,7 +64,7 @@ class Work(abc.ABC):
         if ring:
             self.operation.report.transport = "ring"
             self._run_on_ring(ring)
-        elif moved > MESSAGE_BYTES:
+        elif moved > _MAX_UNARY_BYTES:
             self._run_stripes(moved)
         else:
             if not moved and any(isinstance(x, Resident) and x.buffer.session for x in self.arrays):
@@ -121,6 +123,14 @@ class Work(abc.ABC):
             return None
         try:
             ring = self.daemon.local(self.operation)[1]
+            if (
+                ring.wide
+                and not self.operation.solo
+                and moved >= 2 * ring.threads * ring.slot_bytes
+            ):
+                with contextlib.suppress(ResourceExhaustedError):
+                    ring.wide.prepare(self.operation)
+                    return ring.wide
             ring.prepare(self.operation)
         except Error as error:
             if transport == "shared" or error.code not in _CANNOT_SHARE:
@@ -145,7 +155,8 @@ class Work(abc.ABC):
         threads = 1 if self.operation.solo else ring.threads
         width = self._bytes_per_element()
         size = max(width * self.count // threads, _MIN_CHUNK_BYTES)
-        chunk = min(size + width * _ALIGNMENT, SLOT_BYTES) // width // _ALIGNMENT * _ALIGNMENT
+        size = min(size + width * _ALIGNMENT, ring.slot_bytes)
+        chunk = size // width // _ALIGNMENT * _ALIGNMENT
         chunks = -(-self.count // chunk)
         starts = itertools.count(0, chunk)
         taking, exhausted = threading.Lock(), threading.Event()
@@ -193,7 +204,7 @@ class Work(abc.ABC):
 def pieces(first: int, count: int, arrays: Sequence[Array]) -> Iterator[tuple[int, int]]:
     """Cuts a stripe into what one message can carry of `arrays`."""
     width = sum(array.itemsize for array in arrays)
-    step = MESSAGE_BYTES // width // _ALIGNMENT * _ALIGNMENT if width else count
+    step = _PIECE_BYTES // width // _ALIGNMENT * _ALIGNMENT if width else count
     for start in range(first, first + count, step):
         yield start, min(step, first + count - start)
 
