@@ -1,17 +1,20 @@
 """Certificates, on the daemon and in the CLI."""
 
 import json
+import os
+import re
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
-from harness import connect, eventually, run
+from harness import BIN, ROOT, connect, eventually, run
 from messages import Code, fails
 from pki import Authority
-from system import output_of
+from system import need_programs, output_of
 
 from gpuferry.v1 import gpuferry_pb2 as pb
 from gpuferry.v1.gpuferry_pb2_grpc import GpuFerryStub
@@ -134,3 +137,14 @@ def test_rotation_needs_no_restart_and_a_half_done_one_breaks_nothing(start, ca)
     with fails(Code.UNAVAILABLE, ""):
         call(old)
     daemon.assert_idle()  # over the connection from before
+
+
+def test_the_manuals_first_set_up_serves_beyond_loopback():
+    need_programs("ip", "openssl", "hostname")
+    alone = ["unshare", "--map-root-user", "--net"]  # a network with nobody else on it
+    if subprocess.run([*alone, "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs user namespaces")
+    recipe = re.search("```bash\n(.*?)```", (ROOT / "docs/security.md").read_text(), re.S)[1]
+    script = f"ip link set lo up; trap 'kill $!; wait' EXIT\n{recipe}"
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    assert output_of(*alone, "timeout", 60, "bash", "-ec", script, env=env) == "11, 18, 27\n"
