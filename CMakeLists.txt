@@ -35,6 +35,7 @@ if(GPUFERRY_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUFERRY_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${GPUFERRY_SANITIZE})
+  add_compile_definitions(NDEBUG_SANITIZER) # Keeps the hash tables laid out as Abseil was built.
 endif()
 
 find_package(Threads REQUIRED)

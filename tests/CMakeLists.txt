@@ -17,6 +17,14 @@ add_executable(engine_tests
   engine/turns_test.cc
   expr/checker_test.cc)
 target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
+add_library(visible_locks OBJECT support/visible_locks.cc)
+target_link_libraries(visible_locks PRIVATE gpuferry_core)
+if(GPUFERRY_SANITIZE STREQUAL thread)
+  target_link_libraries(engine_tests PRIVATE visible_locks)
+  # Abseil's own libraries must keep their own locks.
+  file(CONFIGURE OUTPUT private.map CONTENT "{ local: *absl*; };")
+  target_link_options(engine_tests PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/private.map)
+endif()
 
 add_executable(service_tests
   client/client_test.cc
