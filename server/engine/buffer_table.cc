@@ -10,6 +10,7 @@
 
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
+#include "gpuferry/timing.h"
 #include "server/engine/random_token.h"
 
 namespace gpuferry::server {
@@ -70,6 +71,13 @@ absl::StatusOr<BufferRef> BufferTable::Allocate(Account& account, const ArraySpe
 absl::StatusOr<BufferRef> BufferTable::AllocateShared(Account& account, const ArraySpec& spec,
                                                       const std::string& owner, UniqueFd& file) {
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
+  // Unpinning is as slow as pinning, and many threads pin. Left to the reaper alone, the memory of
+  // clients that come and go would pile up.
+  for (uint64_t dropped = 0; dropped <= size;) {
+    const std::optional<uint64_t> bytes = DropOrphan();
+    if (!bytes) break;
+    dropped += *bytes;
+  }
   GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(account, spec, MemoryKind::kShared));
   std::optional<Budget::Share> count = shared_count_.TryTake(1);
   if (!count) {
@@ -243,6 +251,15 @@ void BufferTable::FreeOwnedBy(std::string_view owner) {
   for (const BufferRef& buffer : orphans_) Remove(buffer->id);
 }
 
+std::optional<uint64_t> BufferTable::DropOrphan() {
+  BufferRef orphan;
+  const absl::MutexLock lock(mutex_);
+  if (orphans_.empty()) return std::nullopt;
+  orphan = std::move(orphans_.back());
+  orphans_.pop_back();
+  return orphan->size();
+}
+
 absl::StatusOr<const BufferTable::Entry*> BufferTable::Find(const Account& account,
                                                             std::string_view id) const {
   const auto found = entries_.find(id);
@@ -276,12 +293,14 @@ BufferRef BufferTable::Remove(std::string_view id) {
 void BufferTable::ExpireUntilStopped() {
   const absl::Duration period = std::clamp(ttl_ / 10, absl::Milliseconds(5), absl::Seconds(5));
   const auto woken = [this] { return stopping_ || !orphans_.empty(); };
-  while (true) {
+  for (Stopwatch since_scan;;) {
+    DropOrphan();
     std::vector<BufferRef> expired;
     const absl::MutexLock lock(mutex_);
     mutex_.AwaitWithTimeout(absl::Condition(&woken), period);
     if (stopping_) return;
-    expired.swap(orphans_);
+    if (since_scan.elapsed() < period) continue;
+    since_scan = Stopwatch();
     for (const auto& [id, entry] : entries_) {
       if (CanExpire(entry.buffer) && IdleTime(*entry.buffer) >= ttl_) {
         expired.push_back(entry.buffer);

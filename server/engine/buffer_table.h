@@ -114,6 +114,8 @@ class BufferTable {
                                       bool allow_pending);
   // Returns the reference, for the caller to drop after it has unlocked: freeing can be slow.
   BufferRef Remove(std::string_view id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns its size, if there was one.
+  std::optional<uint64_t> DropOrphan();
   void ExpireUntilStopped();
 
   Allocator& allocator_;
@@ -127,7 +129,7 @@ class BufferTable {
   // Ids by account name and sequence.
   std::map<std::pair<std::string_view, uint64_t>, std::string> order_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_sequence_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::vector<BufferRef> orphans_ ABSL_GUARDED_BY(mutex_);  // for the reaper to drop
+  std::vector<BufferRef> orphans_ ABSL_GUARDED_BY(mutex_);  // of sessions that have ended
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread reaper_;
 };

@@ -25,6 +25,7 @@ def test_grpcurl(start):
 
 
 def test_stock_python_stubs(start, tmp_path):
+    pytest.importorskip("grpc_tools")
     for name in ["proto", "client"]:
         (tmp_path / name).symlink_to(ROOT / name)
     instructions = runpy.run_path(EXAMPLES / "stock_stubs.py")["__doc__"].splitlines()[-2:]

@@ -272,6 +272,7 @@ class Relay:
 def flaky(launch, monkeypatch, transport):
     """A daemon that stays up, so that a retry would go through, its relay and their client."""
     monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 1)  # so that X takes several turns
+    monkeypatch.setattr("gpuferry._daemon.WIDE_SLOT_BYTES", 1 << 60)  # no second ring
     daemon = launch()
     with Relay(daemon) as relay, gpuferry.Client(relay.address, transport, connections=1) as client:
         yield daemon, relay, client

@@ -89,6 +89,24 @@ TEST_F(BufferTableTest, LimitsTheNumberOfBuffers) {
                     "65536"));
 }
 
+TEST_F(BufferTableTest, TheMemoryOfEndedSessionsIsNeverInTheWay) {
+  constexpr uint64_t kSlots = 16;
+  // One more, for the buffer that the reaper may have in hand.
+  Allocator allocator(*device_, 0, (kSlots + 1) * 256 * kKiB);
+  BufferTable table(allocator, absl::Hours(1));
+  for (int session = 0; session < 20; ++session) {
+    for (uint64_t slot = 0; slot < kSlots; ++slot) {
+      UniqueFd file;
+      const auto buffer =
+          table.AllocateShared(account_, {Dtype::kUint8, {256 * kKiB}}, "session", file);
+      ASSERT_OK(buffer);
+      table.Publish(*buffer);
+    }
+    table.FreeOwnedBy("session");
+  }
+  EXPECT_TRUE(Eventually([&] { return allocator.host_budget().used() == 0; }));
+}
+
 TEST_F(BufferTableTest, PagesHoldOnlyTheAccountsOwn) {
   Account other("other");
   const BufferRef theirs = table_.Allocate(other, {Dtype::kUint8, {1}}).value();

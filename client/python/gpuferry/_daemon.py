@@ -28,6 +28,8 @@ KINDS = {
     "shared": pb.MEMORY_KIND_SHARED,
 }
 
+_GRACE = 1  # second
+
 _open: set["Daemon"] = set()
 
 
@@ -127,7 +129,10 @@ class Daemon:
             kind=KINDS[kind],
             session_id=session.id if session else "",
         )
-        made, step = [], Operation(operation.check())  # The caller may go on after its failure.
+        left = operation.check()
+        if left is not None and session:  # A reply that came too late would be a leak.
+            left += _GRACE
+        made, step = [], Operation(left)  # The caller may go on after its failure.
 
         def make() -> None:
             info = self.connections.unary(step, "CreateBuffer", request).buffer
