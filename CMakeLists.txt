@@ -34,6 +34,10 @@ add_link_options(LINKER:--as-needed)
 if(GPUFERRY_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUFERRY_SANITIZE};-fno-sanitize-recover=all>")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU) # With these checks, it cannot compile Abseil's hash tables.
+    add_compile_options(
+      "$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute>")
+  endif()
   add_link_options(-fsanitize=${GPUFERRY_SANITIZE})
   add_compile_definitions(NDEBUG_SANITIZER) # Keeps the hash tables laid out as Abseil was built.
 endif()
