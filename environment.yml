@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - gxx=14
+  - binutils # ar and strip under their plain names
   - sysroot_linux-64=2.28 # the oldest glibc that the binaries run on
   - cmake=4.4
   - ninja=1.13
@@ -30,7 +31,6 @@ dependencies:
   - clang-22=22.1 # has the compiler headers that clang-tidy needs
   - buf=1.66
   - grpcurl=1.9
-  - prometheus=2.34 # for promtool
   - shellcheck=0.11
   - ruff=0.16
   - mypy=1.20

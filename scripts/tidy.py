@@ -66,6 +66,7 @@ def main() -> int:
     headers = {e["file"].removesuffix(".cxx"): e for e in everything if e["file"].endswith(".cxx")}
     for header, entry in headers.items():  # clang cannot read what GCC has precompiled
         flags = [*flags_of(entry)[0], *system, "-fpch-instantiate-templates"]
+        flags.append("-Wno-pragma-system-header-outside-header")
         subprocess.run(["clang++-22", *flags, header, "-o", f"{header}.clang"], check=True)
 
     def check(entry: Entry) -> bool:

@@ -69,6 +69,7 @@ int main(int argc, char** argv) try {
   gpuferry::server::Flags flags;
   if (const auto exit_status = gpuferry::server::ReadFlags(argc, argv, flags)) return *exit_status;
   gpuferry::server::StartLogging(flags.log_level);
+  gpuferry::KeepGrpcUntilExit();
   const absl::StatusOr<int> outcome = gpuferry::server::Run(std::move(flags));
   LOG_IF(ERROR, !outcome.ok()) << outcome.status().message();
   return outcome.value_or(1);

@@ -101,6 +101,7 @@ class CommandLine {
       shell_.call.deadline = absl::Now() + *shell_.timeout;
     }
     shell_.call.stop = StartWatchdog(shell_.call.deadline);
+    KeepGrpcUntilExit();
     absl::Status status = chosen_();
     if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
     if (!status.ok()) std::cerr << "gpuferry: " << status.message() << '\n';

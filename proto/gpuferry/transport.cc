@@ -56,6 +56,8 @@ void TuneProcessForTransfers() {
 #endif
 }
 
+void KeepGrpcUntilExit() { grpc_init(); }
+
 absl::StatusOr<Address> Address::Parse(std::string_view text) {
   const auto invalid = [&](const char* why) {
     return absl::InvalidArgumentError(absl::StrCat("bad address ", Quote(text, 200), ": ", why));

@@ -48,6 +48,10 @@ std::vector<std::pair<const char*, int>> TransportArguments();
 // it changes process-wide settings of malloc and gRPC.
 void TuneProcessForTransfers();
 
+// For such a program too, once it has blocked its signals: this starts threads. It keeps gRPC from
+// shutting down, which can crash a thread of its own that polls for a broken connection.
+void KeepGrpcUntilExit();
+
 // HOST:PORT, [IPV6]:PORT or unix:PATH.
 struct Address {
   static absl::StatusOr<Address> Parse(std::string_view text);

@@ -13,8 +13,9 @@ absl::StatusOr<Gate::Pass> Gate::Admit(grpc::ServerContextBase& context, Kind ki
   Pass pass = {engine_.accounts()[name]};
   const auto take = [](Budget& budget, Budget::Share& into) {
     std::optional<Budget::Share> share = budget.TryTake(1);
-    if (share) into = *std::move(share);
-    return share.has_value();
+    if (!share) return false;
+    into = *std::move(share);
+    return true;
   };
   const auto busy = [&](const std::string& who, const Budget& budget, const char* what) {
     context.AddTrailingMetadata(kBusyTrailer, "1");

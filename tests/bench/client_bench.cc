@@ -164,6 +164,7 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) try {
   gpuferry::TuneProcessForTransfers();
+  gpuferry::KeepGrpcUntilExit();
   return gpuferry::bench::Main(argc, argv);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -42,6 +42,9 @@ def test_threads_share_a_client(client):
 @pytest.mark.parametrize("transport", ["auto", "grpc"])
 def test_ctrl_c_cancels_and_the_client_goes_on(daemon, transport):
     script = f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        signal.alarm(60)
         client = gpuferry.Client(transport="{transport}")
         try:
             client.evaluate("sum(x)", x=np.broadcast_to(1.0, 1 << 42))

@@ -131,7 +131,7 @@ absl::StatusOr<Member> Fleet::Choose(const Needs& needs, const CallOptions& opti
   const Roster::Members members = roster_->members();
   if (members->size() == 1) return members->front();
   if (!needs.buffer_ids.empty()) {
-    GF_ASSIGN_OR_RETURN(const Member first, OwnerOf(*needs.buffer_ids[0], options));
+    GF_ASSIGN_OR_RETURN(Member first, OwnerOf(*needs.buffer_ids[0], options));
     for (const std::string* id : std::span(needs.buffer_ids).subspan(1)) {
       GF_ASSIGN_OR_RETURN(const Member other, OwnerOf(*id, options));
       if (other.session->instance_id() == first.session->instance_id()) continue;
