@@ -23,6 +23,11 @@ absl::StatusOr<std::string> ReadCredentialFile(const std::string& path) {
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   struct stat file{};
   if (!fd.valid() || fstat(fd.get(), &file) != 0) {
+    if (errno == ENOENT && CheckToken(path).ok() && path[0] != '/' &&
+        path.find('.') == std::string::npos) {
+      return absl::InvalidArgumentError(
+          "a credential's file does not exist; its name is not shown, as it may be a token");
+    }
     return refuse(std::generic_category().message(errno));
   }
   if (!S_ISREG(file.st_mode))

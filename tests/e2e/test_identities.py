@@ -210,6 +210,7 @@ def test_editors_marks_in_token_files_change_nothing(start):
     assert "--token-file" in daemon.cli("list", status=1).stderr
     assert daemon.cli("health").stdout == "serving\n"
     assert "a token alone" in daemon.cli("list", "--token-file=tokens", status=1).stderr
+    assert ALICE not in daemon.cli("list", f"--token-file={ALICE}", status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -343,3 +343,15 @@ def test_buffers_of_two_daemons_do_not_mix(launch):
             assert caught.value.code == grpc.StatusCode.FAILED_PRECONDITION
             assert_array_equal(x, y)
             assert y.id.startswith(client.info().instance_id)
+
+
+def test_one_broken_connection_does_not_part_a_clients_buffers(launch):
+    with contextlib.ExitStack() as stack:
+        relays = [stack.enter_context(Relay(launch())) for _ in range(2)]
+        client = stack.enter_context(connect([relay.address for relay in relays], "grpc"))
+        first = client.transfer_to_device(X[:9])
+        (home,) = (relay for relay in relays if relay.address == client.last_report.address)
+        home.cut = lambda: True
+        second = client.transfer_to_device(X[:9])
+        assert home.cut is None
+        assert_array_equal(np.asarray(client.evaluate("x + y", x=first, y=second)), 2 * X[:9])

@@ -156,6 +156,7 @@ def test_wrong_settings_fail_at_once(start, ca):
         (ValueError, "only one", {"token": "secret", "token_file": "two"}),
         (ValueError, "one word", {"token_file": "two"}),
         (ValueError, "one word", {"token_file": "empty"}),
+        (ValueError, "not shown", {"token_file": "secret" * 4}),
         (ValueError, "one word", {"token": "secret\nheader: 1"}),
         (ValueError, "one word", {"token": "secret\u00e9"}),
         (ValueError, "too large", {"token_file": "/dev/zero"}),

@@ -221,7 +221,7 @@ def _release_locks(interrupt: BaseException) -> None:
 
 def _options(address: Address, credentials: Credentials) -> list[tuple[str, Any]]:
     options: dict[str, Any] = dict(_OPTIONS)
-    if address.is_local:
+    if address.is_local or address.name:  # no_proxy would list the name, not its IP addresses.
         options["grpc.enable_http_proxy"] = 0
     name = credentials.server_name or ("localhost" if address.path else address.name)
     if name and credentials.tls:

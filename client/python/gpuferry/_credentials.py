@@ -101,6 +101,10 @@ class _Source:
             raise TypeError(f"{setting} must be a path, not {type(path).__name__}")
         if "-----BEGIN" in os.fspath(path):
             raise ValueError(f"{setting} takes a file's path, not its contents")
+        if re.fullmatch(r"[\w+=-][\w+/=-]{15,}", os.fspath(path)) and not os.path.exists(path):
+            raise ValueError(
+                f"{setting} names no file; the value is not shown, as it may be a token"
+            )
         self._setting, self.path = setting, os.path.abspath(path)
         self.is_regular = os.path.isfile(path)
         self._content: bytes | None = None

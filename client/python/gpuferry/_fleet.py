@@ -78,6 +78,7 @@ class Fleet:
     def run(self, operation: Operation, route: Route, work: Callable[[Daemon, Operation], T]) -> T:
         """Does `work` where `route` says, and again while that is safe and a daemon is missing."""
         first_failure = None
+        tried: set[Daemon] = set()
         while True:
             attempt, daemon = operation.attempt(), None
             try:
@@ -96,6 +97,9 @@ class Fleet:
                     raise
                 if daemon:
                     daemon.up = False
+                if daemon and daemon not in tried:  # A silent one must not use up the others' time.
+                    tried.add(daemon)
+                    first_failure = None
                 first_failure = first_failure or time.monotonic()
                 waited = time.monotonic() - first_failure
                 pause = min(0.005 + waited / 2, 0.5) * _chance.uniform(0.5, 1)
@@ -116,6 +120,11 @@ class Fleet:
 
     def home(self, operation: Operation) -> Daemon:
         """The same one for as long as it is up, so that new buffers can be used together."""
+        if (home := self._home) and not home.up and any(one.up for one in self._daemons):
+            with contextlib.suppress(
+                UnavailableError
+            ):  # One broken connection is no reason to move.
+                self._await_one([home], operation)
         up = self._up(operation)
         with self._lock:
             if self._home is None or self._home not in up:
@@ -163,7 +172,10 @@ class Fleet:
 
     def _up(self, operation: Operation) -> list[Daemon]:
         listed = [daemon for daemon in self._daemons if daemon.listed] or self._daemons
-        return [daemon for daemon in listed if daemon.up] or [self._await_one(listed, operation)]
+        for daemons in (listed, self._daemons):
+            if up := [daemon for daemon in daemons if daemon.up]:
+                return up
+        return [self._await_one(listed, operation)]
 
     def _await_one(self, daemons: Sequence[Daemon], operation: Operation) -> Daemon:
         """Probes them all, and returns the first that answers."""
