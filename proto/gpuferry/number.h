@@ -20,7 +20,7 @@ class Number {
  public:
   // `dtype` is a float's.
   static Number Rounded(Dtype dtype, double value);
-  // `dtype` is an integer's or bool, and holds `value`.
+  // `dtype` is an integer's or bool, and holds `value`; for uint64, its bits.
   static Number Exactly(Dtype dtype, int64_t value);
   static Number Read(Dtype dtype, const std::byte* element);
 
@@ -29,7 +29,7 @@ class Number {
     return std::as_bytes(std::span(&bits_, 1)).first(SizeOf(dtype_));
   }
   double AsDouble() const;
-  // Requires that the dtype is no float's.
+  // Requires that the dtype is no float's. A uint64 gives the int64 that has the same bits.
   int64_t AsInteger() const;
 
  private:

@@ -14,6 +14,9 @@
 
 namespace gpuferry {
 
+// The newest revision in gpuferry.proto.
+inline constexpr uint32_t kRevision = 1;
+
 // "Upload" gives "/gpuferry.v1.GpuFerry/Upload".
 inline std::string MethodPath(const char* method) {
   return std::string("/gpuferry.v1.GpuFerry/") + method;
