@@ -26,31 +26,45 @@ fetch_micromamba() {
   mv "$part" "$cache/micromamba"
 }
 
-install_toolchain() {
-  local installer
-  echo "Installing the toolchain into $toolchain (about 3 GB, once)" >&2
-  rm -rf "$toolchain"
+# Usage: install_environment PREFIX COMMAND..., where COMMAND is the installer's, such as `create`.
+install_environment() {
+  local prefix=$1 log=$cache/install.log installer
+  shift
+  rm -rf "$prefix"
   if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
     installer=$cache/micromamba
-    [[ -x $installer ]] || fetch_micromamba
+    [[ -x $installer ]] || fetch_micromamba || return
   fi
-  # The installers write a temporary file beside the specification, so keep that out of the tree.
-  cp "$root/environment.yml" "$cache/environment.yml"
-  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} \
-    "$installer" env create --quiet --prefix "$toolchain" --file "$cache/environment.yml" >&2
-  touch "$toolchain/.complete"
+  # The solver refuses CUDA 13 beside an older driver, but building and the CPU backend need none.
+  # The output goes to a file because --quiet hides errors too.
+  if ! CONDA_OVERRIDE_CUDA=13.0 CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} \
+    "$installer" "$@" --prefix "$prefix" &>"$log"; then
+    tail -n 40 "$log" >&2
+    echo "${installer##*/} could not install $prefix. Its whole output is in $log" >&2
+    return 1
+  fi
+  touch "$prefix/.complete"
 }
 
+install_toolchain() {
+  echo "Installing the toolchain into $toolchain (about 3 GB, once)" >&2
+  # The installers write a temporary file beside the specification, so keep that out of the tree.
+  cp "$root/environment.yml" "$cache/environment.yml" &&
+    install_environment "$toolchain" env create --file "$cache/environment.yml"
+}
+
+# A user's own shell may be reading this: `exit` would close it, and `set -e` may be off.
 if [[ $(uname -sm) != "Linux x86_64" ]]; then
   echo "environment.yml is for Linux on x86-64, and this is $(uname -sm)." >&2
-  exit 1
+  return 1
 fi
 if [[ ! -e $toolchain/.complete ]]; then
-  mkdir -p "$cache"
+  mkdir -p "$cache" || return
   (
     flock 9
     [[ -e $toolchain/.complete ]] || install_toolchain
-  ) 9>"$cache/install.lock"
+  ) 9>"$cache/install.lock" || return
 fi
 
 export PATH=$toolchain/bin:$PATH
@@ -60,4 +74,4 @@ export CUDACXX=$toolchain/bin/nvcc CUDAHOSTCXX=$toolchain/bin/g++
 export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root
 # A system-wide CUDA or Python must not leak into the build.
 unset CUDA_HOME CUDA_PATH LIBRARY_PATH CPATH PYTHONPATH PYTHONHOME
-cd "$root" || exit
+cd "$root" || return
