@@ -42,6 +42,9 @@ if(GPUFERRY_SANITIZE)
   add_compile_definitions(NDEBUG_SANITIZER) # Keeps the hash tables laid out as Abseil was built.
 endif()
 
+# gRPC's dependencies ask for -pthread. If they were the first to, it would reach the compiler only
+# after the next configure, which would then rebuild everything.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 # Debian's Protobuf has no CMake files of its own.
