@@ -17,6 +17,7 @@ LEFT_OUT = re.compile(
     r"scripts/|sudo |pip install|go mod |\b(docker|buildah|kubectl|systemctl|curl|ssh)\b"
     r"|gpuferryd +-|--server|GPUFERRY_SERVER=|Client\(\s*[\"']"
 )
+BASH = ["bash", "-eo", "pipefail", "-c"]
 
 
 def blocks(*languages):
@@ -64,20 +65,46 @@ def test_python(run, page):
 
 @pytest.mark.parametrize("page", blocks("sh"))
 def test_shell(run, page):
-    assert run("bash", "-ec", script="".join(page))
+    assert run(*BASH, script="".join(page))
+
+
+# What differs between two machines' reports, and what stands for it.
+MEASURED = [
+    (r".* at \S+:\d+.*", "DEVICE at ADDRESS"),
+    (r" \(CPU backend: no figure describes a GPU\)", ""),
+    (r"\b(network|staging|PCIe|CPU copy|call overhead)\b", "STAGE"),
+    (r"[\d.]{80}", "TIMELINE"),
+    (r"\d+(\.\d+)?( ([KMG]iB|[mu]?s)\b)?", "N"),
+    (r"#+", ""),
+]
+
+
+def layout(report):
+    """The words of each line, without the figures."""
+    for pattern, replacement in MEASURED:
+        report = re.sub(pattern, replacement, report)
+    return [line.split() for line in report.splitlines() if line.strip() not in ("", "...")]
 
 
 @pytest.mark.parametrize("page", blocks("console"))
 def test_transcripts(run, page):
-    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(page), re.M):
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(page), re.M):
         if command == "gpuferryd &":
             continue
-        if re.match("gpuferry (bench|check|overlap)", command):  # The figures are a GPU's.
-            if "check" not in command:
-                command = re.sub(r" --size \S+", "", command) + " --size 1MiB"
-            assert "CPU" in run("bash", "-c", script=command + " 2>&1; (($? < 2))")
+        if command == "gpuferry check":  # The page shows a GPU; a CPU must fail, for that alone.
+            printed = run(*BASH, script=command + ' || echo "status $?"')
+            assert re.fullmatch(
+                r"\S+: fail \(.+\)\n  fail +backend +the daemon computes on the CPU.*\nstatus 1\n",
+                printed,
+            )
+        elif re.match("gpuferry (bench|overlap)", command):
+            smaller = re.sub(r" --size \S+", "", command) + " --size 1MiB"
+            printed = run(*BASH, script=smaller)
+            remaining = iter(layout(printed))
+            for line in layout(shown):
+                assert line in remaining, printed
         else:
-            assert run("bash", "-ec", script=command) == shown
+            assert run(*BASH, script=command) == shown
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

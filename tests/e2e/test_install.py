@@ -90,6 +90,10 @@ def test_an_installed_tree_works_after_a_move(start_from):
     daemon = start_from(tree)
     check_cli(tree, daemon)
     check_outside_project(tree, daemon, os.environ)
+    # The build finds every header of the checkout, and a user only those that are installed.
+    includes = [f"-I{tree}/include", f"-I{os.environ['CMAKE_PREFIX_PATH']}/include"]
+    program = ROOT / "tests/compat/released_api.cc"
+    output_of(os.environ["CXX"], "-std=c++20", "-fsyntax-only", *includes, program)
 
 
 def check_nvrtc(tree):

@@ -1,0 +1,158 @@
+"""Today's clients against the released daemon. scripts/check-old-daemon runs this."""
+
+import os
+from pathlib import Path
+
+import harness
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from release import source_tree
+from released_tests import BIN, RELEASED_DAEMON
+from system import output_of
+
+import gpuferry
+
+PROGRAM = Path(os.environ["GPUFERRY_OLD_DAEMON"]).resolve()
+
+
+@pytest.fixture(scope="module")
+def daemons(tmp_path_factory):
+    """Today's, and the released one."""
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "gpuferryd").symlink_to(PROGRAM)
+    today = harness.Daemon("--pinned-pool", "32MiB")
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(harness, "BIN", folder)
+            old = harness.Daemon("--pinned-pool", "32MiB")
+        yield today, old
+        old.stop()
+    finally:
+        today.stop()
+
+
+@pytest.fixture
+def old(daemons):
+    yield daemons[1]
+    daemons[1].assert_idle()
+
+
+@pytest.mark.parametrize("file", RELEASED_DAEMON.files)
+def test_the_released_tests_pass(tmp_path, file):
+    RELEASED_DAEMON.run(file, source_tree(), tmp_path, daemon=PROGRAM)
+
+
+def test_the_cpp_program_runs(old):
+    output_of(BIN / "released_api", old.address)
+
+
+def test_dropped_arrays_are_freed(old):
+    with gpuferry.Client(old.address) as client:
+        arrays = [client.zeros(4) for _ in range(100)]
+        assert old.usage().buffers == len(arrays)
+        del arrays
+        old.assert_idle()
+
+
+def test_numpy_scalars_that_worked_still_do(old):
+    x, out = np.float32([1, 2]), np.zeros(2, np.float32)
+    with gpuferry.Client(old.address) as client:
+        assert_array_equal(client.evaluate("x * k", x=x, k=np.float32(2)), x * 2, strict=True)
+        assert_array_equal(client.evaluate("x / k", x=x, k=client.evaluate("max(x)", x=x)), x / 2)
+        client.evaluate("x * k", x=x, k=np.float64(3), out=out)
+    assert_array_equal(out, x * 3)
+
+
+def test_a_large_result_can_be_kept(old, tmp_path):
+    x, path = np.arange(3_000_000.0), tmp_path / "x.npy"
+    for transport in ["--transport=grpc", "--transport=shared"]:
+        np.save(path, x)
+        kept = old.cli(transport, "fma", path, path, path, "--keep").stdout.strip()
+        old.cli("download", kept, "-o", path)
+        old.cli("free", kept)
+        assert_array_equal(np.load(path), x * x + x)
+
+
+# An expression, the dtype of x, and other operands. A client may find a way to do one of these on
+# the old daemon, but it must never give another value than today's daemon does.
+NEWER = [
+    *(("x + x", dtype, {}) for dtype in ["int8", "int16", "uint16", "uint32", "uint64"]),
+    ("max(x)", "uint64", {}),
+    ("int8(x)", "int32", {}),
+    ("x + k", "uint8", {"k": np.int64(250)}),
+    ("x * k", "float32", {"k": np.float64(0.1)}),
+    ("sum(x * k)", "float32", {"k": np.float64(0.1)}),
+    ("x - k", "float64", {"k": np.array(2.5)}),
+    ("x * k", "float64", {"k": 2**63}),
+    ("x * λ", "float64", {"λ": 2}),
+    ("x * 10**-5", "float64", {}),
+    *((text, "int32", {}) for text in ["x & 0xFF", "x + 1_000", "x << 2", "round(x)", "pow(x, 2)"]),
+]
+each_newer_case = pytest.mark.parametrize(("text", "dtype", "others"), NEWER, ids=repr)
+each_size = pytest.mark.parametrize("size", [3, 1_000_000])
+each_transport = pytest.mark.parametrize("transport", ["grpc", "auto"])
+
+
+def assert_same_or_too_old(daemons, transport, call):
+    today, old = daemons
+    with gpuferry.Client(today.address, transport) as client:
+        expected = np.asarray(call(client))
+    with gpuferry.Client(old.address, transport) as client:
+        try:
+            assert_array_equal(np.asarray(call(client)), expected, strict=True)
+        except gpuferry.Error as error:
+            if "too old" not in str(error):
+                raise
+    old.assert_idle()
+
+
+@each_newer_case
+@each_size
+@each_transport
+def test_newer_expressions_in_python(daemons, transport, size, text, dtype, others):
+    x = (np.arange(size) % 100 + 7).astype(dtype)
+    for call in [
+        lambda client: client.evaluate(text, x=x, **others),
+        lambda client: client.evaluate(text, x=client.transfer_to_device(x), **others),
+        lambda client: list(client.map_arrays(text, [{"x": x}], **others)),
+    ]:
+        assert_same_or_too_old(daemons, transport, call)
+
+
+@each_size
+@each_transport
+def test_broadcasts_in_python(daemons, transport, size):
+    x, k = np.arange(size, dtype=np.float64), np.array(2.0)
+    for call in [
+        lambda client: client.fused_multiply_add(x, 2, 1),
+        lambda client: client.fused_multiply_add(x, client.transfer_to_device(k), x),
+        lambda client: client.evaluate("x - k", x=x, k=client.transfer_to_device(k)),
+    ]:
+        assert_same_or_too_old(daemons, transport, call)
+
+
+@each_newer_case
+@each_size
+def test_newer_expressions_in_the_cli(daemons, tmp_path, size, text, dtype, others):
+    operands = []
+    for name, value in {"x": (np.arange(size) % 100 + 7).astype(dtype), **others}.items():
+        if isinstance(value, int):
+            operands.append(f"{name}={value}")
+        else:
+            np.save(tmp_path / f"{name}.npy", value)
+            operands.append(f"{name}={tmp_path / name}.npy")
+    today, old = daemons
+    today.cli("eval", text, *operands, "-o", tmp_path / "today.npy")
+    try:
+        old.cli("eval", text, *operands, "-o", tmp_path / "old.npy")
+    except AssertionError as failure:
+        if "too old" not in str(failure):
+            raise
+    else:
+        assert (tmp_path / "old.npy").read_bytes() == (tmp_path / "today.npy").read_bytes()
+
+
+def test_the_daemon_really_is_old(old):
+    error = old.cli("eval", "x << 2", "x=1,2", "--dtype", "int32", status=1).stderr
+    assert "too old" in error
