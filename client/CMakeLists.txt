@@ -10,12 +10,13 @@ add_library(gpuferry_client
   cpp/src/fma.cc
   cpp/src/formula.cc
   cpp/src/item_stream.cc
+  cpp/src/lease_keeper.cc
   cpp/src/local_link.cc
   cpp/src/local_work.cc
   cpp/src/map.cc
   cpp/src/operation.cc
   cpp/src/packing.cc
-  cpp/src/renewer.cc
+  cpp/src/proxy.cc
   cpp/src/ring.cc
   cpp/src/roster.cc
   cpp/src/session.cc
@@ -35,7 +36,9 @@ endif()
 # The parts of the CLI that have tests of their own.
 add_library(gpuferry_cli
   cli/array_file.cc
+  cli/file_format.cc
   cli/files.cc
+  cli/list_text.cc
   cli/npy.cc
   cli/numbers.cc
   cli/verdict.cc)

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
@@ -19,6 +20,33 @@
 #include "gpuferry/text.h"
 
 namespace gpuferry {
+namespace {
+
+absl::StatusOr<Address> ParseLoosely(const std::string& given) {
+  std::string text = given;
+  if (text.starts_with("unix:")) return Address::Parse(text);
+  const auto drop = [&](const std::string& scheme) {
+    // "dns:80" is a host and its port.
+    const bool found = absl::StartsWithIgnoreCase(text, scheme) &&
+                       text.find_first_not_of("0123456789", scheme.size()) != std::string::npos;
+    if (found) text = text.substr(scheme.size(), text.find_last_not_of('/') + 1 - scheme.size());
+    return found;
+  };
+  const bool tls = std::ranges::any_of(std::array{"https://", "grpcs://", "grpc+tls://"}, drop);
+  for (const char* scheme :
+       {"dns:///", "dns:", "ipv4:", "ipv6:", "grpc://", "grpc+tcp://", "tcp://", "http://"}) {
+    drop(scheme);
+  }
+  // A lone number is more likely a port than a host.
+  const bool host_alone = text.ends_with(']') || (!absl::StrContains(text, ':') &&
+                                                  !std::ranges::all_of(text, absl::ascii_isdigit));
+  absl::StatusOr<Address> address = Address::Parse(host_alone ? text + ":7455" : text);
+  if (!address.ok()) return Address::Parse(given).status();  // which quotes what the user wrote
+  address->needs_tls = tls;
+  return address;
+}
+
+}  // namespace
 
 std::string DefaultAddress() {
   const char* variable = std::getenv("GPUFERRY_SERVER");
@@ -37,6 +65,7 @@ std::vector<std::pair<const char*, int>> TransportArguments() {
       // Each end pings during calls, and tolerates pings four times as often as it sends them.
       {GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs},
       {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMs},
+      {"grpc.http2.ping_timeout_ms", kKeepaliveMs},  // Newer gRPC goes by this one.
       {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
       {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kKeepaliveMs / 4},
   };
@@ -76,7 +105,8 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
   std::string_view host = text.substr(0, colon);
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   if (bracketed) host = host.substr(1, host.size() - 2);
-  if (host.empty() || host.find_first_of(bracketed ? "/ " : "/ :") != std::string_view::npos) {
+  if (host.empty() || host.find_first_of(bracketed ? "/@[]" : "/@[]:") != std::string_view::npos ||
+      std::ranges::any_of(host, absl::ascii_isspace)) {
     return invalid(kForms);
   }
   address.host = host;
@@ -91,7 +121,7 @@ absl::StatusOr<std::vector<Address>> Address::ParseList(std::string_view text) {
   for (const absl::string_view part :
        absl::StrSplit(absl::string_view(text.data(), text.size()), ',')) {
     GF_ASSIGN_OR_RETURN(list.emplace_back(),
-                        Parse(std::string(absl::StripLeadingAsciiWhitespace(part))));
+                        ParseLoosely(std::string(absl::StripAsciiWhitespace(part))));
   }
   return list;
 }
@@ -107,12 +137,12 @@ bool Address::IsLocal() const {
 
 std::string Address::ToString() const {
   if (is_unix()) return "unix:" + path;
-  return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port)
-                                      : absl::StrCat(host, ":", port);
+  return (needs_tls ? "grpcs://" : "") + ToUri();
 }
 
 std::string Address::ToUri() const {
-  if (!is_unix()) return ToString();
+  if (!is_unix())
+    return absl::StrCat(absl::StrContains(host, ':') ? "[" + host + "]" : host, ":", port);
   std::string uri = "unix:";
   for (const char c : path) {
     // A path that starts with two slashes would be read as an authority.

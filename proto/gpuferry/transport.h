@@ -38,6 +38,10 @@ inline constexpr char kBusyRingsTrailer[] = "gpuferry-busy-rings";
 // A client that divides its stripes by this loses nothing, and spares the daemon memory.
 inline constexpr char kQueueTrailer[] = "gpuferry-queue";
 
+// A header that asks for an empty message now and then while the daemon waits for a stream's next
+// one. On a slow link, the client's own ping would time out behind its data.
+inline constexpr char kHeartbeatHeader[] = "gpuferry-heartbeat";
+
 // $GPUFERRY_SERVER, or else kDefaultAddress.
 std::string DefaultAddress();
 
@@ -55,7 +59,8 @@ void KeepGrpcUntilExit();
 // HOST:PORT, [IPV6]:PORT or unix:PATH.
 struct Address {
   static absl::StatusOr<Address> Parse(std::string_view text);
-  // Addresses with commas between them.
+  // Addresses as a client's user writes them: with commas between, and perhaps with white space, a
+  // scheme or no port. tests/addresses.json has the cases.
   static absl::StatusOr<std::vector<Address>> ParseList(std::string_view text);
 
   bool is_unix() const { return !path.empty(); }
@@ -68,6 +73,7 @@ struct Address {
   std::string path;
   std::string host;
   uint16_t port = 0;
+  bool needs_tls = false;  // Its scheme said so.
 };
 
 }  // namespace gpuferry

@@ -90,6 +90,7 @@ absl::Status Call::Unary(const google::protobuf::MessageLite& request,
 absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   GF_RETURN_IF_ERROR(operation_.Check());
   NewContext();
+  context_->AddMetadata(kHeartbeatHeader, "1");
   const int64_t crowding = connections_.crowding();
   const auto rpc = grpc::GenericStub(channel_).PrepareCall(&*context_, method_, &queue_);
   bool ok = false;
@@ -125,6 +126,7 @@ absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
       message.Swap(&incoming);
       reading = true;
       rpc->Read(&incoming, &reading);
+      if (message.Length() == 0) continue;  // a heartbeat
       if (absl::Status status = consume(message); !status.ok()) Abort(std::move(status));
     }
   }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
@@ -20,6 +23,18 @@ absl::StatusOr<uint64_t> CheckedSize(const char* name, const ArrayRef<Byte>& arr
         name, " has ", array.bytes.size(), " bytes, but ", array.spec.ToString(), " takes ", size));
   }
   return size;
+}
+
+// An input with bytes of its own, for when the output overlaps part of the original.
+inline std::shared_ptr<const Input> CopyOf(const Input& array) {
+  struct Copy {
+    explicit Copy(const Input& from)
+        : bytes(from.bytes.begin(), from.bytes.end()), input(from.spec, bytes) {}
+    std::vector<std::byte> bytes;
+    Input input;
+  };
+  const auto copy = std::make_shared<Copy>(array);
+  return {copy, &copy->input};
 }
 
 }  // namespace gpuferry

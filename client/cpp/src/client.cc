@@ -13,11 +13,11 @@
 namespace gpuferry {
 namespace {
 
-// A destructor must not hang. A buffer that cannot be freed in this time expires instead.
 constexpr absl::Duration kFreeTimeout = absl::Seconds(5);
 
 absl::Status ListOn(Session& session, const CallOptions& options,
                     std::vector<BufferInfo>& buffers) {
+  session.keeper().AwaitFrees(options);
   v1::ListBuffersRequest request;
   request.set_page_size(1000);
   std::vector<BufferInfo> found;
@@ -38,7 +38,7 @@ absl::Status ListOn(Session& session, const CallOptions& options,
 Buffer::Buffer(std::shared_ptr<Session> session, BufferInfo info,
                std::shared_ptr<SharedRegion> region)
     : session_(std::move(session)), info_(std::move(info)), region_(std::move(region)) {
-  if (!region_) session_->renewer().Add(info_.id);
+  if (!region_) session_->keeper().Add(info_.id);
 }
 
 std::span<std::byte> Buffer::bytes() const {
@@ -52,17 +52,22 @@ Buffer& Buffer::operator=(Buffer other) noexcept {
   return *this;
 }
 
-Buffer::~Buffer() { Free().IgnoreError(); }
+Buffer::~Buffer() {
+  if (const std::shared_ptr<Session> session = session_) session->keeper().FreeLater(Release().id);
+}
 
 absl::Status Buffer::Free() {
   const std::shared_ptr<Session> session = session_;
   if (!session) return absl::OkStatus();
-  return session->FreeBuffer(Release().id, {.deadline = absl::Now() + kFreeTimeout});
+  const std::string id = Release().id;
+  absl::Status status = session->FreeBuffers({&id, 1}, {.deadline = absl::Now() + kFreeTimeout});
+  if (!status.ok() && !absl::IsNotFound(status)) session->keeper().FreeLater(id);
+  return status;
 }
 
 BufferInfo Buffer::Release() {
   if (const std::shared_ptr<Session> session = std::exchange(session_, nullptr)) {
-    session->renewer().Remove(info_.id);
+    session->keeper().Remove(info_.id);
     // Before it is unmapped, since the addresses may then be used for something else.
     if (const auto local = session->local(); local && region_) local->link->Forget(info_.id);
   }
@@ -83,6 +88,7 @@ absl::Status Client::CheckHealth(const ClientOptions& options) {
   GF_ASSIGN_OR_RETURN(const auto credentials,
                       Credentials::Load(options.security, /*with_token=*/false));
   for (const Address& address : addresses) {
+    GF_RETURN_IF_ERROR(credentials->CheckFitFor(address));
     Connections connections({address}, credentials, 1, /*busy_wait=*/false);
     // On the wire, the request and the response are these wrappers.
     const auto state = CallUnary<google::protobuf::Int32Value>(
@@ -105,6 +111,10 @@ std::vector<Client::Daemon> Client::daemons() const {
     all.push_back({member.endpoint.ToString(), member.status, member.session == home});
   }
   return all;
+}
+
+Client Client::Home(const CallOptions& options) const {
+  return Client(Fleet::Of(fleet_->Home(options).session));
 }
 
 absl::StatusOr<v1::GetServerInfoResponse> Client::GetServerInfo(const CallOptions& options) const {
@@ -143,10 +153,26 @@ absl::StatusOr<Buffer> Client::CreateBuffer(const ArraySpec& spec, MemoryKind ki
       return absl::OkStatus();
     }
     GF_ASSIGN_OR_RETURN(const auto local, session->OpenLocal(options));
-    absl::StatusOr<SharedRegion> made = local->link->Create(spec, options);
-    GF_RETURN_IF_ERROR(local->link->Explain(made.status()));
+    absl::StatusOr<SharedRegion> made;
+    GF_RETURN_IF_ERROR(local->link->Explain(session->WithRoom(kind, options, [&] {
+      made = local->link->Create(spec, options);
+      return made.status();
+    })));
     const auto region = std::make_shared<SharedRegion>(*std::move(made));
     buffer = Buffer(session, region->info, region);
+    return absl::OkStatus();
+  }));
+  return buffer;
+}
+
+absl::StatusOr<Buffer> Client::CreatePendingBuffer(const ArraySpec& spec,
+                                                   const CallOptions& options) const {
+  Buffer buffer;
+  GF_RETURN_IF_ERROR(fleet_->Run(Needs::Home(), options, [&](const auto& session, Operation&) {
+    GF_ASSIGN_OR_RETURN(const uint32_t revision, session->Revision(options));
+    GF_ASSIGN_OR_RETURN(BufferInfo info, session->CreateBuffer(spec, MemoryKind::kDevice,
+                                                               /*pending=*/revision > 0, options));
+    buffer = Buffer(session, std::move(info));
     return absl::OkStatus();
   }));
   return buffer;
@@ -190,7 +216,8 @@ absl::Status Client::RenewBuffer(const std::string& id, const CallOptions& optio
 
 absl::Status Client::FreeBuffer(const std::string& id, const CallOptions& options) const {
   return fleet_->Run(Needs::Reading(id).Once(), options, [&](const auto& session, Operation&) {
-    return session->FreeBuffer(id, options);
+    if (const auto local = session->local()) local->link->Forget(id);
+    return session->FreeBuffers({&id, 1}, options);
   });
 }
 

@@ -29,7 +29,7 @@ std::shared_ptr<grpc::Channel> Connections::Open(
   Address target = endpoint_.address;
   std::string name = target.is_unix() ? "localhost" : "";
   if (!endpoint_.ip.empty()) name = std::exchange(target.host, endpoint_.ip);
-  if (target.IsLocal() || !endpoint_.ip.empty()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (endpoint_.proxy().empty()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   if (!credentials_->server_name().empty()) name = credentials_->server_name();
   if (credentials_->tls() && !name.empty()) {
     arguments.SetSslTargetNameOverride(name);
@@ -45,9 +45,12 @@ Connections::Lease Connections::Take() {
   const auto current = credentials_->Current()->channel;
   std::unique_lock lock(mutex_);
   Slot& slot = *std::ranges::min_element(slots_, {}, &Slot::calls);
+  const auto state = slot.channel ? slot.channel->GetState(false) : GRPC_CHANNEL_SHUTDOWN;
+  if (slot.channel && state != GRPC_CHANNEL_READY) ++breaks_;
+  // A failed channel reconnects only while something polls it, which may be once in 5 s.
   // A connection outlives the certificate that it was made with; the next needs the new one.
-  if (!slot.channel ||
-      (slot.credentials != current && slot.channel->GetState(false) != GRPC_CHANNEL_READY)) {
+  if (!slot.channel || state == GRPC_CHANNEL_TRANSIENT_FAILURE ||
+      (slot.credentials != current && state != GRPC_CHANNEL_READY)) {
     slot.channel = Open(current);
     slot.credentials = current;
   }

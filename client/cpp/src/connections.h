@@ -31,6 +31,8 @@ class Connections {
   Credentials& credentials() const { return *credentials_; }
   int count() const { return static_cast<int>(slots_.size()); }
   bool busy_wait() const { return busy_wait_; }
+  // Grows when Take finds a connection down, after which another daemon may answer.
+  uint64_t breaks() const { return breaks_; }
 
   // What to divide the number of stripes by; see kQueueTrailer. It is forgotten after a while.
   int crowding() const {
@@ -54,6 +56,7 @@ class Connections {
   const Endpoint endpoint_;
   const std::shared_ptr<Credentials> credentials_;
   const bool busy_wait_;
+  std::atomic<uint64_t> breaks_ = 0;
   std::atomic<int> crowding_ = 1;
   std::atomic<std::chrono::steady_clock::time_point> crowded_until_;
   std::mutex mutex_;

@@ -88,6 +88,11 @@ std::shared_ptr<const Credentials::Snapshot> Credentials::Current() {
 }
 
 absl::Status Credentials::CheckFitFor(const Address& address) const {
+  if (address.needs_tls && !tls()) {
+    return absl::InvalidArgumentError(address.ToString() +
+                                      " asks for TLS, which needs the daemon's CA: "
+                                      "give --tls-ca or GPUFERRY_CLIENT_TLS_CA");
+  }
   const bool has_token = !settings_.token.empty() || !settings_.token_file.empty();
   if (!has_token || tls() || address.IsLocal() || settings_.insecure) return absl::OkStatus();
   return absl::InvalidArgumentError("the token would cross the network to " + address.ToString() +

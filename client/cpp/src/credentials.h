@@ -31,7 +31,7 @@ class Credentials {
   // At most a second old, unless a file has become unusable.
   std::shared_ptr<const Snapshot> Current();
 
-  // Refuses to send a token where others could read it.
+  // Refuses to send a token where others could read it, or to go without TLS that was asked for.
   absl::Status CheckFitFor(const Address& address) const;
   bool tls() const { return !settings_.tls_ca.empty(); }
   const std::string& server_name() const { return settings_.tls_server_name; }

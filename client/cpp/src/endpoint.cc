@@ -2,8 +2,6 @@
 
 #include <netdb.h>
 
-#include <algorithm>
-#include <cstdlib>
 #include <future>
 #include <memory>
 #include <set>
@@ -43,14 +41,6 @@ std::set<std::string> LookUpInTime(const std::string& host, const CallOptions& o
   return {};
 }
 
-bool HasProxy() {
-  return std::ranges::any_of(std::array{"grpc_proxy", "https_proxy", "http_proxy"},
-                             [](const char* name) {
-                               const char* value = std::getenv(name);
-                               return value != nullptr && *value != 0;
-                             });
-}
-
 }  // namespace
 
 bool NeedsResolving(const Address& address) {
@@ -65,7 +55,7 @@ std::vector<Endpoint> Resolve(const Address& address, const CallOptions& options
     v6 += ip.find(':') == std::string::npos ? 0 : 1;
   }
   const bool one_host = v6 <= 1 && endpoints.size() - v6 <= 1;
-  if (!endpoints.empty() && one_host && HasProxy()) return {{address}};
+  if (!endpoints.empty() && one_host && !ProxyFor(address).empty()) return {{address}};
   return endpoints;
 }
 

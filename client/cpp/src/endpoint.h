@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/src/proxy.h"
 #include "gpuferry/options.h"
 #include "gpuferry/transport.h"
 
@@ -12,6 +13,8 @@ namespace gpuferry {
 struct Endpoint {
   // For messages, and to tell endpoints apart.
   std::string ToString() const { return address.ToString() + (ip.empty() ? "" : " at " + ip); }
+  // Empty if it is reached directly.
+  std::string proxy() const { return ip.empty() ? ProxyFor(address) : ""; }
 
   Address address;
   // What the host name stands for. Without it, two connections could reach different daemons.

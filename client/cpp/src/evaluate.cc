@@ -26,9 +26,13 @@ class Evaluation {
     uint64_t widest = out_ != nullptr ? SizeOf(out_->spec.dtype) : 1;
     for (const auto& array : formula_.arrays)
       widest = std::max<uint64_t>(widest, SizeOf(array.input->spec.dtype));
-    return operation_.RunStripes(
-        formula_.count() * widest, session_.max_stripes(),
-        [&](uint64_t start, uint64_t size) { return RunStripe(start / widest, size / widest); });
+    const auto run = [&](uint64_t start, uint64_t length) {
+      return RunStripe(start / widest, length / widest);
+    };
+    const uint64_t size = formula_.count() * widest;
+    // The last bits of a sum depend on the cuts.
+    return out_ != nullptr ? operation_.RunStripes(size, session_.max_stripes(), run)
+                           : operation_.RunFixedStripes(size, session_.max_stripes(), run);
   }
 
   // Combines the parts in the order of their elements, whichever came first.
@@ -46,6 +50,8 @@ class Evaluation {
     v1::EvaluateRequest request;
     *request.mutable_expression() = formula_.expression;
     *request.mutable_expected() = formula_.expected();
+    for (const auto& [name, input] : formula_.uniforms)
+      (*request.mutable_arrays())[*name].set_buffer_id(input->buffer_id);
     return request;
   }
 
@@ -140,7 +146,8 @@ class Evaluation {
 absl::StatusOr<std::optional<Number>> RunFormula(Session& session, Operation& operation,
                                                  const Formula& formula) {
   Evaluation evaluation(session, operation, formula);
-  GF_RETURN_IF_ERROR(operation.Finish(evaluation.Run()));
+  GF_RETURN_IF_ERROR(operation.Finish(
+      formula.IfUnderstood(session, operation.limits(), [&] { return evaluation.Run(); })));
   if (formula.out != nullptr) return std::nullopt;
   return evaluation.Total();
 }

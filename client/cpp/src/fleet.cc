@@ -1,6 +1,7 @@
 #include "client/cpp/src/fleet.h"
 
 #include <algorithm>
+#include <map>
 #include <random>
 
 #include "absl/strings/str_cat.h"
@@ -95,10 +96,10 @@ Fleet::Fleet(std::string address, std::unique_ptr<Roster> roster, absl::Duration
       turn_(std::random_device()()) {}
 
 absl::Status Fleet::Run(const Needs& needs, const CallOptions& options, Attempt attempt) {
-  std::optional<Stopwatch> failing;
+  std::map<const Session*, Stopwatch> failing;
   // Sleeps before the next try, unless there is no time for one.
-  const auto pause = [&] {
-    const absl::Duration elapsed = (failing ? *failing : failing.emplace()).elapsed();
+  const auto pause = [&](const Session* session) {
+    const absl::Duration elapsed = failing[session].elapsed();
     const absl::Duration time =
         std::clamp(elapsed / 4, absl::Milliseconds(1), absl::Milliseconds(100));
     if (elapsed + time > retry_time_ || absl::Now() + time >= options.deadline) return false;
@@ -121,7 +122,7 @@ absl::Status Fleet::Run(const Needs& needs, const CallOptions& options, Attempt 
     }
     if (needs.once || (needs.may_repeat && !needs.may_repeat())) return status;
     do {  // For as long as the daemon lives, it may still be writing there.
-      if (!pause()) return status;
+      if (!pause(member.session.get())) return status;
       GF_RETURN_IF_ERROR(Operation(options).Check());
     } while (shared_output && local->link->IsOpen());
   }

@@ -52,12 +52,14 @@ class Fleet {
 
   absl::Status Run(const Needs& needs, const CallOptions& options, Attempt attempt);
 
+  // For a question about the daemon's state, so it comes after the queued frees.
   template <typename Response>
   absl::StatusOr<Response> Unary(const Needs& needs, const char* method,
                                  const google::protobuf::MessageLite& request,
                                  const CallOptions& options) {
     Response response;
     GF_RETURN_IF_ERROR(Run(needs, options, [&](const auto& session, Operation& operation) {
+      session->keeper().AwaitFrees(options);
       return Call(session->connections(), operation, method).Unary(request, response);
     }));
     return response;

@@ -128,20 +128,29 @@ absl::Status RunStripe(Session& session, Operation& operation, const Inputs& inp
 
 absl::Status Client::FusedMultiplyAdd(const Input& a, const Input& b, const Input& c,
                                       const Output& out, const CallOptions& options) const {
-  const Inputs inputs = {&a, &b, &c};
-  Needs needs;
-  needs.Write(out);
+  Inputs inputs = {&a, &b, &c};
+  const auto is_0d = [](const Input* input) { return input->spec.shape.empty(); };
+  const ArraySpec spec = {a.spec.dtype, (!is_0d(&a) ? a : !is_0d(&b) ? b : c).spec.shape};
   for (size_t i = 0; i < inputs.size(); ++i) {
     GF_RETURN_IF_ERROR(CheckedSize(kFmaOperandNames[i], *inputs[i]).status());
-    GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, kFmaOperandNames[i], inputs[i]->spec));
-    if (OverlapInPart(inputs[i]->bytes, out.bytes)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the output overlaps part of ", kFmaOperandNames[i]));
-    }
-    needs.Read(*inputs[i]);
+    GF_RETURN_IF_ERROR(CheckFmaOperand({a.spec.dtype, inputs[i]->spec.shape}, kFmaOperandNames[i],
+                                       inputs[i]->spec));
   }
   GF_ASSIGN_OR_RETURN(const uint64_t size, CheckedSize("the output", out));
-  GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, "the output", out.spec));
+  if (!spec.shape.empty() && std::ranges::any_of(inputs, is_0d)) {
+    GF_RETURN_IF_ERROR(CheckFmaOperand({spec.dtype, out.spec.shape}, "the output", out.spec));
+    return Evaluate("fma(a, b, c)", {{"a", a}, {"b", b}, {"c", c}}, out, options);
+  }
+  Needs needs;
+  needs.Write(out);
+  std::array<std::shared_ptr<const Input>, 3> copies;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    GF_RETURN_IF_ERROR(CheckFmaOperand(spec, kFmaOperandNames[i], inputs[i]->spec));
+    if (OverlapInPart(inputs[i]->bytes, out.bytes))
+      inputs[i] = (copies[i] = CopyOf(*inputs[i])).get();
+    needs.Read(*inputs[i]);
+  }
+  GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", out.spec));
 
   return fleet_->Run(needs, options, [&](const auto& session, Operation& operation) {
     if (auto done =

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct Formula {
 
   static absl::StatusOr<Formula> Bind(const std::string& text, const Arguments& arguments);
   absl::Status Add(const Arguments& arguments);
+  // Takes the 0-d arrays out of `arrays`, to stand for each element.
+  absl::Status Broadcast();
   // Makes it element-wise into `array`. Until then it is a reduction.
   absl::Status SetOutput(const Output& array);
 
@@ -31,8 +34,15 @@ struct Formula {
   // For a stream whose items stand for `count` elements from `first`.
   v1::StreamEvaluateHeader Header(uint64_t first, uint64_t count) const;
 
+  // Fails if the daemon would ignore a field. Otherwise runs `call`, and says if it was refused for
+  // the daemon's age.
+  absl::Status IfUnderstood(Session& session, const CallOptions& options,
+                            absl::FunctionRef<absl::Status()> call) const;
+
   v1::Expression expression;
-  std::vector<Array> arrays;
+  std::vector<Array> arrays;                         // of `shape`
+  std::vector<Array> uniforms;                       // 0-d buffers beside them
+  std::vector<std::shared_ptr<const Input>> copies;  // of those that the output overlaps in part
   Shape shape;
   const Output* out = nullptr;
 };

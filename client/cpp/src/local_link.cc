@@ -44,6 +44,7 @@ UniqueFd TrySocket(const std::string& name, const v1::OpenLocalSessionResponse& 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalLink>> LocalLink::Open(Connections& connections,
+                                                           LeaseKeeper& keeper,
                                                            const CallOptions& options) {
   const auto offer = CallUnary<v1::OpenLocalSessionResponse>(
       connections, "OpenLocalSession", v1::OpenLocalSessionRequest(), options);
@@ -64,7 +65,8 @@ absl::StatusOr<std::unique_ptr<LocalLink>> LocalLink::Open(Connections& connecti
   const CallOptions bounded = {std::min(options.deadline, absl::Now() + kAnswerTime), options.stop};
   for (const std::string& name : names) {
     if (UniqueFd socket = TrySocket(name, *offer, Operation(bounded)); socket.valid()) {
-      return std::make_unique<LocalLink>(connections, offer->session_id(), std::move(socket));
+      return std::make_unique<LocalLink>(connections, keeper, offer->session_id(),
+                                         std::move(socket));
     }
   }
   GF_RETURN_IF_ERROR(Operation(options).Check());
@@ -95,12 +97,12 @@ absl::StatusOr<SharedRegion> LocalLink::Create(const ArraySpec& spec, const Call
   GF_ASSIGN_OR_RETURN(BufferInfo info, FromProto(response.buffer()));
   absl::StatusOr<Mapping> mapping = Map(info, Operation(options));
   if (!mapping.ok()) {
-    Free(info.id, {.deadline = absl::Now() + kAnswerTime}).IgnoreError();
+    FreeLater(info.id);
     return mapping.status();
   }
   if (info.size_bytes > 0) {
     const std::lock_guard lock(mutex_);
-    extents_[reinterpret_cast<uintptr_t>(mapping->bytes().data())] = {info.id, info.size_bytes};
+    extents_[reinterpret_cast<uintptr_t>(mapping->bytes().data())] = {info.id, mapping->bytes()};
   }
   return SharedRegion{std::move(info), *std::move(mapping)};
 }
@@ -125,12 +127,9 @@ absl::StatusOr<Mapping> LocalLink::Map(const BufferInfo& info, const Operation& 
                          answer.fd.get());
 }
 
-absl::Status LocalLink::Free(const std::string& id, const CallOptions& options) {
+void LocalLink::FreeLater(const std::string& id) {
   Forget(id);
-  v1::FreeBufferRequest request;
-  request.set_buffer_id(id);
-  request.set_session_id(session_id_);
-  return CallUnary<v1::FreeBufferResponse>(connections_, "FreeBuffer", request, options).status();
+  keeper_.FreeLater(id);
 }
 
 void LocalLink::Forget(const std::string& id) {
@@ -144,11 +143,19 @@ std::optional<v1::BufferPosition> LocalLink::Find(std::span<const std::byte> byt
   const auto after = extents_.upper_bound(address);
   if (after == extents_.begin()) return std::nullopt;
   const auto& [start, extent] = *std::prev(after);
-  if (address - start + bytes.size() > extent.size) return std::nullopt;
+  if (address - start + bytes.size() > extent.bytes.size()) return std::nullopt;
   v1::BufferPosition position;
   position.set_buffer_id(extent.id);
   position.set_offset_bytes(address - start);
   return position;
+}
+
+const std::byte* LocalLink::AddressOf(const v1::BufferPosition& position) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [start, extent] : extents_) {
+    if (extent.id == position.buffer_id()) return extent.bytes.data() + position.offset_bytes();
+  }
+  return nullptr;
 }
 
 }  // namespace gpuferry

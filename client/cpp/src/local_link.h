@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 
 #include "client/cpp/src/connections.h"
+#include "client/cpp/src/lease_keeper.h"
 #include "client/cpp/src/operation.h"
 #include "gpuferry/buffer_info.h"
 #include "gpuferry/mapping.h"
@@ -32,10 +33,16 @@ class LocalLink {
  public:
   // FAILED_PRECONDITION, with the reason, if memory cannot be shared with this daemon.
   static absl::StatusOr<std::unique_ptr<LocalLink>> Open(Connections& connections,
+                                                         LeaseKeeper& keeper,
                                                          const CallOptions& options);
 
-  LocalLink(Connections& connections, std::string session_id, UniqueFd socket)
-      : connections_(connections), session_id_(std::move(session_id)), socket_(std::move(socket)) {}
+  LocalLink(Connections& connections, LeaseKeeper& keeper, std::string session_id, UniqueFd socket)
+      : connections_(connections),
+        keeper_(keeper),
+        session_id_(std::move(session_id)),
+        socket_(std::move(socket)) {}
+
+  const std::string& session_id() const { return session_id_; }
 
   // False once the daemon has gone, and in a forked child, which must not fill its parent's ring.
   bool IsOpen() const;
@@ -44,23 +51,25 @@ class LocalLink {
   absl::Status Explain(absl::Status status) const;
 
   absl::StatusOr<SharedRegion> Create(const ArraySpec& spec, const CallOptions& options);
-  // Frees a buffer of any kind.
-  absl::Status Free(const std::string& id, const CallOptions& options);
-  // Must precede the unmapping of a region that is not freed.
+  // One of these two must precede the unmapping of a region.
+  void FreeLater(const std::string& id);
   void Forget(const std::string& id);
 
   // Where `bytes` lie, if that is inside one of this session's buffers.
   std::optional<v1::BufferPosition> Find(std::span<const std::byte> bytes) const;
+  // The reverse, or null.
+  const std::byte* AddressOf(const v1::BufferPosition& position) const;
 
  private:
   struct Extent {
     std::string id;
-    uint64_t size;
+    std::span<const std::byte> bytes;
   };
 
   absl::StatusOr<Mapping> Map(const BufferInfo& info, const Operation& operation);
 
   Connections& connections_;
+  LeaseKeeper& keeper_;
   const std::string session_id_;
   const UniqueFd socket_;
   const pid_t pid_ = getpid();

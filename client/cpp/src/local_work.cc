@@ -52,9 +52,11 @@ absl::Status RunChunk(Operation& operation, const LocalWork& work, SharedRegion&
 absl::Status RunThroughRing(Ring& ring, Operation& operation, const LocalWork& work,
                             uint64_t staged_per_element, uint64_t moved_per_element) {
   const uint64_t bytes = work.count * staged_per_element;
-  const uint64_t chunk_bytes =
-      operation.solo() ? Ring::kSlotBytes
-                       : std::clamp(bytes / ring.threads() / 2, kMinChunkBytes, Ring::kSlotBytes);
+  // The last bits of a sum depend on the cuts, so a reduction's follow from its size alone.
+  const uint64_t parts = work.last_is_output ? 2 * ring.threads() : 32;
+  const uint64_t chunk_bytes = operation.solo()
+                                   ? Ring::kSlotBytes
+                                   : std::clamp(bytes / parts, kMinChunkBytes, Ring::kSlotBytes);
   const uint64_t chunk = chunk_bytes / staged_per_element / kAlignment * kAlignment;
   const uint64_t chunks = (work.count + chunk - 1) / chunk;
   const absl::Duration spin =
@@ -88,19 +90,22 @@ absl::Status RunThroughRing(Ring& ring, Operation& operation, const LocalWork& w
                               });
 }
 
-// The daemon sees only one chunk at a time, and the caller cannot tell that a pointer and a buffer
-// are the same memory.
-bool OutputOverlapsInPart(const LocalWork& work) {
-  if (!work.last_is_output || !work.arrays.back().in_buffer()) return false;
-  const auto extent = [&](const LocalArray& array) {
-    const uint64_t begin = array.position.offset_bytes();
-    return std::pair(begin, begin + work.count * array.element_size);
+// Points each input that the output overlaps in part at a copy, and returns the copies. Only here
+// is it known that a pointer and a buffer are the same memory.
+std::vector<std::vector<std::byte>> CopyOverlapped(const LocalLink& link, LocalWork& work) {
+  const auto mapped = [&](const LocalArray& array) {
+    const std::byte* start =
+        array.in_buffer() ? link.AddressOf(array.position) : array.memory.data();
+    return std::span(start, start == nullptr ? 0 : work.count * array.element_size);
   };
-  const LocalArray& out = work.arrays.back();
-  return std::ranges::any_of(work.arrays, [&](const LocalArray& in) {
-    return in.position.buffer_id() == out.position.buffer_id() && extent(in) != extent(out) &&
-           extent(in).first < extent(out).second && extent(out).first < extent(in).second;
-  });
+  std::vector<std::vector<std::byte>> copies;
+  if (!work.last_is_output) return copies;
+  const std::span out = mapped(work.arrays.back());
+  for (LocalArray& array : work.arrays) {
+    if (const std::span in = mapped(array); OverlapInPart(in, out))
+      array = {array.element_size, copies.emplace_back(in.begin(), in.end())};
+  }
+  return copies;
 }
 
 }  // namespace
@@ -145,6 +150,7 @@ std::optional<absl::Status> TryLocally(Session& session, Operation& operation, L
   const auto local = session.OpenLocal(operation.limits());
   if (!local.ok()) return fall_back(local.status());
 
+  const auto copies = CopyOverlapped(*(*local)->link, work);
   uint64_t staged_per_element = 0;
   for (LocalArray& array : work.arrays) {
     if (array.in_buffer()) continue;
@@ -155,11 +161,12 @@ std::optional<absl::Status> TryLocally(Session& session, Operation& operation, L
       staged_per_element += array.element_size;
     }
   }
-  if (OutputOverlapsInPart(work))
-    return absl::InvalidArgumentError("the output overlaps part of an input");
   if (staged_per_element > 0) {
-    if (absl::Status ready = (*local)->ring.Prepare(operation); !ready.ok())
-      return fall_back(ready);
+    const Ring::Claim claim = (*local)->ring.MakeClaim();
+    const absl::Status ready = session.WithRoom(MemoryKind::kShared, operation.limits(),
+                                                [&] { return (*local)->ring.Prepare(operation); });
+    // gRPC would read the originals.
+    if (!ready.ok()) return copies.empty() ? fall_back(ready) : ready;
     operation.SetTransport("ring");
     return (*local)->link->Explain(
         RunThroughRing((*local)->ring, operation, work, staged_per_element, moved_per_element));

@@ -14,9 +14,6 @@
 
 namespace gpuferry {
 
-// Less ordinary memory than this goes as fast in a message.
-inline constexpr uint64_t kMinLocalBytes = 128 * kKiB;
-
 // One array of the work: in a buffer at `position`, or else in the caller's `memory`.
 struct LocalArray {
   template <typename Byte>

@@ -97,7 +97,8 @@ class Mapper {
       if (!task.has_item) continue;
       Needs needs = task.formula.needs();
       if (task.queued) needs.output = task.item.out->bytes;  // A reduction's formula has none.
-      if (task.queued && (needs.InPlace() || (local && local->link->Find(needs.output))))
+      if (task.queued && (needs.InPlace() || !task.formula.copies.empty() ||
+                          (local && local->link->Find(needs.output))))
         return false;
       if (task.memory) task.item.out.reset();
       progress_.taken_back.push_front(std::move(task.item));
@@ -164,8 +165,12 @@ class Mapper {
     }
     if (!type_->reduces) GF_RETURN_IF_ERROR(task.formula.SetOutput(out));
     task.bytes = task.formula.host_bytes();
-    // An empty item has its own call too, so that a failure there disturbs no stream.
-    if (task.bytes == 0 || task.bytes > kMaxSoloBytes) return absl::OkStatus();
+    // An empty item has its own call too, so that a failure there disturbs no stream; and so has
+    // one with a 0-d array, which may have become part of the expression.
+    const bool has_0d = std::ranges::any_of(task.item.arrays, [](const Argument& array) {
+      return std::get<Input>(array.value).spec.shape.empty();
+    });
+    if (has_0d || task.bytes == 0 || task.bytes > kMaxSoloBytes) return absl::OkStatus();
     if (UsesRing(task.bytes)) {
       task.packable = *local_ && task.bytes <= kMaxPackBytes && CanPack(**local_, task.formula);
     } else {
@@ -176,8 +181,9 @@ class Mapper {
 
   absl::Status CheckLikeTheFirst(const Task& task) {
     std::string signature;
-    for (const auto& [name, value] : task.item.arrays) {
-      const auto* input = std::get_if<Input>(&value);
+    for (const Argument& argument : task.item.arrays) {
+      const std::string& name = argument.name;
+      const auto* input = std::get_if<Input>(&argument.value);
       if (input == nullptr || input->in_daemon)
         return absl::InvalidArgumentError(Quote(name) +
                                           " must be an array in this process's memory");
@@ -200,7 +206,10 @@ class Mapper {
     if (!local_) {
       const auto local = session_.OpenLocal(overall_.limits());
       Operation preparing(limits_);
-      const absl::Status ready = local.ok() ? (*local)->ring.Prepare(preparing) : local.status();
+      if (local.ok()) claim_ = (*local)->ring.MakeClaim();
+      const auto prepare = [&] { return (*local)->ring.Prepare(preparing); };
+      const absl::Status ready =
+          local.ok() ? session_.WithRoom(MemoryKind::kShared, limits_, prepare) : local.status();
       local_ = ready.ok() ? *local : nullptr;
       if (ready.ok()) most_workers_ = std::max((*local)->ring.threads(), 2);
       if (!ready.ok()) overall_.SetTransport("grpc", std::string(ready.message()));
@@ -316,6 +325,7 @@ class Mapper {
   std::optional<std::shared_ptr<Session::Local>> local_;
 
   // Only for the caller's thread.
+  Ring::Claim claim_;
   std::optional<ResultType> type_;
   std::string signature_;
   bool blames_daemon_ = false;
@@ -336,6 +346,9 @@ absl::Status Client::Map(const std::string& expression, const Arguments& fixed,
                          const ItemSource& next, const ItemSink& deliver,
                          const CallOptions& options) const {
   GF_ASSIGN_OR_RETURN(Formula formula, Formula::Bind(expression, fixed));
+  if (!std::ranges::all_of(formula.arrays,
+                           [](const auto& array) { return array.input->in_daemon; }))
+    GF_RETURN_IF_ERROR(formula.Broadcast());
   for (const auto& [name, input] : formula.arrays) {
     if (!input->in_daemon)
       return absl::InvalidArgumentError(Quote(*name) +

@@ -1,6 +1,7 @@
 #include "client/cpp/src/operation.h"
 
 #include <algorithm>
+#include <bit>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
+#include "gpuferry/status_macros.h"
 #include "gpuferry/transport.h"
 #include "gpuferry/wire.h"
 
@@ -77,10 +79,27 @@ absl::Status Operation::RunWhenAdmitted(const std::function<absl::Status()>& run
 absl::Status Operation::RunStripes(uint64_t size, int most,
                                    const std::function<absl::Status(uint64_t, uint64_t)>& run) {
   const uint64_t count = std::clamp<uint64_t>(size / kMinStripeBytes, 1, most);
+  return RunParts(size, count, count, run);
+}
+
+absl::Status Operation::RunFixedStripes(
+    uint64_t size, int most, const std::function<absl::Status(uint64_t, uint64_t)>& run) {
+  // One for each default connection, and more only if each is long enough to hide its start.
+  const uint64_t count = std::max(std::clamp<uint64_t>(size / kMinStripeBytes, 1, 8),
+                                  std::bit_floor(std::min<uint64_t>(size / (64 * kMiB), 64)));
+  return RunParts(size, count, std::min<uint64_t>(count, most), run);
+}
+
+absl::Status Operation::RunParts(uint64_t size, uint64_t count, uint64_t threads,
+                                 const std::function<absl::Status(uint64_t, uint64_t)>& run) {
   const uint64_t stride = size / count / kStripeAlignment * kStripeAlignment;
-  return RunThreads(count, [&](uint64_t index) {
-    const uint64_t start = index * stride;
-    return RunWhenAdmitted([&] { return run(start, index + 1 < count ? stride : size - start); });
+  return RunThreads(threads, [&](uint64_t thread) {
+    for (uint64_t index = thread; index < count; index += threads) {
+      const uint64_t start = index * stride;
+      GF_RETURN_IF_ERROR(
+          RunWhenAdmitted([&] { return run(start, index + 1 < count ? stride : size - start); }));
+    }
+    return absl::OkStatus();
   });
 }
 

@@ -56,11 +56,17 @@ class Operation {
   // at multiples of every element size.
   absl::Status RunStripes(uint64_t size, int most,
                           const std::function<absl::Status(uint64_t offset, uint64_t size)>& run);
+  // Likewise, but the cuts follow from `size` alone, and `most` stripes run at a time.
+  absl::Status RunFixedStripes(
+      uint64_t size, int most,
+      const std::function<absl::Status(uint64_t offset, uint64_t size)>& run);
 
   // Hands the report to the user if `status` is OK.
   absl::Status Finish(absl::Status status);
 
  private:
+  absl::Status RunParts(uint64_t size, uint64_t count, uint64_t threads,
+                        const std::function<absl::Status(uint64_t, uint64_t)>& run);
   void Fail(const absl::Status& status);
 
   const CallOptions& options_;

@@ -1,10 +1,15 @@
 #include "client/cpp/src/ring.h"
 
-#include "absl/time/clock.h"
-
 #include "gpuferry/status_macros.h"
 
 namespace gpuferry {
+
+bool Ring::GiveWay() {
+  const std::lock_guard lock(mutex_);
+  if (claims_.use_count() > 1 || idle_.empty()) return false;
+  for (; !idle_.empty(); idle_.pop_back(), --count_, --made_) link_.FreeLater(idle_.back().info.id);
+  return true;
+}
 
 absl::Status Ring::Prepare(Operation& operation) {
   {
@@ -20,8 +25,7 @@ absl::Status Ring::WithSlot(Operation& operation,
   GF_ASSIGN_OR_RETURN(SharedRegion slot, Take(operation));
   absl::Status status = use(slot);
   // After a failed call the daemon may still be writing the slot, so it is never used again.
-  if (!status.ok())
-    link_.Free(slot.info.id, {.deadline = absl::Now() + absl::Seconds(1)}).IgnoreError();
+  if (!status.ok()) link_.FreeLater(slot.info.id);
   const std::lock_guard lock(mutex_);
   if (status.ok()) {
     idle_.push_back(std::move(slot));
@@ -51,8 +55,11 @@ absl::StatusOr<SharedRegion> Ring::Take(Operation& operation) {
       return slot;
     }
     --count_;
-    const bool draining = absl::IsUnavailable(slot.status());
-    if (count_ == 0 || !(draining || absl::IsResourceExhausted(slot.status()))) return slot;
+    // The daemon is draining, has no room or cannot pin more.
+    const bool no_more = absl::IsUnavailable(slot.status()) ||
+                         absl::IsResourceExhausted(slot.status()) ||
+                         absl::IsFailedPrecondition(slot.status());
+    if (count_ == 0 || !no_more) return slot;
     most_ = count_;  // Make do with the slots there are.
   }
   SharedRegion slot = std::move(idle_.back());

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -14,7 +15,7 @@
 namespace gpuferry {
 
 // The shared slots through which ordinary memory reaches a daemon on this host: one for each
-// copying thread, made when first needed and then kept. Thread-safe.
+// copying thread, made when first needed and kept until they give way. Thread-safe.
 class Ring {
  public:
   static constexpr uint64_t kSlotBytes = 8 * kMiB;
@@ -23,6 +24,12 @@ class Ring {
 
   int threads() const { return threads_; }
   RingCrowd& crowd() { return crowd_; }
+
+  // While one of these lives, the ring does not give way.
+  using Claim = std::shared_ptr<const int>;
+  Claim MakeClaim() const { return claims_; }
+  // Frees the slots of a ring that is not claimed. False if that is none.
+  bool GiveWay();
 
   // Makes sure that there is a slot.
   absl::Status Prepare(Operation& operation);
@@ -36,6 +43,7 @@ class Ring {
 
   LocalLink& link_;
   RingCrowd crowd_;
+  const Claim claims_ = std::make_shared<int>();
   const int threads_ = std::min(UsableCpus(), 16);
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -62,7 +62,10 @@ absl::StatusOr<std::unique_ptr<Roster>> Roster::Connect(std::vector<Address> add
     return absl::InvalidArgumentError(absl::StrCat("a client has up to ", kMaxDaemons, " daemons"));
   }
   GF_ASSIGN_OR_RETURN(auto credentials, Credentials::Load(options.security));
-  for (const Address& address : addresses) GF_RETURN_IF_ERROR(credentials->CheckFitFor(address));
+  for (Address& address : addresses) {
+    GF_RETURN_IF_ERROR(credentials->CheckFitFor(address));
+    address.needs_tls = false;  // One daemon has one name, however it was spelled.
+  }
   const bool fixed = addresses.size() == 1 && !NeedsResolving(addresses[0]);
   auto roster = absl::WrapUnique(new Roster(std::move(addresses), std::move(credentials), options));
   roster->ResolveNames({});

@@ -38,6 +38,10 @@ absl::Status ExplainSilence(Connections& connections, const absl::Status& failur
         "if the daemon uses TLS, give its CA with --tls-ca or GPUFERRY_CLIENT_TLS_CA; or else " +
         remedy;
   }
+  if (const std::string proxy = connections.endpoint().proxy(); !proxy.empty()) {
+    remedy =
+        "it went through the proxy " + proxy + ", which no_proxy can bypass; or else " + remedy;
+  }
   // gRPC puts the system's own words at the end of a long message.
   if (absl::IsDeadlineExceeded(failure)) {
     why = "no answer within " + absl::FormatDuration(absl::Ceil(timeout, absl::Milliseconds(10)));
@@ -55,8 +59,7 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Connect(
     const ClientOptions& client, const CallOptions& options) {
   auto session = std::make_shared<Session>(endpoint, credentials, client);
   GF_ASSIGN_OR_RETURN(const auto info, session->Greet(options));
-  session->renewer_.emplace(session->connections_,
-                            absl::Milliseconds(info.limits().buffer_ttl_ms()));
+  session->keeper_.emplace(*session, absl::Milliseconds(info.limits().buffer_ttl_ms()));
   // Half of the limit, because the daemon may still count the previous transfer's streams.
   session->max_streams_ =
       static_cast<int>(std::clamp<int64_t>(info.limits().streams() / 2, 1, client.connections));
@@ -78,6 +81,8 @@ absl::StatusOr<v1::GetServerInfoResponse> Session::Greet(const CallOptions& opti
   }
   if (!info.ok()) return ExplainSilence(connections_, info.status(), timeout);
   const std::lock_guard lock(mutex_);
+  revision_ = info->revision();
+  breaks_when_greeted_ = connections_.breaks();
   if (instance_ids_[0] != info->instance_id()) {
     instance_ids_.push_front(info->instance_id());
     if (instance_ids_.size() > 16) instance_ids_.pop_back();
@@ -89,6 +94,16 @@ absl::StatusOr<v1::GetServerInfoResponse> Session::Greet(const CallOptions& opti
 std::string Session::instance_id() const {
   const std::lock_guard lock(mutex_);
   return instance_ids_[0];
+}
+
+absl::StatusOr<uint32_t> Session::Revision(const CallOptions& options) {
+  connections_.Take();  // It notices a break.
+  if (const std::lock_guard lock(mutex_); breaks_when_greeted_ == connections_.breaks())
+    return revision_;
+  const auto info = Greet(options);
+  GF_RETURN_IF_ERROR(Operation(options).Check());
+  GF_RETURN_IF_ERROR(info.status());
+  return info->revision();
 }
 
 bool Session::Issued(const std::string& buffer_id) const {
@@ -104,17 +119,45 @@ absl::StatusOr<BufferInfo> Session::CreateBuffer(const ArraySpec& spec, MemoryKi
   *request.mutable_spec() = ToProto(spec);
   request.set_pending(pending);
   request.set_kind(ToProto(kind));
-  GF_ASSIGN_OR_RETURN(
-      const auto response,
-      Unary<v1::CreateBufferResponse>("CreateBuffer", request, options, Call::kChangesBuffer));
-  return FromProto(response.buffer());
+  std::shared_ptr<Local> owner;
+  if (pending && spec.SizeBytes().value_or(0) >= kMinLocalBytes) {
+    GF_ASSIGN_OR_RETURN(const uint32_t revision, Revision(options));
+    if (revision > 0) owner = OpenLocal(options).value_or(nullptr);
+    if (owner) request.set_session_id(owner->link->session_id());
+  }
+  absl::StatusOr<v1::CreateBufferResponse> response;
+  const absl::Status status = WithRoom(kind, options, [&] {
+    response =
+        Unary<v1::CreateBufferResponse>("CreateBuffer", request, options, Call::kChangesBuffer);
+    return response.status();
+  });
+  GF_RETURN_IF_ERROR(owner ? owner->link->Explain(status) : status);
+  GF_ASSIGN_OR_RETURN(BufferInfo info, FromProto(response->buffer()));
+  info.pending = false;  // Its owner is about to fill it.
+  return info;
 }
 
-absl::Status Session::FreeBuffer(const std::string& id, const CallOptions& options) {
-  if (const std::shared_ptr<Local> open = local()) return open->link->Free(id, options);
+absl::Status Session::FreeBuffers(std::span<const std::string> ids, const CallOptions& options) {
   v1::FreeBufferRequest request;
-  request.set_buffer_id(id);
+  if (ids.size() == 1) {
+    request.set_buffer_id(ids[0]);
+  } else {
+    request.mutable_buffer_ids()->Assign(ids.begin(), ids.end());
+  }
+  if (const std::shared_ptr<Local> open = local()) request.set_session_id(open->link->session_id());
   return Unary<v1::FreeBufferResponse>("FreeBuffer", request, options).status();
+}
+
+absl::Status Session::WithRoom(MemoryKind kind, const CallOptions& options,
+                               absl::FunctionRef<absl::Status()> allocate) {
+  const bool had_frees = keeper_->has_frees();
+  absl::Status status = allocate();
+  if (!absl::IsResourceExhausted(status)) return status;
+  const std::shared_ptr<Local> open = local();
+  const bool gave_way = kind != MemoryKind::kDevice && open && open->ring.GiveWay();
+  if (!had_frees && !gave_way) return status;
+  keeper_->AwaitFrees(options);
+  return allocate();
 }
 
 absl::StatusOr<std::shared_ptr<Session::Local>> Session::OpenLocal(const CallOptions& options) {
@@ -125,7 +168,8 @@ absl::StatusOr<std::shared_ptr<Session::Local>> Session::OpenLocal(const CallOpt
   if (local_ && local_->link->IsOpen()) return local_;
   if (absl::Now() < ask_again_) return not_local_;
   lock.unlock();  // Each caller keeps its own deadline. If two get through, one link is dropped.
-  absl::StatusOr<std::unique_ptr<LocalLink>> link = LocalLink::Open(connections_, options);
+  absl::StatusOr<std::unique_ptr<LocalLink>> link =
+      LocalLink::Open(connections_, *keeper_, options);
   if (absl::IsFailedPrecondition(link.status())) {  // A daemon that has just died looks remote too.
     GF_RETURN_IF_ERROR(
         Unary<v1::GetServerInfoResponse>("GetServerInfo", v1::GetServerInfoRequest(), options)

@@ -6,17 +6,21 @@
 #include <optional>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 #include "client/cpp/src/call.h"
 #include "client/cpp/src/connections.h"
+#include "client/cpp/src/lease_keeper.h"
 #include "client/cpp/src/local_link.h"
-#include "client/cpp/src/renewer.h"
 #include "client/cpp/src/ring.h"
 #include "gpuferry/buffer_info.h"
 #include "gpuferry/options.h"
 
 namespace gpuferry {
+
+// Less ordinary memory than this goes as fast in a message.
+inline constexpr uint64_t kMinLocalBytes = 128 * kKiB;
 
 // A client's dealings with one daemon, which its buffers share. Thread-safe.
 class Session {
@@ -41,11 +45,13 @@ class Session {
   absl::StatusOr<v1::GetServerInfoResponse> Greet(const CallOptions& options);
   // As of the last greeting.
   std::string instance_id() const;
+  // Of the protocol. It greets again if the daemon may have been replaced.
+  absl::StatusOr<uint32_t> Revision(const CallOptions& options);
   // Whether the id is from this daemon, now or before a recent restart.
   bool Issued(const std::string& buffer_id) const;
 
   Connections& connections() { return connections_; }
-  Renewer& renewer() { return *renewer_; }
+  LeaseKeeper& keeper() { return *keeper_; }
   int max_streams() const { return max_streams_; }
   // For the next transfer: fewer while the daemon is crowded.
   int max_stripes() const { return std::max(1, max_streams_ / connections_.crowding()); }
@@ -57,10 +63,15 @@ class Session {
     return CallUnary<Response>(connections_, method, request, options, kind);
   }
 
-  // Not for shared buffers.
+  // Not for shared buffers. A pending one ends with the local session, if it is large enough for
+  // one.
   absl::StatusOr<BufferInfo> CreateBuffer(const ArraySpec& spec, MemoryKind kind, bool pending,
                                           const CallOptions& options);
-  absl::Status FreeBuffer(const std::string& id, const CallOptions& options);
+  // More than one needs revision 1.
+  absl::Status FreeBuffers(std::span<const std::string> ids, const CallOptions& options);
+  // Runs `allocate`, and once more if it lacked memory that queued frees or an idle ring held.
+  absl::Status WithRoom(MemoryKind kind, const CallOptions& options,
+                        absl::FunctionRef<absl::Status()> allocate);
 
   // The local session, which is opened if need be. Fails as LocalLink::Open does.
   absl::StatusOr<std::shared_ptr<Local>> OpenLocal(const CallOptions& options);
@@ -70,7 +81,6 @@ class Session {
  private:
   Connections connections_;
   const Transport transport_;
-  std::optional<Renewer> renewer_;
   int max_streams_ = 1;
 
   mutable std::mutex mutex_;
@@ -78,6 +88,10 @@ class Session {
   std::shared_ptr<Local> local_;
   absl::Status not_local_;
   absl::Time ask_again_ = absl::InfinitePast();
+  uint32_t revision_ = 0;
+  uint64_t breaks_when_greeted_ = 0;
+
+  std::optional<LeaseKeeper> keeper_;  // last, since its thread uses the rest
 };
 
 // Rewords the failure of a first call that waited up to `timeout`, if no daemon answered it.

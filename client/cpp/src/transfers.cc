@@ -137,7 +137,6 @@ absl::StatusOr<Buffer> Client::Upload(const Input& from, MemoryKind kind,
         KindOf(from.bytes)) {
       GF_ASSIGN_OR_RETURN(BufferInfo info,
                           session->CreateBuffer(from.spec, kind, /*pending=*/true, options));
-      info.pending = false;
       Buffer made(session, std::move(info));
       GF_RETURN_IF_ERROR(Send(*session, operation, from.bytes, made, 0));
       buffer = std::move(made);
@@ -146,11 +145,13 @@ absl::StatusOr<Buffer> Client::Upload(const Input& from, MemoryKind kind,
     v1::UploadRequest header;
     *header.mutable_create() = ToProto(from.spec);
     header.set_kind(ToProto(kind));
-    return operation.Finish(operation.RunWhenAdmitted([&] {
+    const auto upload = [&] {
       GF_ASSIGN_OR_RETURN(BufferInfo info, UploadStripe(*session, operation, header, from.bytes));
       buffer = Buffer(session, std::move(info));
       return absl::OkStatus();
-    }));
+    };
+    return operation.Finish(
+        session->WithRoom(kind, options, [&] { return operation.RunWhenAdmitted(upload); }));
   }));
   return buffer;
 }

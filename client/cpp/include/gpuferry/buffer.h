@@ -14,8 +14,9 @@ namespace gpuferry {
 class Session;
 struct SharedRegion;
 
-// Owns a buffer in the daemon: keeps it from expiring, and frees it when destroyed. It may
-// outlive its Client. Const use is thread-safe.
+// Owns a buffer in the daemon: keeps it from expiring, and queues its free when destroyed. It may
+// outlive its Client; the last of them to go waits for the queue, unless the daemon is silent for a
+// second. Const use is thread-safe.
 class Buffer {
  public:
   Buffer() = default;
@@ -37,7 +38,7 @@ class Buffer {
     return {reinterpret_cast<T*>(bytes().data()), bytes().size() / sizeof(T)};
   }
 
-  // Frees it now, and reports the error that the destructor would swallow.
+  // Frees it now. If the daemon does not answer in 5 s, this fails and the free is queued.
   absl::Status Free();
 
   // Gives up ownership. The buffer stays in the daemon until it is freed by id or expires; a

@@ -50,6 +50,8 @@ class Client {
     bool home = false;    // It gets new buffers, benchmarks and GetServerInfo.
   };
   std::vector<Daemon> daemons() const;
+  // A client of the home daemon alone, whose address() names it. It repeats no call.
+  Client Home(const CallOptions& options = {}) const;
 
   absl::StatusOr<v1::GetServerInfoResponse> GetServerInfo(const CallOptions& options = {}) const;
 
@@ -62,6 +64,10 @@ class Client {
   absl::StatusOr<Buffer> CreateBuffer(const ArraySpec& spec, MemoryKind kind,
                                       const CallOptions& options = {}) const;
   absl::StatusOr<Buffer> CreateBuffer(const ArraySpec& spec, const CallOptions& options = {}) const;
+  // For a result on the device: it is neither listed nor readable until all of it has been written,
+  // and a write that fails discards it. A daemon of revision 0 makes an ordinary buffer.
+  absl::StatusOr<Buffer> CreatePendingBuffer(const ArraySpec& spec,
+                                             const CallOptions& options = {}) const;
   absl::StatusOr<BufferInfo> GetBuffer(const std::string& id,
                                        const CallOptions& options = {}) const;
   absl::StatusOr<std::vector<BufferInfo>> ListBuffers(const CallOptions& options = {}) const;
@@ -87,13 +93,14 @@ class Client {
   absl::Status DownloadRange(const BufferInfo& from, uint64_t offset, std::span<std::byte> to,
                              const CallOptions& options = {}) const;
 
-  // out = a * b + c, rounded once. All four have one shape and one dtype, float32 or float64.
-  // `out` may be one of the operands. Arrays in the caller's memory may exceed the GPU's.
+  // out = a * b + c, rounded once. All four have one dtype, float32 or float64, and one shape; but
+  // a 0-d operand stands for each element. `out` may overlap the operands. Arrays in the caller's
+  // memory may exceed the GPU's.
   absl::Status FusedMultiplyAdd(const Input& a, const Input& b, const Input& c, const Output& out,
                                 const CallOptions& options = {}) const;
 
-  // out = an element-wise expression, such as "where(x > 0, x * k, 0)". The arrays have one shape,
-  // and `out` has that and the result's dtype. It may be one of them.
+  // out = an element-wise expression, such as "where(x > 0, x * k, 0)". The arrays have one shape
+  // or are 0-d, and `out` has that shape and the result's dtype. It may overlap them.
   absl::Status Evaluate(const std::string& expression, const Arguments& arguments,
                         const Output& out, const CallOptions& options = {}) const;
   // For an expression that ends in sum, mean, min or max.
@@ -104,9 +111,9 @@ class Client {
                                              const Arguments& arguments,
                                              const CallOptions& options = {}) const;
 
-  // Runs an expression of either kind on each item. `fixed` has scalars, and buffers of the items'
-  // shape. Both callbacks run on this thread. `deliver` gets the results in order while later
-  // items are under way: up to 1,024 of them, or 512 MiB. So `next` must not wait for a result.
+  // Runs an expression of either kind on each item. `fixed` has scalars, 0-d arrays, and buffers of
+  // the items' shape. Both callbacks run on this thread. `deliver` gets the results in order while
+  // up to 1,024 later items, or 512 MiB, are under way. So `next` must not wait for a result.
   //
   // The first error, from a callback too, ends it with "item N: " once all earlier results have
   // been delivered. The `out` of later items may have been written. There is no progress callback.

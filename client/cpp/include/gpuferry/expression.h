@@ -24,9 +24,15 @@ struct Argument {
   Argument(std::string its_name, Input array)
       : name(std::move(its_name)), value(std::move(array)) {}
   Argument(std::string its_name, Scalar scalar) : name(std::move(its_name)), value(scalar) {}
+  // Such as the result of Reduce. Like a NumPy scalar it keeps its dtype, while a Scalar adapts.
+  Argument(std::string its_name, const Number& number);
+  // An integer of any size, in decimal. It adapts as a Scalar does.
+  static Argument Integer(std::string its_name, std::string its_digits);
 
   std::string name;
   std::variant<Scalar, Input> value;
+  std::optional<Dtype> dtype;  // of a Number
+  std::string digits;          // if not empty, they stand in for the Scalar
 };
 using Arguments = std::vector<Argument>;
 

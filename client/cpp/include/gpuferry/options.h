@@ -32,7 +32,7 @@ struct ClientSecurity {
 };
 
 struct ClientOptions {
-  // HOST:PORT or unix:PATH, or several with commas between. If empty: $GPUFERRY_SERVER, or else
+  // HOST[:PORT] or unix:PATH, or several with commas between. If empty: $GPUFERRY_SERVER, or else
   // 127.0.0.1:7455. Each IP address of a host name counts as a daemon.
   std::string address;
   // The most connections to each daemon, from 1 to 64. Each is opened when it is first needed.
@@ -42,7 +42,7 @@ struct ClientOptions {
   // Lets a call spin on its core while it expects an answer soon, which saves a wake-up.
   bool busy_wait = true;
   ClientSecurity security = {};
-  // How long after its first UNAVAILABLE a call that is safe to repeat is tried again.
+  // How long after a daemon's first UNAVAILABLE a call that is safe to repeat is tried again.
   absl::Duration retry_time = absl::Seconds(5);
   // Of several daemons, clients with the same affinity make their buffers on the same one. If it
   // is empty, each client picks its own.
