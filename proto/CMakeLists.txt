@@ -4,6 +4,7 @@ configure_file(gpuferry/version.h.in ${generated}/gpuferry/version.h)
 
 add_library(gpuferry_core
   gpuferry/array.cc
+  gpuferry/cgroup.cc
   gpuferry/cpus.cc
   gpuferry/credential_file.cc
   gpuferry/local_socket.cc

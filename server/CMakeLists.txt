@@ -1,5 +1,13 @@
 add_library(gpuferry_expr
-  expr/builder.cc expr/checker.cc expr/interpreter.cc expr/parser.cc expr/promotion.cc)
+  expr/builder.cc
+  expr/checker.cc
+  expr/integer.cc
+  expr/interpreter.cc
+  expr/lexer.cc
+  expr/parser.cc
+  expr/promotion.cc
+  expr/python_numbers.cc
+  expr/value.cc)
 target_include_directories(gpuferry_expr PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gpuferry_expr PUBLIC gpuferry_core absl::inlined_vector)
 # NumPy rounds a * b + c twice.
@@ -25,7 +33,8 @@ add_library(gpuferry_device
   device/cuda/diagnosis.cc
   device/cuda/expression_kernel.cc
   device/cuda/pcie_link.cc
-  device/host_memory.cc)
+  device/host_memory.cc
+  device/watchdog.cc)
 target_include_directories(gpuferry_device PUBLIC ${PROJECT_SOURCE_DIR})
 # The static runtime opens the driver on demand, so the daemon also starts without one.
 target_link_libraries(gpuferry_device
@@ -61,20 +70,24 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 add_library(gpuferry_rpc
   ${standard}/health.pb.cc
   ${standard}/reflection.pb.cc
+  janitor.cc
   logging.cc
   rpc/benchmarks.cc
   rpc/call_log.cc
   rpc/certificates.cc
+  rpc/computation.cc
   rpc/evaluate.cc
   rpc/evaluate_stream.cc
-  rpc/evaluation.cc
   rpc/fma.cc
   rpc/gate.cc
+  rpc/link_watch.cc
   rpc/listen.cc
   rpc/local_server.cc
   rpc/metrics.cc
+  rpc/number_lists.cc
   rpc/operands.cc
   rpc/reflection.cc
+  rpc/result.cc
   rpc/security.cc
   rpc/server.cc
   rpc/service.cc

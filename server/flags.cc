@@ -52,6 +52,12 @@ void DefineBasics(CLI::App& app, Flags& flags) {
   app.add_option("--max-streams", flags.server.max_streams, "The most streaming calls at a time")
       ->check(CLI::Range(1, 65536).description(""))
       ->capture_default_str();
+  app.add_option("--max-connections", flags.server.max_connections,
+                 "The most connections to each address")
+      ->check(CLI::Range(1, 1 << 20).description(""))
+      ->capture_default_str();
+  AddDuration(app, "--device-timeout", flags.device_timeout,
+              "How long a wait for the device may take before it counts as lost [2m on a GPU]");
   AddDuration(app, "--stall-timeout", flags.server.service.stall_timeout,
               "How long a stream may stand still");
   AddDuration(app, "--drain-timeout", flags.drain_timeout,

@@ -13,6 +13,7 @@ struct Flags {
   std::string backend = "auto";
   std::optional<int> device;
   absl::Duration drain_timeout = absl::Seconds(10);
+  std::optional<absl::Duration> device_timeout;
   LogLevel log_level = LogLevel::kInfo;
   Engine::Options engine;
   Server::Options server = {.listen = {*Address::Parse(kDefaultAddress)}};

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <iostream>
+#include <thread>
 
 #include "absl/log/log.h"
 
@@ -10,7 +11,9 @@
 #include "gpuferry/version.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_device.h"
+#include "server/device/watchdog.h"
 #include "server/flags.h"
+#include "server/janitor.h"
 #include "server/supervise.h"
 
 namespace gpuferry::server {
@@ -39,8 +42,13 @@ void RaiseDescriptorLimit() {
 absl::StatusOr<int> Run(Flags flags) {
   RaiseDescriptorLimit();
   GF_ASSIGN_OR_RETURN(auto device, OpenDevice(flags, flags.server.service.fallback_reason));
+  // A step on a busy CPU can take any time, and does end.
+  if (!flags.device_timeout && device->info().backend != "cpu")
+    flags.device_timeout = absl::Minutes(2);
+  if (flags.device_timeout) device = WithWatchdog(std::move(device), *flags.device_timeout);
   GF_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(device), flags.engine));
   GF_ASSIGN_OR_RETURN(const auto server, Server::Start(*engine, flags.server));
+  const std::jthread janitor(TidyUntilStopped, std::ref(*engine));
   const DeviceInfo& info = engine->device().info();
   LOG(INFO) << "gpuferryd " << kVersion << " on " << info.backend << " (" << info.name
             << "), memory limit " << FormatBytes(engine->allocator().device_budget().limit());
@@ -62,7 +70,7 @@ absl::StatusOr<int> Run(Flags flags) {
 
 int main(int argc, char** argv) try {
   gpuferry::TuneProcessForTransfers();
-  gpuferry::server::BlockStopSignals();
+  gpuferry::server::BlockSignals();
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // Shared memory is a file too.
 

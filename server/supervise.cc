@@ -12,34 +12,40 @@
 namespace gpuferry::server {
 namespace {
 
-sigset_t StopSignals() {
+sigset_t Signals() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGHUP);
   return signals;
 }
 
-bool AwaitSignal(absl::Duration patience) {
-  const sigset_t signals = StopSignals();
+bool AwaitStop(Server& server, absl::Duration patience) {
+  const sigset_t signals = Signals();
   const timespec timeout = absl::ToTimespec(patience);
-  return sigtimedwait(&signals, nullptr, &timeout) > 0;
+  const int signal = sigtimedwait(&signals, nullptr, &timeout);
+  if (signal == SIGHUP) {
+    server.ReloadCredentials();
+    LOG(INFO) << "reread the credentials on SIGHUP";
+  }
+  return signal == SIGTERM || signal == SIGINT;
 }
 
 }  // namespace
 
-void BlockStopSignals() {
-  const sigset_t signals = StopSignals();
+void BlockSignals() {
+  const sigset_t signals = Signals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
 absl::Status Supervise(Server& server, const Device& device, absl::Duration drain_timeout) {
-  while (device.health().ok() && !AwaitSignal(absl::Milliseconds(100))) {
+  while (device.health().ok() && !AwaitStop(server, absl::Milliseconds(100))) {
   }
   server.StartDraining();
   LOG(INFO) << "draining " << server.open_calls() << " calls";
   for (const Stopwatch watch; !server.IsQuiet();) {
-    if (watch.elapsed() >= drain_timeout || AwaitSignal(absl::Milliseconds(10))) {
+    if (watch.elapsed() >= drain_timeout || AwaitStop(server, absl::Milliseconds(10))) {
       LOG(WARNING) << "cancelling " << server.open_calls() << " calls";
       break;
     }

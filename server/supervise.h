@@ -8,11 +8,12 @@
 
 namespace gpuferry::server {
 
-// Keeps SIGTERM and SIGINT for Supervise. Call it before any thread starts.
-void BlockStopSignals();
+// Keeps SIGTERM, SIGINT and SIGHUP for Supervise. Call it before any thread starts.
+void BlockSignals();
 
 // Waits for a stop signal or the loss of the device, then drains the server: until its calls have
 // ended, `drain_timeout` has passed or another signal comes. Returns the device's health.
+// SIGHUP reloads the credentials.
 absl::Status Supervise(Server& server, const Device& device, absl::Duration drain_timeout);
 
 // Ends the process with `status` in a few seconds, unless it has ended by then. gRPC's shutdown

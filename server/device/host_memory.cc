@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "gpuferry/cgroup.h"
 #include "gpuferry/mapping.h"
 #include "gpuferry/status_macros.h"
 
@@ -46,9 +47,10 @@ absl::StatusOr<UniqueFd> CreateSealedFile(uint64_t size) {
 
 uint64_t HostMemoryBytes() {
   uint64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (uint64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  for (const std::string& folder : CgroupFolders("memory")) {
+    for (const char* file : {"/memory.max", "/memory.high", "/memory.limit_in_bytes"}) {
+      if (uint64_t limit = 0; std::ifstream(folder + file) >> limit) bytes = std::min(bytes, limit);
+    }
   }
   return bytes;
 }

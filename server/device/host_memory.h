@@ -8,7 +8,7 @@
 
 namespace gpuferry::server {
 
-// The RAM that this process may use: the machine's, or its container's limit if that is lower.
+// The RAM that this process may use: the machine's, or its cgroups' limit if that is lower.
 uint64_t HostMemoryBytes();
 
 // Ordinary memory that reads as zero. Copies can use it, but a GPU's kernels cannot.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -41,20 +42,38 @@ struct Account {
   Budget calls;
 };
 
-// An account for each identity that has called. They last as long as this does. Thread-safe.
+// An account for each identity that is active. Thread-safe.
 class Accounts {
  public:
   explicit Accounts(const Quota& quota) : quota_(quota) {}
 
-  Account& operator[](const std::string& name) {
+  std::shared_ptr<Account> Hold(const std::string& name) {
     const absl::MutexLock lock(mutex_);
-    return accounts_.try_emplace(name, name, quota_).first->second;
+    std::shared_ptr<Account>& account = accounts_[name];
+    if (!account) account = std::make_shared<Account>(name, quota_);
+    return account;
+  }
+
+  // Valid until the next DropIdle.
+  Account& operator[](const std::string& name) { return *Hold(name); }
+
+  // Drops the accounts that nobody holds and that have no buffer.
+  void DropIdle() {
+    const absl::MutexLock lock(mutex_);
+    std::erase_if(accounts_, [](const auto& entry) {
+      return entry.second.use_count() == 1 && entry.second->buffers.used() == 0;
+    });
+  }
+
+  size_t count() const {
+    const absl::MutexLock lock(mutex_);
+    return accounts_.size();
   }
 
  private:
   const Quota quota_;
-  absl::Mutex mutex_;
-  std::map<std::string, Account> accounts_ ABSL_GUARDED_BY(mutex_);
+  mutable absl::Mutex mutex_;
+  std::map<std::string, std::shared_ptr<Account>> accounts_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpuferry::server

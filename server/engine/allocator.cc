@@ -7,6 +7,17 @@
 #include "server/device/host_memory.h"
 
 namespace gpuferry::server {
+namespace {
+
+// What a caller that holds `held` bytes can do about `charge` not fitting `budget`.
+const char* Remedy(const Budget& budget, uint64_t charge, uint64_t held) {
+  if (charge > budget.limit()) return "use smaller arrays";
+  return budget.used() <= budget.limit() - charge + held
+             ? "free buffers"
+             : "try again when others have freed theirs";
+}
+
+}  // namespace
 
 absl::StatusOr<Allocation> Allocator::Allocate(Account& account, Placement placement,
                                                uint64_t size) {
@@ -35,19 +46,21 @@ absl::StatusOr<Allocation> Allocator::Make(Account& account, Budget& budget, uin
   const bool on_device = &budget == &device_budget_;
   const uint64_t charge = on_device ? size : (size + kPage - 1) / kPage * kPage;
   Budget& own = on_device ? account.memory : account.host_memory;
+  const char* const flag = on_device ? "memory-limit" : "host-memory-limit";
+  const uint64_t held = own.used();
   std::optional<Budget::Share> own_share = own.TryTake(charge);
   if (!own_share && own.limit() != Quota::kNone) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        context(), ": ", account.Title(), " holds ", FormatBytes(own.used()), " of its limit of ",
-        FormatBytes(own.limit()), "; free buffers or raise the daemon's ",
-        on_device ? "--identity-memory-limit" : "--identity-host-memory-limit"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat(context(), ": ", account.Title(), " holds ", FormatBytes(own.used()),
+                     " of its limit of ", FormatBytes(own.limit()), " (the daemon's --identity-",
+                     flag, "); ", Remedy(own, charge, own.used())));
   }
   std::optional<Budget::Share> share = own_share ? budget.TryTake(charge) : std::nullopt;
   if (!share) {
     return absl::ResourceExhaustedError(
         absl::StrCat(context(), ": ", FormatBytes(budget.used()), " of the limit of ",
-                     FormatBytes(budget.limit()), " is in use; free buffers or raise the daemon's ",
-                     on_device ? "--memory-limit" : "--host-memory-limit"));
+                     FormatBytes(budget.limit()), " is in use (the daemon's --", flag, "); ",
+                     Remedy(budget, charge, held)));
   }
   absl::StatusOr<std::unique_ptr<Memory>> memory = make();
   if (!memory.ok()) return Annotate(memory.status(), context());

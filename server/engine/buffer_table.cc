@@ -98,12 +98,13 @@ absl::StatusOr<std::shared_ptr<Buffer>> BufferTable::NewBuffer(Account& account,
   if (!own_count) {
     return absl::ResourceExhaustedError(
         absl::StrCat(account.Title(), " holds its limit of ", account.buffers.limit(),
-                     " buffers; free some or raise the daemon's --identity-max-buffers"));
+                     " buffers (the daemon's --identity-max-buffers); free some"));
   }
   std::optional<Budget::Share> count = count_.TryTake(1);
   if (!count) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("the daemon holds its limit of ", kMaxBuffers, " buffers; free some"));
+        absl::StrCat("the daemon holds its limit of ", kMaxBuffers, " buffers; ",
+                     account.buffers.used() > 0 ? "free some" : "try again later"));
   }
   auto buffer = std::make_shared<Buffer>();
   buffer->id = id_prefix_ + RandomToken(kSecretBytes);
@@ -115,11 +116,12 @@ absl::StatusOr<std::shared_ptr<Buffer>> BufferTable::NewBuffer(Account& account,
   return buffer;
 }
 
-BufferInfo BufferTable::Publish(const BufferRef& buffer, bool pending) {
+BufferInfo BufferTable::Publish(const BufferRef& buffer, bool pending, std::string filler) {
   Touch(*buffer);
   const absl::MutexLock lock(mutex_);
   Entry& entry = entries_[buffer->id] = {buffer, ++last_sequence_};
   if (pending && buffer->size() > 0) entry.pending.emplace();
+  entry.filler = std::move(filler);
   if (buffer->owner.empty()) order_[{buffer->account->name, entry.sequence}] = buffer->id;
   return DescribeEntry(entry);
 }
@@ -246,7 +248,9 @@ absl::Status BufferTable::Free(const Account& account, std::string_view id,
 void BufferTable::FreeOwnedBy(std::string_view owner) {
   const absl::MutexLock lock(mutex_);
   for (const auto& [id, entry] : entries_) {
-    if (entry.buffer->owner == owner) orphans_.push_back(entry.buffer);
+    if (entry.buffer->owner == owner || (entry.pending && entry.filler == owner)) {
+      orphans_.push_back(entry.buffer);
+    }
   }
   for (const BufferRef& buffer : orphans_) Remove(buffer->id);
 }

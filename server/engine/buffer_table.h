@@ -38,8 +38,8 @@ struct Buffer {
   ArraySpec spec;
   MemoryKind kind = MemoryKind::kDevice;
   const Account* account = nullptr;
-  std::string owner;  // of a shared buffer: its local session
-  Budget::Share account_count;
+  std::string owner;            // of a shared buffer: its local session
+  Budget::Share account_count;  // the last share to go, as it keeps the account from being dropped
   Budget::Share count;
   Budget::Share shared_count;
   Allocation allocation;
@@ -72,7 +72,8 @@ class BufferTable {
   // Such a buffer is not listed, does not expire, and only `owner` can free it.
   absl::StatusOr<BufferRef> AllocateShared(Account& account, const ArraySpec& spec,
                                            const std::string& owner, UniqueFd& file);
-  BufferInfo Publish(const BufferRef& buffer, bool pending = false);
+  // FreeOwnedBy(filler) frees the buffer for as long as it is pending.
+  BufferInfo Publish(const BufferRef& buffer, bool pending = false, std::string filler = {});
 
   // A buffer does not expire while it is open, and closing it renews it.
   absl::StatusOr<BufferRef> Open(const Account& account, std::string_view id);
@@ -102,6 +103,7 @@ class BufferTable {
     BufferRef buffer;
     uint64_t sequence = 0;
     std::optional<Coverage> pending;
+    std::string filler;
   };
 
   absl::StatusOr<std::shared_ptr<Buffer>> NewBuffer(Account& account, const ArraySpec& spec,

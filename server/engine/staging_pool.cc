@@ -1,5 +1,7 @@
 #include "server/engine/staging_pool.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -100,6 +102,15 @@ absl::StatusOr<Slot> StagingPool::Acquire(const Interrupt& interrupt) {
     }
   }
   return Slot(this, *waiter.index);
+}
+
+void StagingPool::ReleaseFreePages(uint64_t kept_bytes) {
+  const absl::MutexLock lock(mutex_);
+  for (size_t i = 0; i + kept_bytes / slot_bytes_ < free_.size(); ++i) {
+    for (const Memory* memory : {pinned_.get(), twins_.get()}) {
+      madvise(memory->data() + free_[i] * slot_bytes_, slot_bytes_, MADV_DONTNEED);
+    }
+  }
 }
 
 uint32_t StagingPool::slots_in_use() const {

@@ -63,6 +63,10 @@ class StagingPool {
   // The caller must hold no slot other than lent ones. That rule is what prevents deadlock.
   absl::StatusOr<Slot> Acquire(const Interrupt& interrupt);
 
+  // Gives the pages of free slots back to the system, but for the `kept_bytes` that are next in
+  // line. Only for a pool that is not really pinned.
+  void ReleaseFreePages(uint64_t kept_bytes);
+
   uint64_t slot_bytes() const { return slot_bytes_; }
   uint32_t slots() const { return slots_; }
   uint32_t slots_in_use() const;

@@ -70,4 +70,18 @@ absl::Status CheckKey(const std::string& key, const std::string& chain) {
   return absl::OkStatus();
 }
 
+std::optional<std::string> UnportableKey(const std::string& chain) {
+  const auto certificate = NextCertificate(Reader(chain).get());
+  const EVP_PKEY* key = X509_get0_pubkey(certificate.get());
+  const int type = EVP_PKEY_get_base_id(key);
+  if (type == EVP_PKEY_RSA) return std::nullopt;
+  if (type != EVP_PKEY_EC)
+    return type == EVP_PKEY_ED25519 ? "Ed25519" : EVP_PKEY_get0_type_name(key);
+  char name[80] = "on an unnamed curve";
+  EVP_PKEY_get_group_name(key, name, sizeof(name), nullptr);
+  const int curve = OBJ_sn2nid(name);
+  if (curve == NID_X9_62_prime256v1 || curve == NID_secp384r1) return std::nullopt;
+  return curve == NID_secp521r1 ? "P-521" : name;
+}
+
 }  // namespace gpuferry::server

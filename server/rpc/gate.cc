@@ -10,7 +10,7 @@ namespace gpuferry::server {
 
 absl::StatusOr<Gate::Pass> Gate::Admit(grpc::ServerContextBase& context, Kind kind) {
   GF_ASSIGN_OR_RETURN(const std::string name, security_.Identify(context));
-  Pass pass = {engine_.accounts()[name]};
+  Pass pass = {engine_.accounts().Hold(name)};
   const auto take = [](Budget& budget, Budget::Share& into) {
     std::optional<Budget::Share> share = budget.TryTake(1);
     if (!share) return false;
@@ -20,10 +20,10 @@ absl::StatusOr<Gate::Pass> Gate::Admit(grpc::ServerContextBase& context, Kind ki
   const auto busy = [&](const std::string& who, const Budget& budget, const char* what) {
     context.AddTrailingMetadata(kBusyTrailer, "1");
     return absl::ResourceExhaustedError(
-        absl::StrCat(who, " is at its limit of ", budget.limit(), what));
+        absl::StrCat(who, " is at its limit of ", budget.limit(), what, "; try again later"));
   };
   if (kind == kReflection) {
-    if (take(reflections_, pass.stream)) return pass;
+    if (take(reflections_, pass.of_its_kind)) return pass;
     return busy("the daemon", reflections_, " reflection streams");
   }
 
@@ -34,13 +34,15 @@ absl::StatusOr<Gate::Pass> Gate::Admit(grpc::ServerContextBase& context, Kind ki
   if (!part.empty()) {
     busy_until_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
   }
-  if (kind != kHousekeeping && !take(pass.account.calls, pass.account_call)) {
-    return busy(pass.account.Title(), pass.account.calls,
-                " open calls; try again later or raise the daemon's --identity-max-calls");
+  if (kind != kHousekeeping && !take(pass.account->calls, pass.account_call)) {
+    return busy(pass.account->Title(), pass.account->calls,
+                " open calls (the daemon's --identity-max-calls)");
   }
-  if (kind == kStream && !take(streams_, pass.stream)) {
-    return busy("the daemon", streams_,
-                " open streams; try again later or raise its --max-streams");
+  if (kind == kStream && !take(streams_, pass.of_its_kind)) {
+    return busy("the daemon", streams_, " open streams (its --max-streams)");
+  }
+  if (kind == kUnary && !take(unary_calls_, pass.of_its_kind)) {
+    return busy("the daemon", unary_calls_, " unary calls");
   }
   return pass;
 }

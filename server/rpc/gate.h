@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 
 #include "absl/status/statusor.h"
 #include "grpcpp/server_context.h"
@@ -16,6 +17,8 @@ namespace gpuferry::server {
 // through here. Thread-safe.
 class Gate {
  public:
+  static constexpr int kMaxUnaryCalls = 1024;
+
   enum Kind {
     kUnary,
     kStream,
@@ -27,10 +30,10 @@ class Gate {
 
   // Held for the length of a call.
   struct Pass {
-    Account& account;
+    std::shared_ptr<Account> account;
     Budget::Share call;
     Budget::Share account_call;
-    Budget::Share stream;
+    Budget::Share of_its_kind;
   };
 
   Gate(Engine& engine, const Security& security, uint32_t max_streams)
@@ -51,6 +54,7 @@ class Gate {
   Engine& engine_;
   const Security& security_;
   Budget calls_{Quota::kNone};
+  Budget unary_calls_{kMaxUnaryCalls};
   Budget streams_;
   Budget reflections_{256};
   std::atomic<bool> closed_ = false;

@@ -75,7 +75,7 @@ v1::OpenLocalSessionResponse LocalServer::OfferSession(const Account& account) {
   const absl::MutexLock lock(mutex_);
   // Remote clients never take up their offers, so the oldest make way.
   if (offers_.size() == kMaxSessions) offers_.pop_front();
-  offers_.push_back({secrets, &account});
+  offers_.push_back({secrets, account.name});
   return secrets;
 }
 
@@ -83,13 +83,13 @@ absl::StatusOr<BufferInfo> LocalServer::CreateBuffer(const Caller& caller,
                                                      const std::string& session_id,
                                                      const ArraySpec& spec) {
   const auto check = [&]() -> absl::Status {
-    const auto session = sessions_.find(session_id);
-    if (session == sessions_.end() || session->second.account != &caller.account) {
+    const Session* session = Find(caller.account, session_id);
+    if (session == nullptr) {
       return absl::FailedPreconditionError(
           "a shared buffer needs the `session_id` of an open local session, and so a client on "
           "the daemon's host");
     }
-    if (session->second.unfetched.size() < kMaxUnfetched) return absl::OkStatus();
+    if (session->unfetched.size() < kMaxUnfetched) return absl::OkStatus();
     return absl::ResourceExhaustedError(absl::StrCat(
         "this session has ", kMaxUnfetched, " buffers whose descriptors it has not fetched"));
   };
@@ -107,13 +107,25 @@ absl::StatusOr<BufferInfo> LocalServer::CreateBuffer(const Caller& caller,
   return buffers_.Publish(buffer);
 }
 
+absl::StatusOr<BufferInfo> LocalServer::PublishPending(const BufferRef& buffer,
+                                                       const std::string& session_id) {
+  const absl::MutexLock lock(mutex_);
+  if (Find(*buffer->account, session_id) == nullptr) {
+    return absl::FailedPreconditionError("`session_id` names no open local session");
+  }
+  return buffers_.Publish(buffer, /*pending=*/true, session_id);
+}
+
 void LocalServer::Forget(const Account& account, const std::string& session_id,
                          const std::string& buffer_id) {
   const absl::MutexLock lock(mutex_);
-  if (const auto session = sessions_.find(session_id);
-      session != sessions_.end() && session->second.account == &account) {
-    session->second.unfetched.erase(buffer_id);
-  }
+  if (Session* session = Find(account, session_id)) session->unfetched.erase(buffer_id);
+}
+
+LocalServer::Session* LocalServer::Find(const Account& account, const std::string& session_id) {
+  const auto found = sessions_.find(session_id);
+  return found != sessions_.end() && found->second.identity == account.name ? &found->second
+                                                                            : nullptr;
 }
 
 void LocalServer::ServeUntilStopped() {
@@ -166,7 +178,7 @@ absl::Status LocalServer::Answer(Connection& connection) {
   if (sessions_.size() == kMaxSessions) return absl::ResourceExhaustedError("too many sessions");
   const v1::OpenLocalSessionResponse secrets = offer->secrets;
   connection.session_id = secrets.session_id();
-  sessions_.emplace(connection.session_id, Session{offer->account});
+  sessions_.emplace(connection.session_id, Session{offer->identity});
   offers_.erase(offer);
   return SendLocal(socket, secrets.proof());
 }

@@ -31,6 +31,8 @@ class LocalServer {
   v1::OpenLocalSessionResponse OfferSession(const Account& account);
   absl::StatusOr<BufferInfo> CreateBuffer(const Caller& caller, const std::string& session_id,
                                           const ArraySpec& spec);
+  // Publishes `buffer` as pending, to be freed if the session ends before it is complete.
+  absl::StatusOr<BufferInfo> PublishPending(const BufferRef& buffer, const std::string& session_id);
   // Closes the descriptor of a freed buffer, if it was never fetched.
   void Forget(const Account& account, const std::string& session_id, const std::string& buffer_id);
 
@@ -41,7 +43,7 @@ class LocalServer {
   };
   struct Offer {
     v1::OpenLocalSessionResponse secrets;
-    const Account* account;
+    std::string identity;
     Stopwatch age;
   };
   struct Connection {
@@ -50,10 +52,13 @@ class LocalServer {
     Stopwatch age;
   };
   struct Session {
-    const Account* account;
+    std::string identity;
     absl::flat_hash_map<std::string, UniqueFd> unfetched;  // by buffer id
   };
 
+  // Null unless the session is open and is that account's.
+  Session* Find(const Account& account, const std::string& session_id)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Listen(const std::string& name);
   void ServeUntilStopped();
   // An error closes the connection.

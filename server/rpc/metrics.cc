@@ -48,6 +48,8 @@ void AddMemory(Families& all, Engine& engine) {
   Add(all, "gpuferry_memory_limit_bytes", "The most memory that they may take.",
       {{device.limit(), {{"kind", "device"}}}, {host.limit(), {{"kind", "host"}}}});
   Add(all, "gpuferry_buffers", "Buffers of all kinds.", {engine.buffers().count()});
+  Add(all, "gpuferry_identities", "Identities with a buffer or a call.",
+      {engine.accounts().count()});
 }
 
 void AddLink(Families& all, Engine& engine) {

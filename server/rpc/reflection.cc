@@ -55,6 +55,7 @@ absl::Status ServeReflection(const Caller&, StreamCall& call) {
   while (true) {
     GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call.Read());
     if (!wire) return absl::OkStatus();
+    call.MarkProgress();
     Request request;
     GF_RETURN_IF_ERROR(Chunk::Parse(*wire, {}, request).status());
     call.Write(ChunkWriter().Add(Answer(request)).Finish());

@@ -121,6 +121,11 @@ absl::Status Security::ReloadCertificates() {
   GF_RETURN_IF_ERROR(provider_->UpdateIdentityKeyCertPair(
       std::vector<tls::IdentityKeyOrSignerCertPair>{{pems.key, pems.chain}}));
   expiry_seconds_ = absl::ToUnixSeconds(*expiry);
+  if (const std::optional<std::string> kind = UnportableKey(pems.chain)) {
+    LOG(WARNING) << "the TLS key is " << *kind
+                 << ", which grpcio cannot verify, so Python clients will fail to connect; use "
+                    "RSA, P-256 or P-384";
+  }
   pems_ = std::move(pems);
   LOG(INFO) << "loaded a TLS certificate that is valid until " << until;
   return absl::OkStatus();
@@ -142,16 +147,20 @@ void Security::ReloadUntilStopped(const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any sleeper;
-  std::array<absl::Status, 2> before;
   while (!sleeper.wait_for(lock, stop, kReloadPeriod, [&] { return stop.stop_requested(); })) {
-    const std::array now = {ReloadTokens(), ReloadCertificates()};
-    stale_ = !now[0].ok() || !now[1].ok();
-    for (size_t i = 0; i < now.size(); ++i) {
-      LOG_IF(WARNING, !now[i].ok() && now[i] != before[i])
-          << "keeping the old credentials: " << now[i].message();
-    }
-    before = now;
+    Reload();
   }
+}
+
+void Security::Reload() {
+  const absl::MutexLock lock(reloading_);
+  const std::array now = {ReloadTokens(), ReloadCertificates()};
+  stale_ = !now[0].ok() || !now[1].ok();
+  for (size_t i = 0; i < now.size(); ++i) {
+    LOG_IF(WARNING, !now[i].ok() && now[i] != complaints_[i])
+        << "keeping the old credentials: " << now[i].message();
+  }
+  complaints_ = now;
 }
 
 }  // namespace gpuferry::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -7,6 +8,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/security/tls_certificate_provider.h"
@@ -37,6 +39,9 @@ class Security {
   // The caller's name, which is empty only if the daemon authenticates nobody.
   absl::StatusOr<std::string> Identify(const grpc::ServerContextBase& context) const;
 
+  // Rereads the files now, as it does every second anyway.
+  void Reload();
+
   // Nothing without TLS.
   std::optional<absl::Time> certificate_expiry() const;
   // True while a file has changed to something unusable, so that its old content is in force.
@@ -66,7 +71,9 @@ class Security {
   std::atomic<int64_t> expiry_seconds_ = 0;
   std::atomic<bool> stale_ = false;
 
-  // What is in force. Only for the thread that reloads.
+  absl::Mutex reloading_;  // guards the next three
+  std::array<absl::Status, 2> complaints_;
+  // What is in force.
   std::optional<Pems> pems_;
   std::optional<std::string> token_text_;
   std::jthread reloader_;

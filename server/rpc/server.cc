@@ -1,6 +1,7 @@
 #include "server/rpc/server.h"
 
 #include <chrono>
+#include <map>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
@@ -11,17 +12,39 @@
 
 #include "gpuferry/local_socket.h"
 #include "gpuferry/status_macros.h"
+#include "server/rpc/link_watch.h"
 #include "server/rpc/listen.h"
 
 namespace gpuferry::server {
 namespace {
 
-// Each unary call has a thread. gRPC answers RESOURCE_EXHAUSTED beyond this many.
-constexpr int kMaxUnaryThreads = 1024;
+// Each unary call has a thread. gRPC's own refusal beyond this many lacks kBusyTrailer, so there is
+// room for the threads that poll, and for those that carry the gate's refusals.
+constexpr int kMaxUnaryThreads = 4 * Gate::kMaxUnaryCalls;
 // One careless client must not get them all.
 constexpr int kMaxCallsPerConnection = 256;
+constexpr int kMaxProbeConnections = 256;
 // Time for replies that are already written to reach their clients.
 constexpr std::chrono::milliseconds kShutdownGrace(500);
+
+void SetTransportArguments(grpc::ServerBuilder& builder, int max_connections) {
+  constexpr int kNoLimit = 1 << 30;
+  std::map<std::string, int> arguments = {
+      {GRPC_ARG_ALLOW_REUSEPORT, 0},
+      {GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, max_connections},
+      // Peers that never speak or have vanished must not use the connections up.
+      {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000},
+      {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
+      // On a slow link a ping queues behind a download. The stall timeout ends frozen streams.
+      {"grpc.http2.ping_timeout_ms", absl::ToInt64Milliseconds(LinkWatch::kLongest)},
+      {GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection},
+      // These would refuse calls of a client that keeps to the limit above.
+      {"grpc.http.overload_protection", 0},
+      {GRPC_ARG_SERVER_MAX_PENDING_REQUESTS, kNoLimit},
+      {GRPC_ARG_SERVER_MAX_PENDING_REQUESTS_HARD_LIMIT, kNoLimit}};
+  for (const auto& [name, value] : TransportArguments()) arguments.try_emplace(name, value);
+  for (const auto& [name, value] : arguments) builder.AddChannelArgument(name, value);
+}
 
 absl::Status CheckExposure(const Address& address, const Server::Options& options) {
   const Security::Options& security = options.security;
@@ -78,9 +101,7 @@ Server::Server(Engine& engine, std::unique_ptr<Security> security,
 absl::Status Server::Listen(Engine& engine, const Options& options) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
-  for (const auto& [name, value] : TransportArguments()) builder.AddChannelArgument(name, value);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
+  SetTransportArguments(builder, options.max_connections);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxUnaryThreads));
   // With the default of 2, a burst of calls keeps starting and ending threads.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 32);
@@ -107,6 +128,8 @@ absl::Status Server::ListenForProbes() {
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 16);
+  builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, kMaxProbeConnections);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60'000);
   builder.SetMaxReceiveMessageSize(4 * kKiB);
   builder.RegisterCallbackGenericService(&nothing_);
   int port = 0;

@@ -25,6 +25,7 @@ class Server {
     std::vector<Address> listen;
     bool insecure = false;  // allows addresses beyond this machine that `security` leaves open
     uint32_t max_streams = 512;
+    int max_connections = 8192;  // on each address
     Service::Options service;
     // More places for the local socket, besides the one next to each Unix address.
     std::vector<std::string> shared_sockets;
@@ -43,6 +44,8 @@ class Server {
   const std::vector<Address>& addresses() const { return addresses_; }
   const std::optional<Address>& health_address() const { return health_address_; }
   std::optional<Address> metrics_address() const;
+
+  void ReloadCredentials() { security_->Reload(); }
 
   // Reports NOT_SERVING and refuses new calls. Open ones go on.
   void StartDraining();

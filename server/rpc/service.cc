@@ -74,10 +74,10 @@ grpc::Status Service::Admit(grpc::ServerContext* context, const google::protobuf
     context->AddTrailingMetadata(kBusyRingsTrailer, absl::StrCat(rings_.Count(ring)));
   }
   const absl::Status status =
-      pass.ok() ? body({engine_, pass->account, InterruptOf(*context)}) : pass.status();
+      pass.ok() ? body({engine_, *pass->account, InterruptOf(*context)}) : pass.status();
   // buf lint holds each request to its method's name.
   log_.Record(*context, {absl::StripSuffix(request->GetDescriptor()->name(), "Request"),
-                         pass.ok() ? &pass->account : nullptr, status, watch.elapsed(),
+                         pass.ok() ? pass->account.get() : nullptr, status, watch.elapsed(),
                          request->ByteSizeLong(), status.ok() ? response->ByteSizeLong() : 0});
   return ToGrpc(status);
 }
@@ -87,6 +87,7 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context,
                                     v1::GetServerInfoResponse* response) {
   const auto body = [&](const Caller& caller) {
     response->set_version(kVersion);
+    response->set_revision(kRevision);
     response->set_backend(engine_.device().info().backend);
     response->set_fallback_reason(options_.fallback_reason);
     DescribeDevice(engine_.device(), *response->mutable_device());
@@ -136,7 +137,11 @@ grpc::Status Service::CreateBuffer(grpc::ServerContext* context,
     GF_ASSIGN_OR_RETURN(const BufferRef buffer,
                         engine_.buffers().Allocate(caller.account, spec, kind));
     GF_RETURN_IF_ERROR(caller.interrupt());
-    *response->mutable_buffer() = ToProto(engine_.buffers().Publish(buffer, request->pending()));
+    GF_ASSIGN_OR_RETURN(const BufferInfo info,
+                        request->pending() && !request->session_id().empty()
+                            ? local_.PublishPending(buffer, request->session_id())
+                            : engine_.buffers().Publish(buffer, request->pending()));
+    *response->mutable_buffer() = ToProto(info);
     return absl::OkStatus();
   });
 }
@@ -180,8 +185,13 @@ grpc::Status Service::RenewBuffers(grpc::ServerContext* context,
 grpc::Status Service::FreeBuffer(grpc::ServerContext* context, const v1::FreeBufferRequest* request,
                                  v1::FreeBufferResponse* response) {
   const auto body = [&](const Caller& caller) {
-    local_.Forget(caller.account, request->session_id(), request->buffer_id());
-    return engine_.buffers().Free(caller.account, request->buffer_id(), request->session_id());
+    const auto free_one = [&](const std::string& id) {
+      local_.Forget(caller.account, request->session_id(), id);
+      return engine_.buffers().Free(caller.account, id, request->session_id());
+    };
+    for (const std::string& id : request->buffer_ids()) free_one(id).IgnoreError();
+    if (request->buffer_id().empty() && !request->buffer_ids().empty()) return absl::OkStatus();
+    return free_one(request->buffer_id());
   };
   return Admit(context, request, response, body, Gate::kHousekeeping);
 }

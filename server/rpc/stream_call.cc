@@ -1,13 +1,25 @@
 #include "server/rpc/stream_call.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/status_macros.h"
 #include "gpuferry/timing.h"
+#include "gpuferry/transport.h"
 #include "gpuferry/wire.h"
 #include "server/rpc/call_status.h"
+#include "server/rpc/link_watch.h"
 
 namespace gpuferry::server {
+namespace {
+
+// How often a wait looks at the link and sends a heartbeat, at the least.
+constexpr absl::Duration kTick = absl::Seconds(5);
+// A message up to this size, such as the answer to an empty one, is no sign of progress.
+constexpr size_t kTrifleBytes = 64;
+
+}  // namespace
 
 StreamCall::~StreamCall() {
   queue_.Shutdown();
@@ -16,13 +28,16 @@ StreamCall::~StreamCall() {
   }
 }
 
-bool StreamCall::Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& arrivals) {
+void StreamCall::Request(grpc::AsyncGenericService& service,
+                         grpc::ServerCompletionQueue& arrivals) {
   context_.AsyncNotifyWhenDone(&pending_.done);
   service.RequestCall(&context_, &stream_, &queue_, &arrivals, this);
-  void* tag = nullptr;
-  if (bool ok = false; !arrivals.Next(&tag, &ok) || !ok) return false;
+}
+
+void StreamCall::Begin() {
   pending_.done = true;
-  return true;
+  wants_heartbeat_ = !Header(context_, kHeartbeatHeader).empty();
+  since_write_ = Stopwatch();
 }
 
 bool StreamCall::CanRead() {
@@ -50,13 +65,18 @@ absl::StatusOr<std::optional<grpc::ByteBuffer>> StreamCall::Read() {
 void StreamCall::Write(grpc::ByteBuffer message) {
   if (broken_) return;
   bytes_out_ += message.Length();
+  since_write_ = Stopwatch();
   outbox_.emplace_back().Swap(&message);
   StartWrite();
 }
 
 absl::Status StreamCall::WaitUntilUnsentAtMost(size_t count) {
-  return Await([&] { return outbox_.size() <= count; },
-               "the client must read results while it sends, but read nothing");
+  // This wait has a clock of its own, and leaves that of the input running unless results move.
+  const std::optional<Stopwatch> before = std::exchange(still_, std::nullopt);
+  absl::Status status = Await([&] { return outbox_.size() <= count; },
+                              "the client must read results while it sends, but read nothing");
+  if (still_) still_ = before;
+  return status;
 }
 
 absl::Status StreamCall::Poll() {
@@ -65,27 +85,43 @@ absl::Status StreamCall::Poll() {
   return broken_ ? WhyCancelled(context_) : absl::OkStatus();
 }
 
-void StreamCall::Finish(absl::Status status) {
+absl::Status StreamCall::Flush(absl::Status status) {
   if (status.ok()) status = WaitUntilUnsentAtMost(0);
   outbox_.resize(pending_.write ? 1 : 0);
   // The status has to queue behind this write. A client that reads only after it has sent
   // everything gets that far only if its input is taken.
-  while (pending_.write && !broken_) {
-    has_message_ = false;
-    inbox_.Clear();
+  const auto written = [this] {
+    if (std::exchange(has_message_, false) && inbox_.Length() > kTrifleBytes) MarkProgress();
+    if (!pending_.write) return true;
+    if (!pending_.read) inbox_.Clear();
     StartRead();
-    if (!Step(stall_timeout_)) break;
-  }
+    return false;
+  };
+  wants_heartbeat_ = false;
+  MarkProgress();
+  if (pending_.write) Await(written, "").IgnoreError();
+  return status;
+}
+
+void StreamCall::Finish(const absl::Status& status) {
+  since_finish_ = Stopwatch();
+  if (undo_ && !status.ok()) std::exchange(undo_, nullptr)();
   if (pending_.write) {
     context_.TryCancel();
   } else {
     pending_.finish = true;
     stream_.Finish(ToGrpc(status), &pending_.finish);
   }
+}
+
+bool StreamCall::Close(absl::Duration patience) {
   while (pending_.read || pending_.write || pending_.finish || pending_.done) {
-    if (!Step(stall_timeout_)) context_.TryCancel();
+    if (Step(patience)) continue;
+    if (since_finish_.elapsed() >= stall_timeout_) context_.TryCancel();
+    return false;
   }
-  if (undo_ && (broken_ || !status.ok())) undo_();
+  if (undo_ && broken_) std::exchange(undo_, nullptr)();
+  return true;
 }
 
 void StreamCall::StartRead() {
@@ -98,6 +134,15 @@ void StreamCall::StartWrite() {
   if (pending_.write || outbox_.empty()) return;
   pending_.write = true;
   stream_.Write(outbox_.front(), &pending_.write);
+}
+
+// A client's pings queue behind its own upload. Hearing from the daemon keeps it from sending any.
+void StreamCall::BeatIfDue() {
+  if (!wants_heartbeat_ || !outbox_.empty() ||
+      since_write_.elapsed() < std::min(kTick, stall_timeout_ / 4))
+    return;
+  const grpc::Slice nothing;
+  Write(grpc::ByteBuffer(&nothing, 1));
 }
 
 bool StreamCall::Step(absl::Duration patience) {
@@ -114,6 +159,7 @@ bool StreamCall::Step(absl::Duration patience) {
   if (tag == &pending_.read) {
     (ok ? has_message_ : input_ended_) = true;
   } else if (tag == &pending_.write) {
+    if (outbox_.front().Length() > kTrifleBytes) MarkProgress();
     outbox_.pop_front();
     broken_ |= !ok;
     if (broken_) outbox_.clear();
@@ -126,11 +172,29 @@ bool StreamCall::Step(absl::Duration patience) {
 
 absl::Status StreamCall::Await(const std::function<bool()>& ready, const char* stalled) {
   const Stopwatch watch;
-  bool moving = true;
+  const absl::Duration tick = std::min(kTick, stall_timeout_ / 4);
+  std::optional<LinkWatch> link;
+  Stopwatch since_look;
+  absl::Duration link_moved_at = -absl::InfiniteDuration();  // by `watch`
+  const auto time_left = [&] {
+    if (!still_) still_.emplace();
+    return stall_timeout_ - std::min(still_->elapsed(), watch.elapsed() - link_moved_at);
+  };
+  BeatIfDue();
+  bool moving = time_left() > absl::ZeroDuration();
   while (!broken_ && !ready() && moving) {
     if (idle_ && Step(absl::Milliseconds(5))) continue;
     if (idle_) idle_();
-    moving = Step(stall_timeout_);
+    const bool stepped =
+        Step(std::clamp(time_left(), absl::Milliseconds(1), std::max(tick, absl::Milliseconds(1))));
+    if (stepped && ready()) break;
+    if (since_look.elapsed() >= tick) {
+      since_look = Stopwatch();
+      if (!link) link.emplace(context_.peer());
+      if (link->IsMoving()) link_moved_at = watch.elapsed();
+    }
+    BeatIfDue();
+    moving = time_left() > absl::ZeroDuration();
   }
   waited_ += watch.elapsed();
   if (broken_) return WhyCancelled(context_);

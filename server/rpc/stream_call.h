@@ -9,6 +9,8 @@
 #include "absl/time/time.h"
 #include "grpcpp/generic/async_generic_service.h"
 
+#include "gpuferry/timing.h"
+
 namespace gpuferry::server {
 
 // One streaming call, for straight-line code on one thread. Unlike gRPC's synchronous streams it
@@ -20,16 +22,20 @@ class StreamCall {
   StreamCall& operator=(const StreamCall&) = delete;
   ~StreamCall();
 
-  // Waits for a client to start a call. False if the server has shut down. After true, Finish
-  // must be called.
-  bool Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& arrivals);
+  // Asks for the next call that a client starts. If `arrivals` then reports one, call Begin.
+  void Request(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& arrivals);
+  // Finish must follow.
+  void Begin();
 
   grpc::GenericServerContext& context() { return context_; }
 
   // True if Read would not wait.
   bool CanRead();
-  // The next message, or nothing after the last.
+  // The next message, or nothing after the last. It gives up a stall timeout after the last
+  // progress, however many messages have come since.
   absl::StatusOr<std::optional<grpc::ByteBuffer>> Read();
+  // Says that the last message brought payload or work.
+  void MarkProgress() { still_.reset(); }
 
   // Queues a message without waiting.
   void Write(grpc::ByteBuffer message);
@@ -48,8 +54,13 @@ class StreamCall {
   // For a call that holds nothing: it may stand still for an hour.
   void LetClientIdle() { stall_timeout_ = absl::Hours(1); }
 
-  // Sends the status, after the queued messages if it is OK, and waits until gRPC is done.
-  void Finish(absl::Status status);
+  // Waits for the queued messages to leave, or drops them after an error. Returns how the call
+  // ends.
+  absl::Status Flush(absl::Status status);
+  // Sends the status, without waiting. A call that has written anything needs Flush first.
+  void Finish(const absl::Status& status);
+  // After Finish: waits up to `patience`, and says whether gRPC is done with the call.
+  bool Close(absl::Duration patience);
 
   // Time spent waiting for the client.
   absl::Duration waited() const { return waited_; }
@@ -67,6 +78,7 @@ class StreamCall {
 
   void StartRead();
   void StartWrite();
+  void BeatIfDue();
   // Handles one completion. False if there was none in time.
   bool Step(absl::Duration patience);
   absl::Status Await(const std::function<bool()>& ready, const char* stalled);
@@ -81,6 +93,10 @@ class StreamCall {
   bool input_ended_ = false;
   std::deque<grpc::ByteBuffer> outbox_;  // the front is being sent
   bool broken_ = false;
+  bool wants_heartbeat_ = false;
+  Stopwatch since_write_;
+  std::optional<Stopwatch> still_;  // from the first wait after the last progress
+  Stopwatch since_finish_;
   absl::Duration waited_;
   std::function<void()> undo_;
   std::function<void()> idle_;

@@ -52,13 +52,18 @@ absl::StatusOr<std::optional<Chunk>> StreamJob::Receive(std::span<const int> pay
   GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call_.Read());
   if (!wire) return std::nullopt;
   GF_RETURN_IF_ERROR(TakeTurnIfBulk());
-  return Chunk::Parse(*wire, payload_fields, message);
+  GF_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Parse(*wire, payload_fields, message));
+  for (size_t i = 0; i < payload_fields.size(); ++i) {
+    if (chunk.payload(i).remaining() > 0) call_.MarkProgress();
+  }
+  return chunk;
 }
 
 absl::StatusOr<Chunk> StreamJob::ReceiveFirst(std::span<const int> payload_fields,
                                               google::protobuf::MessageLite& message) {
   GF_ASSIGN_OR_RETURN(std::optional<Chunk> chunk, Receive(payload_fields, message));
   if (!chunk) return absl::InvalidArgumentError("the stream ended before its first message");
+  call_.MarkProgress();
   return *std::move(chunk);
 }
 
@@ -88,6 +93,7 @@ absl::Status StreamJob::ComputeThrottled(const Kernel& kernel, std::span<Source>
   for (uint64_t done = 0; done < count; done += most) {
     GF_RETURN_IF_ERROR(Throttle());
     GF_RETURN_IF_ERROR(Compute(kernel, sources, target, std::min(most, count - done), scalars));
+    call_.MarkProgress();  // An item of resident arrays has no payload.
   }
   return absl::OkStatus();
 }

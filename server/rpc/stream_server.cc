@@ -3,11 +3,23 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 
+#include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "gpuferry/timing.h"
 
 namespace gpuferry::server {
+namespace {
+
+constexpr absl::Duration kSweepPeriod = absl::Milliseconds(5);
+
+void CloseOrWait(StreamCall& call) {
+  while (!call.Close(absl::Milliseconds(100))) {
+  }
+}
+
+}  // namespace
 
 StreamServer::StreamServer(grpc::ServerBuilder& builder, Engine& engine, Gate& gate, CallLog& log,
                            Routes routes, absl::Duration stall_timeout)
@@ -38,39 +50,73 @@ void StreamServer::Join() {
 }
 
 void StreamServer::AcceptUntilShutdown() {
-  while (true) {
-    auto call = std::make_shared<StreamCall>(stall_timeout_);
-    if (!call->Accept(service_, *arrivals_)) return;
-    try {
-      const absl::MutexLock lock(mutex_);
-      std::thread([this, call]() mutable {
-        Serve(*call);
-        call.reset();
-        const absl::MutexLock done(mutex_);
-        --threads_;
-      }).detach();
-      ++threads_;
-    } catch (const std::system_error& error) {
-      call->Finish(absl::ResourceExhaustedError(
-          absl::StrCat("the daemon cannot start a thread: ", error.what())));
+  while (const std::shared_ptr<StreamCall> call = Accept()) {
+    if (const absl::Status refusal = Admit(call); !refusal.ok()) {
+      Finish(*call, nullptr, refusal, absl::ZeroDuration());
+      refused_.push_back(call);
     }
+  }
+  for (const auto& call : std::exchange(refused_, {})) CloseOrWait(*call);
+}
+
+std::shared_ptr<StreamCall> StreamServer::Accept() {
+  auto call = std::make_shared<StreamCall>(stall_timeout_);
+  call->Request(service_, *arrivals_);
+  while (true) {
+    if (since_sweep_.elapsed() >= kSweepPeriod) {
+      std::erase_if(refused_, [](const auto& one) { return one->Close(absl::ZeroDuration()); });
+      since_sweep_ = Stopwatch();
+    }
+    void* tag = nullptr;
+    bool ok = false;
+    const absl::Time wake = refused_.empty() ? absl::InfiniteFuture() : absl::Now() + kSweepPeriod;
+    if (arrivals_->AsyncNext(&tag, &ok, absl::ToChronoTime(wake)) == grpc::CompletionQueue::TIMEOUT)
+      continue;
+    if (!ok) return nullptr;
+    call->Begin();
+    return call;
   }
 }
 
-void StreamServer::Serve(StreamCall& call) {
-  const Stopwatch watch;
-  const std::string_view path = call.context().method();
+absl::Status StreamServer::Admit(const std::shared_ptr<StreamCall>& call) {
+  const std::string& path = call->context().method();
   const auto route = routes_.find(path);
   const bool known = route != routes_.end();
-  const absl::StatusOr<Gate::Pass> pass =
-      gate_.Admit(call.context(), known ? route->second.kind : Gate::kHousekeeping);
+  GF_ASSIGN_OR_RETURN(Gate::Pass pass, gate_.Admit(call->context(), known ? route->second.kind
+                                                                          : Gate::kHousekeeping));
+  if (!known)
+    return absl::UnimplementedError(absl::StrCat("this daemon has no method ", Quote(path)));
+  try {
+    const absl::MutexLock lock(mutex_);
+    std::thread([this, route, own = call, held = std::optional(std::move(pass))]() mutable {
+      Serve(*own, route->second, *held->account);
+      own.reset();
+      held.reset();
+      const absl::MutexLock done(mutex_);
+      --threads_;
+    }).detach();
+    ++threads_;
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the daemon cannot start a thread: ", error.what()));
+  }
+  return absl::OkStatus();
+}
+
+void StreamServer::Serve(StreamCall& call, const Route& route, Account& account) {
+  const Stopwatch watch;
   const absl::Status status =
-      !pass.ok() ? pass.status()
-      : known ? route->second.serve({engine_, pass->account, [&call] { return call.Poll(); }}, call)
-              : absl::UnimplementedError(absl::StrCat("this daemon has no method ", Quote(path)));
-  log_.Record(call.context(),
-              {path.substr(path.rfind('/') + 1), pass.ok() ? &pass->account : nullptr, status,
-               watch.elapsed(), call.bytes_in(), call.bytes_out()});
+      call.Flush(route.serve({engine_, account, [&call] { return call.Poll(); }}, call));
+  Finish(call, &account, status, watch.elapsed());
+  CloseOrWait(call);
+}
+
+// The call is counted before its client can learn of its end.
+void StreamServer::Finish(StreamCall& call, const Account* account, const absl::Status& status,
+                          absl::Duration time) {
+  const std::string_view path = call.context().method();
+  log_.Record(call.context(), {path.substr(path.rfind('/') + 1), account, status, time,
+                               call.bytes_in(), call.bytes_out()});
   call.Finish(status);
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
@@ -14,7 +15,7 @@
 
 namespace gpuferry::server {
 
-// Serves each streaming call on a thread of its own, as raw messages.
+// Serves each streaming call that the gate admits on a thread of its own, as raw messages.
 class StreamServer {
  public:
   struct Route {
@@ -34,7 +35,13 @@ class StreamServer {
 
  private:
   void AcceptUntilShutdown();
-  void Serve(StreamCall& call);
+  // Null once the server has shut down.
+  std::shared_ptr<StreamCall> Accept();
+  // Gives the call a thread, or says why not.
+  absl::Status Admit(const std::shared_ptr<StreamCall>& call);
+  void Serve(StreamCall& call, const Route& route, Account& account);
+  void Finish(StreamCall& call, const Account* account, const absl::Status& status,
+              absl::Duration time);
 
   Engine& engine_;
   Gate& gate_;
@@ -43,6 +50,9 @@ class StreamServer {
   const absl::Duration stall_timeout_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> arrivals_;
+  // The acceptor's, until gRPC is done with them.
+  std::vector<std::shared_ptr<StreamCall>> refused_;
+  Stopwatch since_sweep_;
   std::jthread acceptor_;
   absl::Mutex mutex_;
   int threads_ ABSL_GUARDED_BY(mutex_) = 0;

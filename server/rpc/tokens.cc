@@ -1,6 +1,8 @@
 #include "server/rpc/tokens.h"
 
+#include <openssl/asn1.h>
 #include <openssl/crypto.h>
+#include <openssl/err.h>
 #include <openssl/sha.h>
 
 #include <algorithm>
@@ -8,6 +10,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
 #include "gpuferry/credential_file.h"
@@ -18,7 +21,7 @@ namespace gpuferry::server {
 namespace {
 
 constexpr size_t kMaxTokens = 4096;
-constexpr size_t kMaxNameBytes = 256;
+constexpr int kMaxNameCharacters = 256;
 
 std::array<unsigned char, SHA256_DIGEST_LENGTH> Digest(std::string_view token) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest;
@@ -26,13 +29,22 @@ std::array<unsigned char, SHA256_DIGEST_LENGTH> Digest(std::string_view token) {
   return digest;
 }
 
+bool IsName(std::string_view word) {
+  // With no output, this only checks the encoding and counts the characters.
+  const int type = ASN1_mbstring_ncopy(nullptr, reinterpret_cast<const unsigned char*>(word.data()),
+                                       static_cast<int>(word.size()), MBSTRING_UTF8,
+                                       B_ASN1_UTF8STRING, 1, kMaxNameCharacters);
+  ERR_clear_error();
+  return type > 0 && std::ranges::none_of(word, absl::ascii_iscntrl);
+}
+
 absl::Status CheckLine(const std::vector<std::string_view>& words) {
   if (words.size() != 2) {
     return absl::InvalidArgumentError("write a name and a token, with a space between them");
   }
-  if (words[0].size() > kMaxNameBytes || !std::ranges::all_of(words[0], absl::ascii_isgraph)) {
+  if (!IsName(words[0])) {
     return absl::InvalidArgumentError(
-        absl::StrCat("a name has up to ", kMaxNameBytes, " visible ASCII characters"));
+        absl::StrCat("a name has up to ", kMaxNameCharacters, " visible characters, in UTF-8"));
   }
   return CheckToken(words[1]);
 }
@@ -42,7 +54,10 @@ absl::Status CheckLine(const std::vector<std::string_view>& words) {
 absl::StatusOr<Tokens> Tokens::Parse(std::string_view text) {
   Tokens tokens;
   int number = 0;
-  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+  // Files that were joined keep their byte order marks, and web pages give no-break spaces.
+  const std::string plain =
+      absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\uFEFF", ""}, {"\u00A0", " "}});
+  for (const std::string_view line : absl::StrSplit(plain, '\n')) {
     const std::string where = absl::StrCat("line ", ++number);
     std::vector<std::string_view> words =
         absl::StrSplit(line, absl::ByAsciiWhitespace(), absl::SkipEmpty());

@@ -31,6 +31,15 @@ TEST(Diagnosis, KnowsTheStickyErrors) {
   for (const int error : {0, 1, 2, 600, 701}) EXPECT_FALSE(IsStickyCudaError(error)) << error;
 }
 
+TEST(Diagnosis, ARefusalToPinLetsClientsFallBack) {
+  EXPECT_TRUE(
+      Fails(DiagnosePinning(absl::InternalError("not permitted")), kUnusable, "not permitted"));
+  for (const absl::Status& kept :
+       {absl::OkStatus(), absl::ResourceExhaustedError(""), absl::UnavailableError("")}) {
+    EXPECT_EQ(DiagnosePinning(kept), kept);
+  }
+}
+
 TEST(PcieLink, ReadsWhatSysfsKnows) {
   const std::filesystem::path folder = testing::TempDir() + "/pcie" + std::to_string(getpid());
   std::filesystem::create_directory(folder);
@@ -64,6 +73,20 @@ TEST_P(CudaTest, TheChosenGpuHoldsOnEveryThread) {
   const auto stream = (*second)->CreateStream().value();
   // Recording fails if the event was made on another GPU than the stream.
   std::jthread([&] { EXPECT_OK(stream->Record(*(*second)->CreateEvent().value())); }).join();
+}
+
+TEST_P(CudaTest, WithoutAMemoryPoolMemoryIsClearedAndGivenBack) {
+  const auto gpu = OpenCudaDevice(0, /*use_memory_pool=*/false).value();
+  const auto stream = gpu->CreateStream().value();
+  const auto host = gpu->AllocatePinned(1).value();
+  for (int round = 0; round < 20; ++round) {
+    const auto memory = gpu->AllocateDevice(gpu->info().spare_memory_bytes / 16).value();
+    ASSERT_OK(stream->Copy(host->data(), memory->data(), 1));
+    ASSERT_OK(stream->BlockUntilDone());
+    EXPECT_EQ(std::exchange(*host->data(), std::byte{1}), std::byte{0});
+    ASSERT_OK(stream->Copy(memory->data(), host->data(), 1));
+    ASSERT_OK(stream->BlockUntilDone());
+  }
 }
 
 ON_BACKENDS(CudaTest, "cuda");

@@ -9,7 +9,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from harness import BIN, MIB, eventually, run
+from harness import BIN, MIB, connect, eventually, run
 from messages import F32, Code, OpenUpload, create, download, fails, fma
 
 from gpuferry.v1 import gpuferry_pb2 as pb
@@ -192,3 +192,41 @@ def test_stripes_wait_for_room_instead_of_leaving_half_a_result(start):
     assert download(daemon.stub, buffer) == np.full(8 * MIB, 2, np.float32).tobytes()
     for call in calls:
         call.finish()
+
+
+def test_sighup_rereads_the_credentials_and_stops_nothing(start):
+    Path("tokens").write_text(f"alice {'a' * 32}\n")
+    daemon = start("--token-file=tokens", "--drain-timeout=1m", token="a" * 32)
+    buffer = create(daemon.stub, 1)
+    call = OpenUpload(daemon.stub)
+    eventually(lambda: daemon.usage().streams == 1)
+    Path("tokens").write_text(f"alice {'b' * 32}\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "SIGHUP" in daemon.log())
+    assert download(GpuFerryStub(connect(daemon.address, token="b" * 32)), buffer) == b"\0"
+    daemon.process.terminate()
+    eventually(lambda: "draining" in daemon.log())
+    daemon.process.send_signal(signal.SIGHUP)  # It is no second stop signal.
+    eventually(lambda: daemon.log().count("SIGHUP") == 2)
+    assert call.finish().buffer.size_bytes == 2
+    assert daemon.process.wait(20) == 0
+
+
+def test_a_wait_beyond_the_device_timeout_loses_the_device(start, backend):
+    daemon = start("--device-timeout=300ms", backend=backend)
+    assert fma(daemon.stub, ONE, ONE, ONE).result.floats == [2]
+    slow = pb.MeasureOverlapRequest(arrays=1, array_bytes=4096, kernel_ms=1000)
+    call = daemon.stub.MeasureOverlap.future(slow)
+    assert daemon.process.wait(30) == 1
+    assert "a wait for it took over 300ms" in daemon.log()
+    call.cancel()
+
+
+def test_many_buffers_are_freed_in_one_call(daemon):
+    assert daemon.stub.GetServerInfo(pb.GetServerInfoRequest()).revision >= 1
+    first, *others = [create(daemon.stub, 1) for _ in range(4)]
+    daemon.stub.FreeBuffer(pb.FreeBufferRequest(buffer_ids=["gone", first, first]))
+    assert daemon.usage().buffers == 3
+    with fails(Code.NOT_FOUND, "no buffer"):
+        daemon.stub.FreeBuffer(pb.FreeBufferRequest(buffer_id=first, buffer_ids=others))
+    daemon.assert_idle()

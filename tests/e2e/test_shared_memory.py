@@ -217,3 +217,19 @@ def test_socket_files_are_guarded_reclaimed_and_removed(start):
     eventually(lambda: first.process.poll() is not None)
     start("--shared-socket", "s").stop()
     assert not Path("s").exists()
+
+
+def test_a_pending_buffer_ends_with_its_session_and_a_complete_one_does_not(daemon, session):
+    request = pb.CreateBufferRequest(
+        spec=spec(2), pending=True, session_id=session.offer.session_id
+    )
+    half, whole = (daemon.stub.CreateBuffer(request).buffer.id for _ in range(2))
+    upload(daemon.stub, {"range": {"buffer_id": half, "size_bytes": 1}, "data": b"a"})
+    upload(daemon.stub, {"range": {"buffer_id": whole}, "data": b"ab"})
+    daemon.stub.FreeBuffer(pb.FreeBufferRequest(buffer_ids=[session.create(1)]))
+    assert daemon.usage().buffers == 3  # Only its session can free a shared buffer.
+    session.link.close()
+    eventually(lambda: daemon.usage().buffers == 1)
+    assert download(daemon.stub, whole) == b"ab"
+    with fails(Code.FAILED_PRECONDITION, "no open local session"):
+        daemon.stub.CreateBuffer(request)

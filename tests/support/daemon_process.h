@@ -20,6 +20,8 @@ class DaemonProcess {
   void Stop(int signal);
   const std::string& address() const { return address_; }
 
+  pid_t pid() const { return pid_; }
+
  private:
   pid_t pid_ = 0;
   UniqueFd log_;

@@ -78,6 +78,7 @@ struct FaultyDevice final : Device {
   }
   absl::StatusOr<std::unique_ptr<Memory>> Pin(Mapping mapping) override {
     GF_RETURN_IF_ERROR(faults.Next());
+    if (faults.refuse_pinning) return absl::FailedPreconditionError("an injected refusal to pin");
     return real->Pin(std::move(mapping));
   }
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {

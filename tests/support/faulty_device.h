@@ -29,6 +29,8 @@ class Faults {
 
   // Makes copies of exactly this size lose their last byte.
   std::atomic<uint64_t> corrupt_size = 0;
+  // As a sandbox may.
+  std::atomic<bool> refuse_pinning = false;
 
   absl::Status Next();
   absl::Status health() const;

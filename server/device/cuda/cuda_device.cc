@@ -51,9 +51,10 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal) : context_(ordinal) {}
 
-  absl::Status Start(int ordinal, int driver_version) {
+  absl::Status Start(int ordinal, int driver_version, bool use_memory_pool) {
     GF_RETURN_IF_ERROR(Describe(ordinal, driver_version));
     GF_ASSIGN_OR_RETURN(allocator_, CudaStream::Create(context_));
+    if (!use_memory_pool || !has_pools_) return WarmUp();
 
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
@@ -80,12 +81,16 @@ class CudaDevice final : public Device {
     cudaStream_t stream = allocator_->handle();
     void* data = nullptr;
     GF_RETURN_IF_ERROR(context_.Call("allocating GPU memory", [&] {
-      return cudaMallocFromPoolAsync(&data, size, pool_.get(), stream);
+      return pool_ ? cudaMallocFromPoolAsync(&data, size, pool_.get(), stream)
+                   : cudaMalloc(&data, size);
     }));
     auto memory = std::make_unique<CudaMemory>(data, size, [this, data, size, stream] {
-      context_.Call("freeing GPU memory", cudaFreeAsync, data, stream).IgnoreError();
+      context_
+          .Call("freeing GPU memory",
+                [&] { return pool_ ? cudaFreeAsync(data, stream) : cudaFree(data); })
+          .IgnoreError();
       // The pool shrinks only when a stream is synchronised.
-      if (size >= 64 * kMiB) allocator_->BlockUntilDone().IgnoreError();
+      if (pool_ && size >= 64 * kMiB) allocator_->BlockUntilDone().IgnoreError();
     });
     GF_RETURN_IF_ERROR(
         context_.Call("clearing GPU memory", cudaMemsetAsync, data, 0, size, stream));
@@ -108,8 +113,8 @@ class CudaDevice final : public Device {
     const std::span bytes = mapping.bytes();
     if (bytes.empty()) return EmptyMemory();
     if (!can_pin_) return absl::FailedPreconditionError("this GPU cannot use shared memory");
-    GF_RETURN_IF_ERROR(context_.Call("pinning memory", cudaHostRegister, bytes.data(), bytes.size(),
-                                     cudaHostRegisterMapped));
+    GF_RETURN_IF_ERROR(DiagnosePinning(context_.Call(
+        "pinning memory", cudaHostRegister, bytes.data(), bytes.size(), cudaHostRegisterMapped)));
     return std::make_unique<CudaMemory>(
         bytes.data(), bytes.size(), [this, kept = std::make_shared<Mapping>(std::move(mapping))] {
           context_.Call("unpinning memory", cudaHostUnregister, kept->bytes().data()).IgnoreError();
@@ -153,6 +158,7 @@ class CudaDevice final : public Device {
     GF_RETURN_IF_ERROR(DiagnoseArchitecture(gpu.name, gpu.major, gpu.minor));
     architecture_ = 10 * gpu.major + gpu.minor;
     can_pin_ = gpu.hostRegisterSupported != 0 && gpu.canUseHostPointerForRegisteredMem != 0;
+    has_pools_ = gpu.memoryPoolsSupported != 0;
     size_t free = 0;
     size_t total = 0;
     GF_RETURN_IF_ERROR(context_.Call(kWhat, cudaMemGetInfo, &free, &total));
@@ -188,6 +194,7 @@ class CudaDevice final : public Device {
   CudaContext context_;
   DeviceInfo info_;
   bool can_pin_ = false;
+  bool has_pools_ = false;  // Many vGPUs have none.
   int architecture_ = 0;
   CudaOwner<cudaMemPool_t, cudaMemPoolDestroy> pool_{nullptr, {&context_}};
   std::unique_ptr<CudaStream> allocator_;  // shared by all threads, as CUDA allows
@@ -195,7 +202,7 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal) {
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, bool use_memory_pool) {
   // Streams that share a hardware queue wait for each other, and the default is only 8 queues.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
   int driver_version = 0;
@@ -204,7 +211,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal) {
   const cudaError_t count_error = cudaGetDeviceCount(&count);
   GF_RETURN_IF_ERROR(DiagnoseDriver(driver_version, count_error, count, ordinal));
   auto device = std::make_unique<CudaDevice>(ordinal);
-  GF_RETURN_IF_ERROR(device->Start(ordinal, driver_version));
+  GF_RETURN_IF_ERROR(device->Start(ordinal, driver_version, use_memory_pool));
   return device;
 }
 

@@ -43,6 +43,12 @@ absl::Status DiagnoseArchitecture(const std::string& name, int major, int minor)
                                                     "; CUDA 13 needs 7.5 (Turing) or newer"));
 }
 
+absl::Status DiagnosePinning(const absl::Status& outcome) {
+  if (!absl::IsInternal(outcome)) return outcome;
+  return absl::FailedPreconditionError(
+      absl::StrCat("this GPU cannot use shared memory: ", outcome.message()));
+}
+
 bool IsStickyCudaError(int error) {
   switch (error) {
     case cudaErrorECCUncorrectable:

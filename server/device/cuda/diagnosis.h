@@ -17,6 +17,10 @@ absl::Status DiagnoseDriver(int driver_version, int count_error, int count, int 
 
 absl::Status DiagnoseArchitecture(const std::string& name, int major, int minor);
 
+// Some sandboxes and kernels refuse to pin shared pages. That is FAILED_PRECONDITION, on which
+// clients take another path. A lack of memory and a lost GPU keep their codes.
+absl::Status DiagnosePinning(const absl::Status& outcome);
+
 // True for a cudaError_t that spoils the context for the rest of the process's life.
 bool IsStickyCudaError(int error);
 

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+
+#include "gpuferry/timing.h"
+
+namespace gpuferry::server {
+
+// Tells a slow link from a silent client during one wait. gRPC shows only whole messages, and one
+// can take minutes, so this reads the kernel's counters of the TCP connection.
+class LinkWatch {
+ public:
+  // The largest message takes less at 8 kB/s.
+  static constexpr absl::Duration kLongest = absl::Minutes(10);
+
+  // `peer` is as gRPC writes it.
+  explicit LinkWatch(std::string peer) : peer_(std::move(peer)) {}
+
+  // True if the connection has carried bulk data since the last call. Never at the first, nor on a
+  // Unix socket, nor once so much has passed that it must have been other calls' data.
+  bool IsMoving();
+
+ private:
+  struct Counters {
+    uint64_t bytes = 0;
+    uint32_t segments = 0;
+    Stopwatch age;
+  };
+
+  std::optional<Counters> Sample();
+
+  const std::string peer_;
+  const Stopwatch age_;
+  std::optional<int> socket_;  // gRPC's; -1 if none was found
+  std::optional<Counters> last_;
+  uint64_t carried_ = 0;
+};
+
+}  // namespace gpuferry::server
