@@ -30,6 +30,8 @@ def unaligned(x):
 
 
 class Tensor:
+    """Offers only DLPack, as another library's CPU tensor may."""
+
     def __init__(self, x):
         self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
 
@@ -93,10 +95,16 @@ def test_it_rounds_once(client):
     assert client.fused_multiply_add(1 + 2**-30, 1 - 2**-30, -1) == -(2**-60)
 
 
-def test_a_pytorch_tensor(client):
-    torch = pytest.importorskip("torch")
-    x = torch.arange(600_000.0).reshape(600, 1000).T % 100
-    assert_array_equal(client.fused_multiply_add(x, x, x), (x * x + x).numpy(), strict=True)
+def test_a_cpu_tensor_is_viewed_where_it_lies(daemon):
+    with gpuferry.Client(daemon.address) as client:
+        x = client.create_optimized_buffer((600, 1000))
+        x[:] = whole_numbers(x.shape)
+        turned = Tensor(x.T)
+        result = client.fused_multiply_add(turned, turned, turned)
+        assert_array_equal(result, (x * x + x).T, strict=True)
+        assert client.as_device_array(Tensor(x)) is gpuferry.has_device_memory(x)
+        assert client.evaluate("max(x)", x=Tensor(x)) == x.max()
+        assert client.last_report.transport == "shared"
 
 
 @pytest.mark.parametrize("shift", [0, 1, 300_000])

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -205,6 +206,25 @@ def test_a_call_waits_for_a_restart_but_not_past_its_timeout(launch):
             hurried.fused_multiply_add(1, 2, 3)
         launch(daemon.address)
         assert_array_equal(upload.result(), X)
+
+
+def test_a_waiting_call_tries_ten_times_a_second(launch, monkeypatch):
+    daemon, pauses, sleep = launch(), [], time.sleep
+    with gpuferry.Client(daemon.address, retry_time=1) as client:
+        kill(daemon)
+        monkeypatch.setattr(time, "sleep", lambda seconds: sleep(pauses.append(seconds) or seconds))
+        with pytest.raises(gpuferry.UnavailableError):
+            client.fused_multiply_add(1, 2, 3)
+    assert 0.04 < max(pauses) <= 0.1
+
+
+def test_clients_with_one_affinity_have_one_home(fleet):
+    def home(affinity, addresses):
+        with connect(addresses, affinity=affinity) as client:
+            return client.info().instance_id
+
+    for affinity in "abcd":
+        assert home(affinity, list(fleet)) == home(affinity, list(fleet)[::-1])
 
 
 def test_a_name_is_followed_as_its_daemons_change(launch, dns):

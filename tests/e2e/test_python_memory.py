@@ -106,8 +106,8 @@ def test_wrong_arguments(default):
         (TypeError, "mask", fma, np.ma.masked_less(X, 1), X, X),
         (ValueError, "at least 1", gpuferry.measure_transfer_time, X, 0),
         (ValueError, "negative", gpuferry.create_optimized_buffer, -1),
-        (ValueError, "bad address", gpuferry.Client, "nowhere"),
-        (ValueError, "bad address 'b'", gpuferry.Client, "unix:a,b"),
+        (ValueError, "bad address", gpuferry.Client, "no where"),
+        (ValueError, "bad address 'b:'", gpuferry.Client, "unix:a,b:"),
         (gpuferry.InvalidArgumentError, "column 3", lambda: gpuferry.evaluate("x $", x=X)),
         (gpuferry.ResourceExhaustedError, "--memory-limit", default.zeros, 1 << 40),
     ]:

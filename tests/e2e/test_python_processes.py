@@ -60,28 +60,94 @@ def test_ctrl_c_cancels_and_the_client_goes_on(daemon, transport):
 
 
 @pytest.mark.parametrize("transport", ["auto", "grpc"])
-def test_ctrl_c_at_any_moment_leaves_the_client_usable(start, transport):
+def test_ctrl_c_at_any_moment_is_raised_and_leaks_nothing(start, transport):
     script = f"""
-        import signal
-        client, x = gpuferry.Client(transport="{transport}", timeout=20), np.ones(100_000)
+        import signal, threading, time
+        from pathlib import Path
+
+        def resources():
+            maps = Path("/proc/self/maps").read_text().count("memfd:")
+            return len(os.listdir("/proc/self/fd")), maps, threading.active_count()
+
+        def settle(condition):
+            give_up = time.monotonic() + 20
+            while not condition() and time.monotonic() < give_up:
+                time.sleep(0.01)
+
         def interrupt(number, frame):
-            if frame.f_code.co_filename != "<string>":
-                raise KeyboardInterrupt
+            global raised
+            raised += 1
+            raise KeyboardInterrupt
+
+        def work():
+            assert np.asarray(client.transfer_to_device(x)).sum() == len(x)
+            arrays = [client.zeros(1) for _ in range(5)], client.create_optimized_buffer(9)
+            assert list(client.map_arrays("sum(x)", 3 * [dict(x=x[:5])])) == [5, 5, 5]
+            gpuferry.Client(transport="{transport}").zeros(1)
+
+        x, raised, caught = np.ones(100_000), 0, 0
+        with gpuferry.Client() as client:  # gRPC keeps some descriptors of its own.
+            before = resources()
+        client = gpuferry.Client(transport="{transport}")
         signal.signal(signal.SIGALRM, interrupt)
-        for delay in np.random.default_rng(1).uniform(1e-4, 0.01, 40):
+        for delay in np.random.default_rng(1).uniform(1e-4, 0.03, 150):
             try:
-                signal.setitimer(signal.ITIMER_REAL, delay, 0.5)  # Finalizers swallow some.
-                while True:
-                    assert np.asarray(client.transfer_to_device(x)).sum() == len(x)
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while raised == caught:
+                    work()
+                print("swallowed")
             except KeyboardInterrupt:
-                signal.setitimer(signal.ITIMER_REAL, 0)
+                pass
+            caught = raised
         print(client.evaluate("sum(x)", x=np.ones(1 << 22)))
+        client.close()
+        settle(lambda: resources()[0] < before[0] and resources()[1:] == (0, 1))
+        print(resources()[0] < before[0], *resources()[1:])
+        input()
     """
-    with python(start(), script) as process:
+    daemon = start()
+    with python(daemon, script) as process:
         try:
-            assert process.communicate(timeout=60)[0] == "4194304.0\n"
+            assert process.stdout.readline() == "4194304.0\n"
+            assert process.stdout.readline() == "True 0 1\n"
+            daemon.assert_idle()
         finally:
             process.kill()
+
+
+def test_ctrl_c_ends_a_long_unary_call(start):
+    script = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            gpuferry.default_client().measure_overlap(arrays=99, array_bytes=64, kernel_ms=900)
+        except KeyboardInterrupt:
+            print(gpuferry.fused_multiply_add(1, 2, 3))
+            input()
+    """
+    daemon = start()
+    with python(daemon, script) as process:
+        try:
+            eventually(lambda: daemon.usage().memory_bytes)
+            process.send_signal(signal.SIGINT)
+            assert process.stdout.readline() == "5.0\n"
+            daemon.assert_idle()
+        finally:
+            process.kill()
+
+
+def test_a_process_killed_in_a_ring_upload_leaves_nothing(start):
+    script = """
+        from gpuferry import _work
+        _work.gather = lambda *_: input("copying\\n")
+        gpuferry.transfer_to_device(np.ones(100_000))
+    """
+    daemon = start()
+    with python(daemon, script) as process:
+        assert process.stdout.readline() == "copying\n"
+        assert daemon.usage().memory_bytes
+        process.kill()
+    daemon.assert_idle()
 
 
 def test_a_forked_child_gets_a_clear_error_and_frees_nothing(daemon):

@@ -13,6 +13,7 @@ import pytest
 from harness import eventually
 from numpy.testing import assert_array_equal
 from pki import Authority
+from system import need_programs, output_of
 
 import gpuferry
 
@@ -90,7 +91,7 @@ def test_failed_handshakes_name_a_remedy(start, ca):
     for address, options, words in [
         (mutual, {}, "give tls_ca"),
         (plain, good, "that the daemon uses TLS"),
-        (mutual, good | {"tls_ca": other.cert}, "tls_ca"),
+        (mutual, good | {"tls_ca": other.cert}, r"VERIFY_FAILED: [\w -]+\); check that tls_ca"),
         (mutual, good | {"tls_server_name": "other.test"}, "tls_server_name"),
         (mutual, good | certificate(other, "gamma"), "tls_cert"),
     ]:
@@ -99,6 +100,17 @@ def test_failed_handshakes_name_a_remedy(start, ca):
     with pytest.raises(gpuferry.UnauthenticatedError, match="certificate"):
         gpuferry.Client(mutual, tls_ca=ca.cert)
     assert who(mutual, **good) == "gamma"
+
+
+@pytest.mark.parametrize("key", ["ed25519", "ec -pkeyopt ec_paramgen_curve:P-521"])
+def test_a_key_that_grpcio_cannot_verify_is_named(start, key):
+    need_programs("openssl")
+    command = f"openssl req -config /dev/null -x509 -nodes -subj /CN=d -newkey {key}"
+    output_of(*command.split(), "-out", "d.crt", "-keyout", "d.key")
+    address = start("--tls-cert", "d.crt", "--tls-key", "d.key").address
+    with pytest.raises(gpuferry.UnavailableError, match=r"Ed25519.*P-521") as caught:
+        gpuferry.Client(address, tls_ca="d.crt")
+    assert "tls_ca" not in str(caught.value)
 
 
 def test_the_name_that_is_checked(start, ca, dns):

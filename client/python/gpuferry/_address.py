@@ -1,14 +1,25 @@
 """HOST:PORT, [IPV6]:PORT or unix:PATH, and lists of them."""
 
+import contextlib
 import ipaddress
 import os
 import re
 import socket
 import urllib.parse
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-DEFAULT = "127.0.0.1:7455"
+_DEFAULT_PORT = 7455
+DEFAULT = f"127.0.0.1:{_DEFAULT_PORT}"
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
+_BYPASS_VARIABLES = ("no_grpc_proxy", "no_proxy", "NO_PROXY")
+_FORM = re.compile(
+    r"""(?: (?P<tls> https | grpcs | grpc\+tls ) ://
+          | (?: http | grpc | grpc\+tcp | tcp ) ://
+          | dns:/// | (?: dns | ipv4 | ipv6 ) : (?! \d+ $ ) )?
+        (?: \[ (?P<ipv6> [^/\s\[\]]+ ) \] | (?! \d+ /? $ ) (?P<host> [^/\s:@\[\]]+ ) )
+        (?: : (?P<port> [0-9]{1,5} ) )? /?""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -17,10 +28,11 @@ class Address:
     port: int = 0
     path: str = ""
     name: str = ""  # that `host` was resolved from
+    needs_tls: bool = field(default=False, compare=False)  # Its scheme said so.
 
     @classmethod
     def parse_list(cls, text: str) -> list["Address"]:
-        return [cls.parse(part.strip() if "," in text else part) for part in text.split(",")]
+        return [cls.parse(part.strip()) for part in text.split(",")]
 
     @classmethod
     def parse(cls, text: str) -> "Address":
@@ -29,10 +41,10 @@ class Address:
             if 0 < len(os.fsencode(path)) < 108:
                 return cls(path=path)
             raise ValueError(f"bad address {text!r}: a socket's path has 1 to 107 bytes")
-        found = re.fullmatch(r"(?:\[([^/\s]+)\]|([^/\s:]+)):([0-9]{1,5})", text)
-        if not found or int(found[3]) > 65535:
+        found = _FORM.fullmatch(text)
+        if not found or (port := int(found["port"] or _DEFAULT_PORT)) > 65535:
             raise ValueError(f"bad address {text!r}: write HOST:PORT, [IPV6]:PORT or unix:PATH")
-        return cls(found[1] or found[2], int(found[3]))
+        return cls(found["ipv6"] or found["host"], port, needs_tls=bool(found["tls"]))
 
     def __str__(self) -> str:
         if self.path:
@@ -42,7 +54,8 @@ class Address:
     @property
     def is_local(self) -> bool:
         try:
-            return ipaddress.ip_address(self.host).is_loopback
+            ip = ipaddress.ip_address(self.host)
+            return ip.is_loopback or ip.is_unspecified
         except ValueError:
             return bool(self.path) or self.host.lower() == "localhost"
 
@@ -65,9 +78,26 @@ class Address:
             return []
         families = {str(record[4][0]): record[0] for record in records}
         one_host = len(set(families.values())) == len(families)
-        if one_host and any(map(os.environ.get, _PROXY_VARIABLES)):
-            return [self]  # The proxy, and no_proxy, go by the name.
+        if one_host and self.proxy:
+            return [self]  # The proxy goes by the name.
         return [Address(host, self.port, name=self.host) for host in families]
+
+    @property
+    def proxy(self) -> str:
+        """The HOST:PORT that gRPC would go through. Empty if the daemon is dialled directly."""
+        url = next(filter(None, map(os.environ.get, _PROXY_VARIABLES)), "")
+        bypass = ",".join(os.environ.get(name, "") for name in _BYPASS_VARIABLES)
+        if self.is_local or self.name or any(map(self._matches, bypass.lower().split(","))):
+            return ""
+        return url.rpartition("@")[2].rpartition("//")[2].rstrip("/")
+
+    def _matches(self, entry: str) -> bool:
+        if (entry := entry.strip()) == "*":
+            return True
+        with contextlib.suppress(ValueError):
+            return ipaddress.ip_address(self.host) in ipaddress.ip_network(entry, strict=False)
+        domain = "." + entry.lstrip("*.")
+        return bool(entry) and any(f".{x}".lower().endswith(domain) for x in (self.host, self))
 
     @property
     def target(self) -> str:

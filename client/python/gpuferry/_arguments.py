@@ -1,5 +1,7 @@
 """Checks what the user passes, and turns it into operands."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -27,25 +29,37 @@ def operand(obj: Any, name: str, plain_dtype: Dtype | None = None) -> Operand:
     return obj._live() if isinstance(obj, DeviceArray) else as_array(obj, name, plain_dtype)
 
 
-def fma_operands(*objects: Any) -> list[Operand]:
+def fma_operands(*objects: Any) -> dict[str, Operand]:
+    """Those that are broadcast may have any dtype, and promote as in an expression."""
     named = dict(zip("abc", objects, strict=True))
     typed = {name: operand(obj, name) for name, obj in named.items() if is_array(obj)}
-    first = next(iter(typed), "a")
-    dtype = wire_dtype(typed[first].dtype if typed else np.float64)
+    deciding = [x for x in typed.values() if x.shape] or list(typed.values())
+    dtype = wire_dtype(deciding[0].dtype if deciding else np.float64)
     if dtype not in (np.float32, np.float64):
         raise DtypeError(f"fused multiply-add takes float32 or float64, not {dtype}")
     arrays = {
         name: typed[name] if name in typed else operand(obj, name, dtype)
         for name, obj in named.items()
     }
+    shape = common_shape(arrays)
     for name, array in arrays.items():
-        if wire_dtype(array.dtype) != dtype:
+        if array.shape == shape and wire_dtype(array.dtype) != dtype:
             raise DtypeError(
                 f"dtypes differ: {name} is {array.dtype} but {dtype} is expected; "
                 "convert them to one dtype"
             )
-    common_shape(arrays)
-    return list(arrays.values())
+    return arrays
+
+
+def with_normal_names(text: str) -> str:
+    """Spells each name as Python does a keyword, where the micro sign becomes the letter mu."""
+    if text.isascii():
+        return text
+    return re.sub(
+        r"[\w\x80-\U0010ffff]+",
+        lambda word: unicodedata.normalize("NFKC", word[0]) if word[0].isidentifier() else word[0],
+        text,
+    )
 
 
 def expression_operands(
@@ -61,10 +75,12 @@ def expression_operands(
         for name, obj in group.items():
             if not isinstance(name, str):
                 raise TypeError(f"an operand's name must be a str, not {name!r}")
+            name = with_normal_names(name)
             if name in arrays or name in scalars:
                 raise ValueError(f"{name} is given twice")
-            obj = obj.item() if isinstance(obj, np.generic) else obj
-            if plain := next((kind for kind in (bool, int, float) if isinstance(obj, kind)), None):
+            if isinstance(obj, np.generic) and wire_dtype(obj.dtype).kind != "c":
+                scalars[name] = obj
+            elif plain := next((one for one in (bool, int, float) if isinstance(obj, one)), None):
                 scalars[name] = plain(obj)
             else:
                 arrays[name] = operand(obj, name)
@@ -79,8 +95,12 @@ def _ndarray(obj: Any, name: str, written: bool) -> Array:
     return view_of(obj)
 
 
+def writable(obj: Any) -> Operand:
+    return obj._live() if isinstance(obj, DeviceArray) else _ndarray(obj, "out", written=True)
+
+
 def output(obj: Any, shape: Shape, dtype: Dtype) -> Operand:
-    out = obj._live() if isinstance(obj, DeviceArray) else _ndarray(obj, "out", written=True)
+    out = writable(obj)
     if wire_dtype(out.dtype) != dtype:
         raise DtypeError(f"the result is {dtype} but out is {out.dtype}")
     if out.shape != shape:

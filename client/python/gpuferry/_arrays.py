@@ -80,7 +80,7 @@ def as_array(obj: Any, name: str, plain_dtype: Dtype | None = None) -> Array:
     if is_array(obj):
         array = view_of(obj)
     elif isinstance(obj, list | tuple | range | int | float | complex):
-        array = np.asarray(obj)
+        array = np.asarray(obj, plain_dtype if isinstance(obj, int) else None)
         if plain_dtype is not None and array.dtype.kind in "biuf":
             array = array.astype(plain_dtype)
     else:

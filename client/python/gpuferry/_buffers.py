@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuferry._arrays import Array, Dtype, Shape, address_of, dtype_number
+from gpuferry._finalizer import Finalized
 from gpuferry._local import LocalSession, Mapping
 from gpuferry.v1 import gpuferry_pb2 as pb
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from gpuferry._daemon import Daemon
 
 
-class Buffer:
+class Buffer(Finalized):
     """Freed when the last reference goes. Every ndarray over a shared one is such a reference."""
 
     def __init__(
@@ -30,10 +31,11 @@ class Buffer:
         self.mapping: Mapping | None = None
         self.client: Any = None  # which stays open while the user holds this
         self.handle: Any = lambda: None  # a weak reference to its DeviceArray
-        self.drop = weakref.finalize(
-            self, daemon.keeper.drop, info.id, session.id if session else ""
-        )
-        self.drop.atexit = False  # type: ignore[misc]
+        self.on_collect = daemon.keeper.dropper(info.id, session.id if session else "")
+
+    def drop(self) -> None:
+        self.on_collect()
+        self.on_collect = tuple
 
     def attach(self, mapping: Mapping) -> None:
         global _mapped

@@ -1,11 +1,11 @@
 """Calls to one daemon. One connection carries only what one core can copy, so there are several."""
 
 import contextlib
+import functools
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
@@ -20,18 +20,22 @@ from gpuferry.v1 import gpuferry_pb2 as pb
 _SERVICE = "/gpuferry.v1.GpuFerry/"
 _MAX_BUSY_WAIT = 30
 _CROWDING_LASTS = 5
+SILENCE_MS = 40_000  # after which a daemon counts as gone
+# On a slow link our pings wait behind our own data, so the daemon sends empty replies meanwhile.
+_HEARTBEAT = (("gpuferry-heartbeat", "1"),)
 # proto/gpuferry/transport.cc has the reasons.
 _OPTIONS = {
     "grpc.http2.max_frame_size": 4 << 20,
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 2 << 20,
-    "grpc.keepalive_time_ms": 20_000,
-    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.keepalive_time_ms": SILENCE_MS // 2,
+    "grpc.keepalive_timeout_ms": SILENCE_MS // 2,
+    "grpc.http2.ping_timeout_ms": SILENCE_MS // 2,
     "grpc.http2.max_pings_without_data": 0,
     "grpc.use_local_subchannel_pool": 1,
     "grpc.enable_retries": 0,
     "grpc.initial_reconnect_backoff_ms": 100,
-    "grpc.max_reconnect_backoff_ms": 1000,
+    "grpc.max_reconnect_backoff_ms": 500,
 }
 
 Requests = Callable[[], Iterator[bytes]]
@@ -47,18 +51,18 @@ def trailer(call: Any, name: str) -> int:
 @dataclass(eq=False)
 class _Line:
     channel: grpc.Channel
-    calls: int = 0
+    users: list[Operation] = field(default_factory=list)  # one entry for each call
 
 
 class Connections:
     def __init__(self, address: Address, credentials: Credentials, count: int) -> None:
         self.address, self.credentials, self.count = address, credentials, count
         self._options = _options(address, credentials)
-        self._lock = threading.RLock()  # The collector may finish an interrupted _channel.
+        self._lock = threading.Lock()
         self._tls = credentials.tls  # that the lines were made with
         self._lines: list[_Line] = []
         self._old_lines: set[_Line] = set()  # to close when their calls end
-        self._closed = False
+        self.closed = False
         self._crowding = 1, 0.0  # and when it was heard
 
     @property
@@ -69,7 +73,7 @@ class Connections:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self.closed = True
             lines = [*self._lines, *self._old_lines]
         for line in lines:
             line.channel.close()
@@ -78,8 +82,8 @@ class Connections:
         """Later calls connect anew, with the latest certificates and none of gRPC's backoff."""
         with self._lock:
             lines, self._lines, self._tls = self._lines, [], self.credentials.tls
-            self._old_lines.update(line for line in lines if line.calls)
-            idle = [line for line in lines if not line.calls]
+            self._old_lines.update(line for line in lines if line.users)
+            idle = [line for line in lines if not line.users]
         for line in idle:
             line.channel.close()
 
@@ -92,7 +96,7 @@ class Connections:
         """Like `stream`, it tries again for a while if the daemon is too busy."""
         start, sent = time.monotonic(), request.SerializeToString()
         while True:
-            with self._channel() as channel:
+            with self._channel(operation) as channel:
                 stub: Any = channel.unary_unary(_SERVICE + method)
                 try:
                     wire, call = stub.with_call(
@@ -102,9 +106,6 @@ class Connections:
                 except grpc.RpcError as error:
                     if not _wait_if_busy(error, start):
                         raise
-                except BaseException as error:
-                    _release_locks(error)
-                    raise
         response = getattr(pb, method + "Response").FromString(wire)
         if hasattr(response, "timing"):
             operation.report.timings.append(pb.Timing(**_fields(response.timing)))
@@ -114,19 +115,14 @@ class Connections:
         self, operation: Operation, method: str, requests: Requests, receive: Receive
     ) -> None:
         """Passes each response to `receive`. It starts again for a while if the daemon is busy."""
-        # Ctrl-C inside grpcio's streams can leave a lock held, and then the whole channel hangs.
-        operation.run_shielded(lambda: self._stream(operation, method, requests, receive))
-
-    def _stream(
-        self, operation: Operation, method: str, requests: Requests, receive: Receive
-    ) -> None:
         start, crowding = time.monotonic(), self.crowding
         while True:
             with self._started(operation, method, requests) as call:
                 try:
                     for wire in call:
                         operation.check()
-                        receive(wire)
+                        if wire:
+                            receive(wire)
                 except grpc.RpcError:
                     operation.check()
                     if not _wait_if_busy(call, start):
@@ -139,9 +135,9 @@ class Connections:
     @contextlib.contextmanager
     def _started(self, operation: Operation, method: str, requests: Requests) -> Iterator[Any]:
         """A stream that is cancelled when the block is left or the operation stops."""
-        with self._channel() as channel:
+        with self._channel(operation) as channel:
             stub: Any = channel.stream_stream(_SERVICE + method)
-            call = stub(requests(), operation.check(), self.credentials.metadata)
+            call = stub(requests(), operation.check(), _HEARTBEAT + self.credentials.metadata)
             try:
                 operation.running.add(call)
                 operation.check()
@@ -151,30 +147,42 @@ class Connections:
                 operation.running.discard(call)
 
     @contextlib.contextmanager
-    def _channel(self) -> Iterator[grpc.Channel]:
+    def _channel(self, operation: Operation) -> Iterator[grpc.Channel]:
         """Lends the least busy channel, and translates its errors."""
         _fork.check()
         self.credentials.refresh()
         if self._tls is not self.credentials.tls:
             self.start_afresh()
         with self._lock:
-            if self._closed:
+            if self.closed:
                 raise ValueError("the client is closed")
-            line = min(self._lines, key=lambda line: line.calls, default=None)
-            if line is None or (line.calls and len(self._lines) < self.count):
+            line = min(self._lines, key=lambda line: len(line.users), default=None)
+            if line is None or (line.users and len(self._lines) < self.count):
                 self._lines.append(line := _Line(self._connect()))
-            line.calls += 1
+            line.users.append(operation)
+        hang_up = functools.partial(self._hang_up, line, operation)
+        operation.blocked.add(hang_up)
         try:
             yield line.channel
         except grpc.RpcError as error:
+            error.__traceback__ = None  # a cycle, which would keep the callers' arrays alive
             raise self._translate(error) from None
         finally:
             with self._lock:
-                line.calls -= 1
-                if done := not line.calls and line in self._old_lines:
+                operation.blocked.discard(hang_up)
+                line.users.remove(operation)
+                if done := not line.users and line in self._old_lines:
                     self._old_lines.remove(line)
             if done:
                 line.channel.close()
+
+    def _hang_up(self, line: _Line, operation: Operation) -> None:
+        """grpcio cannot cancel a blocking call but with its channel, so it must be alone there."""
+        with self._lock:
+            if alone := set(line.users) == {operation}:
+                self._lines = [other for other in self._lines if other is not line]
+        if alone:
+            line.channel.close()
 
     def _connect(self) -> grpc.Channel:
         if self._tls is None:
@@ -183,7 +191,7 @@ class Connections:
 
     def _translate(self, error: Any) -> Error:
         code, details = error.code(), error.details() or error.code().name
-        if code == grpc.StatusCode.CANCELLED and not self._closed:  # as at the end of a drain
+        if code == grpc.StatusCode.CANCELLED and not self.closed:  # as at the end of a drain
             code, details = grpc.StatusCode.UNAVAILABLE, f"the daemon ended the call ({details})"
         where = f"{self.address}: " if code == grpc.StatusCode.UNAVAILABLE else ""
         return failure(code, where + details)
@@ -191,7 +199,7 @@ class Connections:
 
 def _fields(message: Any) -> dict[str, Any]:
     """For a copy: a part of a message keeps the whole alive."""
-    return {field.name: value for field, value in message.ListFields()}
+    return {one.name: value for one, value in message.ListFields()}
 
 
 def _wait_if_busy(call: Any, start: float) -> bool:
@@ -203,25 +211,9 @@ def _wait_if_busy(call: Any, start: float) -> bool:
     return True
 
 
-def _release_locks(interrupt: BaseException) -> None:
-    """Ctrl-C inside an __enter__ or __exit__ written in Python leaves grpcio's lock held.
-
-    Streams avoid that by running on another thread, which would slow a small call too much.
-    """
-    for frame, _ in traceback.walk_tb(interrupt.__traceback__):
-        if frame.f_code.co_name not in ("__enter__", "__exit__"):
-            continue
-        manager = frame.f_locals.get("self")
-        if isinstance(manager, threading.Condition):
-            with contextlib.suppress(RuntimeError):  # This thread does not hold it.
-                manager.release()
-        elif isinstance(manager, contextlib.ContextDecorator) and hasattr(manager, "gen"):
-            manager.gen.close()
-
-
 def _options(address: Address, credentials: Credentials) -> list[tuple[str, Any]]:
     options: dict[str, Any] = dict(_OPTIONS)
-    if address.is_local or address.name:  # no_proxy would list the name, not its IP addresses.
+    if not address.proxy:
         options["grpc.enable_http_proxy"] = 0
     name = credentials.server_name or ("localhost" if address.path else address.name)
     if name and credentials.tls:

@@ -66,6 +66,8 @@ class Credentials:
         self._read_at = time.monotonic()
 
     def check_safe_for(self, address: Address) -> None:
+        if address.needs_tls and not self.tls:
+            raise ValueError(f"the address of {address} asks for TLS; give tls_ca")
         if self.metadata and not (self.tls or address.is_local or self._insecure):
             raise ValueError(
                 f"the token would travel to {address} unencrypted; give tls_ca, or insecure=True"

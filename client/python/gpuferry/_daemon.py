@@ -1,25 +1,23 @@
 """A client's dealings with one daemon."""
 
-import atexit
 import os
-import re
 import threading
 import time
-import weakref
 
 import grpc
 import numpy as np
 
-from gpuferry._address import DEFAULT, Address
+from gpuferry._address import Address
 from gpuferry._arrays import Dtype, Shape, dtype_number
 from gpuferry._buffers import Buffer
 from gpuferry._connections import Connections
 from gpuferry._credentials import Credentials
+from gpuferry._diagnosis import cannot_connect
 from gpuferry._keeper import Keeper
 from gpuferry._local import LocalSession
 from gpuferry._operation import Operation
 from gpuferry._ring import SLOT_BYTES, WIDE_SLOT_BYTES, Ring
-from gpuferry.errors import Error, failure
+from gpuferry.errors import Error, ResourceExhaustedError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 KINDS = {
@@ -28,7 +26,7 @@ KINDS = {
     "shared": pb.MEMORY_KIND_SHARED,
 }
 
-_GRACE = 1  # second
+_GRACE = 10  # seconds past its timeout for which a new buffer's id is awaited, to free it
 
 _open: set["Daemon"] = set()
 
@@ -44,8 +42,8 @@ class Daemon:
         self.up = False
         self.listed = True  # among what the client's address resolves to
         self.operations: set[Operation] = set()  # under way
-        self.buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()  # the user's
         self.instance_id = ""
+        self.revision = 0
         self.max_streams = 1
         self._host_memory_limit = 0
         self._lock = threading.Lock()
@@ -61,7 +59,7 @@ class Daemon:
             self._greet(Operation(timeout))
         except Error as error:
             self.up = False
-            if message := _cannot_connect(self.connections, error, timeout):
+            if message := cannot_connect(self.connections, error, timeout):
                 raise failure(grpc.StatusCode.UNAVAILABLE, message) from None
             raise
         self.up = True
@@ -70,9 +68,8 @@ class Daemon:
         self, operation: Operation, shape: Shape, dtype: Dtype, kind: str, pending: bool = False
     ) -> Buffer:
         session = self.local(operation)[0] if kind == "shared" else None
-        buffer = self._create(shape, dtype, kind, pending and not session, session, operation)
+        buffer = self._create(shape, dtype, kind, pending and not session, session, operation, True)
         operation.made.append(buffer)
-        self.buffers.add(buffer)
         if not buffer.id.startswith(self.instance_id):  # It restarted between two calls.
             self._greet(operation)
         return buffer
@@ -99,14 +96,10 @@ class Daemon:
             else:
                 self.close_local()
                 self._local = session, self._new_ring(session)
-            return self._local
-
-    def recover(self) -> None:
-        """Ctrl-C can land between any two steps, and leave a call open or a slot lent for good."""
-        self.connections.start_afresh()
-        with self._lock:
-            if local := self._local:
-                self._local = local[0], self._new_ring(local[0])
+            local = self._local
+        if self.connections.closed:  # while the session was being opened
+            self.close_local()
+        return local
 
     def close_local(self) -> None:
         if local := self._local:
@@ -121,32 +114,51 @@ class Daemon:
         pending: bool,
         session: LocalSession | None,
         operation: Operation,
+        for_user: bool = False,
     ) -> Buffer:
-        self.keeper.flush()  # The new buffer may need the room of those just dropped.
         request = pb.CreateBufferRequest(
-            spec={"dtype": dtype_number(dtype), "shape": shape},
-            pending=pending,
-            kind=KINDS[kind],
-            session_id=session.id if session else "",
+            spec={"dtype": dtype_number(dtype), "shape": shape}, pending=pending, kind=KINDS[kind]
         )
+        local = self._local
+        if session:
+            request.session_id = session.id
+        elif pending and self.revision >= 1 and local and local[0].is_open:
+            request.session_id = local[0].id  # so that it goes at once if this process is killed
+        try:
+            return self._request(request, dtype, session, operation, for_user)
+        except ResourceExhaustedError:
+            if for_user and local:
+                local[1].give_way()
+            self.keeper.flush(operation.check())  # Dropped buffers may be in the way too.
+            return self._request(request, dtype, session, operation, for_user)
+
+    def _request(
+        self,
+        request: pb.CreateBufferRequest,
+        dtype: Dtype,
+        session: LocalSession | None,
+        operation: Operation,
+        for_user: bool,
+    ) -> Buffer:
+        """The call outlasts a cancelled or late operation: only its reply can free the buffer."""
         left = operation.check()
-        if left is not None and session:  # A reply that came too late would be a leak.
-            left += _GRACE
-        made, step = [], Operation(left)  # The caller may go on after its failure.
+        made, step = [], Operation(None if left is None else left + _GRACE)
 
-        def make() -> None:
-            info = self.connections.unary(step, "CreateBuffer", request).buffer
-            made.append(buffer := Buffer(self, info, dtype, session))
+        def make(_: int) -> None:
+            with self.keeper.making():
+                info = self.connections.unary(step, "CreateBuffer", request).buffer
+                buffer = Buffer(self, info, dtype, session)
+                if for_user:
+                    self.keeper.held[info.id] = not session
             if session:
-                buffer.attach(session.map(step, info))
-            else:
-                self.keeper.hold(buffer.id)
+                buffer.attach(session.map(info))
+            made.append(buffer)
 
-        if kind == "device":
-            make()
-        else:  # Pinning is slow, and Ctrl-C meanwhile would lose the id that frees the memory.
-            step.run_shielded(make)
-        return made[0]
+        if left is None:
+            make(0)
+        else:
+            Operation(left).run_threads(1, make)
+        return made.pop()
 
     def _new_ring(self, session: LocalSession) -> Ring:
         def make_slot(size: int, operation: Operation) -> Buffer:
@@ -163,7 +175,8 @@ class Daemon:
             self.instance_id, self._not_local = info.instance_id, ("", 0.0)
         # Half of the limit, because the daemon may still count the previous transfer's streams.
         self.max_streams = max(1, min(info.limits.streams // 2, self.connections.count))
-        self.keeper.set_ttl(info.limits.buffer_ttl_ms)
+        self.revision = info.revision
+        self.keeper.adapt_to(info)
         own = info.identity.limits.host_memory_bytes or info.limits.host_memory_bytes
         self._host_memory_limit = min(own, info.limits.host_memory_bytes)
 
@@ -171,35 +184,6 @@ class Daemon:
         self.connections.close()
         self.close_local()
         _open.discard(self)
-
-
-def _cannot_connect(connections: Connections, error: Error, timeout: float) -> str:
-    """Empty if the daemon did answer."""
-    why = {
-        grpc.StatusCode.DEADLINE_EXCEEDED: f"no answer within {timeout:g} s",
-        grpc.StatusCode.UNIMPLEMENTED: "what answers there is not gpuferry",
-        grpc.StatusCode.UNAVAILABLE: str(error).rpartition(": ")[2],  # the system's own words
-    }.get(error.code)
-    if why is None:
-        return ""
-    address = connections.address
-    flag = "" if str(address) == DEFAULT else f" --listen {address}"
-    remedy = f"start a daemon with `gpuferryd{flag}`, or name another in GPUFERRY_SERVER"
-    hung_up = re.search("(?i)socket closed|reset by peer|broken pipe|end of", str(error))
-    if connections.credentials.tls and (
-        hung_up or re.search("(?i)handshake|verif|ssl", str(error))
-    ):
-        remedy = "check that the daemon uses TLS, and tls_ca, tls_server_name and tls_cert"
-    elif hung_up:
-        remedy = "if the daemon uses TLS, give tls_ca"
-    where = f"{address.name} at {address}" if address.name else address
-    return f"cannot connect to {where} ({why}); {remedy}"
-
-
-@atexit.register
-def _free_everything() -> None:
-    for daemon in _open.copy():
-        daemon.keeper.end(wait=True)
 
 
 def _leave_to_the_parent() -> None:

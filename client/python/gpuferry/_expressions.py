@@ -1,6 +1,8 @@
 """Expressions. docs/expressions.md has the language."""
 
+import contextlib
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,27 +10,28 @@ from typing import Any
 import grpc
 import numpy as np
 
-from gpuferry._arrays import Dtype, Shape, dtype_number, dtype_of
+from gpuferry._arrays import Dtype, Shape, dtype_number, dtype_of, wire_dtype
 from gpuferry._buffers import Operand, Resident
 from gpuferry._codec import encode
 from gpuferry._daemon import Daemon
 from gpuferry._operation import Operation
-from gpuferry._work import Work, as_destination, as_operand, deliver, pieces
-from gpuferry.errors import failure
+from gpuferry._work import Work, as_destination, as_operand, pieces
+from gpuferry.errors import InvalidArgumentError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
-Scalar = bool | int | float
+Scalar = bool | int | float | np.generic  # Only NumPy's have a dtype; the others adapt.
 
 _types: dict[Any, tuple[Dtype, bool]] = {}  # which spares most calls a round trip
+_FIRST_CASTS = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "uint8", "bool")
 
 
 def common_shape(arrays: Mapping[str, Operand]) -> Shape:
-    names = list(arrays)
+    names = [name for name, array in arrays.items() if array.shape]
     for name in names[1:]:
         if arrays[name].shape != arrays[names[0]].shape:
             raise ValueError(
                 f"shapes differ: {names[0]} is {arrays[names[0]].shape} but {name} is "
-                f"{arrays[name].shape}; operands are not broadcast"
+                f"{arrays[name].shape}; only scalars and 0-d arrays are broadcast"
             )
     return arrays[names[0]].shape if names else ()
 
@@ -51,22 +54,75 @@ class Formula:
         text: str,
         arrays: dict[str, Operand],
         scalars: dict[str, Scalar],
+        out_dtype: Dtype | None,
     ) -> "Formula":
-        shape = common_shape(arrays)
-        expression = pb.Expression(text=text)
-        for name, value in scalars.items():
-            if isinstance(value, int) and not -(2**63) <= value < 2**63:
-                raise ValueError(f"{name} does not fit int64")
-            setattr(expression.scalars[name], f"{type(value).__name__}_value", value)
         dtypes = {name: dtype_number(array.dtype) for name, array in arrays.items()}
-        key = text, *dtypes.items(), *((name, type(value)) for name, value in scalars.items())
-        if not (found := _types.get(key)):
-            request = pb.CheckExpressionRequest(expression=expression, arrays=dtypes)
-            reply = daemon.connections.unary(operation, "CheckExpression", request)
-            if len(_types) >= 1024:
-                _types.clear()
-            found = _types[key] = dtype_of(reply.dtype), bool(reply.reduction)
-        return cls(expression, arrays, shape, *found)
+
+        def checked(text: str, scalars: Mapping[str, Scalar]) -> "Formula":
+            expression = pb.Expression(
+                text=text, scalars={name: _encode(value) for name, value in scalars.items()}
+            )
+            if out_dtype is not None:
+                expression.output_dtype = dtype_number(out_dtype)
+            kinds = ((name, _what_types(value, text)) for name, value in scalars.items())
+            key = daemon.revision, text, expression.output_dtype, *dtypes.items(), *kinds
+            if not (found := _types.get(key)):
+                request = pb.CheckExpressionRequest(expression=expression, arrays=dtypes)
+                reply = daemon.connections.unary(operation, "CheckExpression", request)
+                if len(_types) >= 1024:
+                    _types.clear()
+                found = _types[key] = dtype_of(reply.dtype), bool(reply.reduction)
+            return cls(expression, arrays, common_shape(arrays), *found)
+
+        if daemon.revision >= 1:
+            return checked(text, scalars)
+        try:
+            weak = checked(text, scalars)  # which finds mistakes at their own columns
+            if not any(isinstance(value, np.generic) for value in scalars.values()):
+                return weak
+            if out_dtype is not None and weak.dtype == out_dtype:
+                with contextlib.suppress(InvalidArgumentError):
+                    typed = checked(*_with_casts(text, arrays, scalars))
+                    return typed if typed.dtype == out_dtype else weak
+                return weak
+            return checked(*_with_casts(text, arrays, scalars))
+        except InvalidArgumentError as error:
+            why = f"{error} (if that is valid, the daemon at {daemon.name} is too old for it)"
+            raise failure(error.code, why) from None
+
+
+def _encode(scalar: Scalar) -> pb.Scalar:
+    message, value = pb.Scalar(), scalar
+    if isinstance(scalar, np.generic):
+        message.dtype, value = dtype_number(wire_dtype(scalar.dtype)), scalar.item()
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        message.big_int_value = str(value)
+    else:
+        setattr(message, f"{type(value).__name__}_value", value)
+    return message
+
+
+def _what_types(scalar: Scalar, text: str) -> Any:
+    """As much of a scalar as can decide the result's dtype: 10 ** k is a float if k < 0."""
+    if isinstance(scalar, int) and (abs(scalar) >= 2**31 or re.search(r"\*\*|pow|<<", text)):
+        return type(scalar), scalar
+    return type(scalar)
+
+
+def _with_casts(
+    text: str, arrays: Mapping[str, Operand], scalars: Mapping[str, Scalar]
+) -> tuple[str, dict[str, Scalar]]:
+    """For a daemon of revision 0, which ignores the dtypes of scalars and has only some casts."""
+    plain: dict[str, Scalar] = {}
+    for i, (name, value) in enumerate(scalars.items()):
+        if isinstance(value, np.generic):
+            numbers = [x.dtype for x in arrays.values() if x.dtype != bool]
+            if value.dtype.name in _FIRST_CASTS:
+                text, name = f"{name} = {value.dtype.name}(_cast{i}); {text}", f"_cast{i}"
+            elif not (numbers and all(np.can_cast(value.dtype, other) for other in numbers)):
+                raise failure(grpc.StatusCode.INVALID_ARGUMENT, f"{name} is {value.dtype}")
+        plain[name] = value
+    return text, plain
 
 
 class Evaluation(Work):
@@ -77,7 +133,11 @@ class Evaluation(Work):
         self._formula = formula
         self._common: dict[str, Any] = {
             "expression": formula.expression,
-            "expected": {"dtype": dtype_number(formula.dtype), "reduces": formula.reduces},
+            "expected": {
+                "dtype": dtype_number(formula.dtype),
+                "reduces": formula.reduces,
+                "unsigned_partials": True,
+            },
         }
         self._partials: dict[int, tuple[int, int, Scalar]] = {}  # by first element
 
@@ -88,7 +148,7 @@ class Evaluation(Work):
         if not inputs and isinstance(out, Resident):
             request.output_view.spec.ClearField("shape")
         response = self.unary("Evaluate", request)
-        deliver(response.result.raw, out)
+        self.deliver(response.result.raw, out)
         self._keep(first, response)
 
     def stream(self, first: int, count: int) -> None:
@@ -122,6 +182,8 @@ class Evaluation(Work):
             raise failure(grpc.StatusCode.DATA_LOSS, "the daemon left out part of a reduction")
         reduction, dtype = parts[0][0], self._formula.dtype
         values = np.array([value for _, _, value in parts])
+        if dtype == np.uint64:
+            values = values.view(dtype)
         with np.errstate(all="ignore"):
             if reduction in (pb.REDUCTION_MIN, pb.REDUCTION_MAX):
                 value = values.min() if reduction == pb.REDUCTION_MIN else values.max()

@@ -3,6 +3,7 @@
 import atexit
 import concurrent.futures
 import contextlib
+import functools
 import queue
 import random
 import threading
@@ -17,14 +18,16 @@ from gpuferry import _fork
 from gpuferry._address import Address
 from gpuferry._buffers import Buffer
 from gpuferry._daemon import Daemon
-from gpuferry._operation import Operation
-from gpuferry.errors import DeadlineExceededError, Error, UnavailableError, failure
+from gpuferry._operation import Operation, forget_locals
+from gpuferry._workers import Workers
+from gpuferry.errors import DeadlineExceededError, UnavailableError, failure
 
 T = TypeVar("T")
 Route = Callable[[Operation], Daemon]
 
-_PROBE_EVERY = 1  # seconds
+_PROBE_EVERY = 0.5  # seconds
 _RESOLVE_EVERY = 5
+_MAX_PAUSE = 0.1
 _GRACE = 0.25  # for the other daemons, once the first has answered
 
 _open: set["Fleet"] = set()
@@ -38,9 +41,11 @@ class Fleet:
         make_daemon: Callable[[Address], Daemon],
         connect_timeout: float,
         retry_time: float,
+        affinity: str | None,
     ) -> None:
-        """Fails unless a daemon answers within `connect_timeout`."""
         _fork.check()
+        self.workers = Workers()
+        self._affinity = affinity or str(_chance.getrandbits(64))
         self._make_daemon = make_daemon
         self._connect_timeout, self._retry_time = connect_timeout, retry_time
         self._resolved = {address: [address] for address in addresses}
@@ -50,33 +55,44 @@ class Fleet:
         self._probes: dict[Daemon, Future[None]] = {}
         self._home: Daemon | None = None
         self._turn = _chance.randrange(1 << 30)
-        self._ended = False
+        self.ended = self.closed = False  # its end has begun, and is over
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._has_names = any(address.is_name for address in addresses)
-        _open.add(self)
-        try:
-            self._connect()
-        except BaseException:
-            self.end(wait=True)
-            raise
-        if self._has_names or len(self._daemons) > 1:
-            threading.Thread(target=self._watch, name="gpuferry-watch", daemon=True).start()
 
-    def end(self, wait: bool) -> None:
-        """Frees every buffer and disconnects. It takes no lock, so the collector may call it."""
+    def connect(self) -> None:
+        """Fails unless a daemon answers within `connect_timeout`."""
+        _open.add(self)
+        self.workers.start()
+        operation = Operation(None)
+        self.workers.run(operation, functools.partial(self._connect, operation))
+
+    def close(self) -> None:
+        """Ends it from any thread, and waits."""
+        if not (_fork.is_child() or self.closed):
+            with contextlib.suppress(ValueError):  # Another thread has closed it meanwhile.
+                self.workers.run(Operation(None), self.end)
+        self.ended = True
+
+    def end(self, wait: bool = True) -> None:
+        """Frees every buffer and disconnects."""
         if _fork.is_child():
             return
-        self._ended = True
+        self.ended = True
         self._wake.put(None)
         for daemon in self._daemons:
             daemon.keeper.end(wait=False)
         if wait:
             for daemon in self._daemons:
                 daemon.keeper.end(wait=True)
-        _open.discard(self)
+            self.closed = True
+            self.workers.end()
+            _open.discard(self)
 
     def run(self, operation: Operation, route: Route, work: Callable[[Daemon, Operation], T]) -> T:
         """Does `work` where `route` says, and again while that is safe and a daemon is missing."""
+        return self.workers.run(operation, functools.partial(self._run, operation, route, work))
+
+    def _run(self, operation: Operation, route: Route, work: Callable[[Daemon, Operation], T]) -> T:
         first_failure = None
         tried: set[Daemon] = set()
         while True:
@@ -87,10 +103,9 @@ class Fleet:
                 attempt.report.address = daemon.name
                 return work(daemon, attempt)
             except BaseException as error:
+                forget_locals(error)
                 for buffer in attempt.made:
                     buffer.drop()
-                if daemon and not isinstance(error, Error | TypeError | ValueError):
-                    daemon.recover()
                 if daemon and isinstance(error, DeadlineExceededError) and not self.is_single:
                     self._probe(daemon)  # It may be frozen or cut off, and not just slow.
                 if not isinstance(error, UnavailableError):
@@ -102,7 +117,7 @@ class Fleet:
                     first_failure = None
                 first_failure = first_failure or time.monotonic()
                 waited = time.monotonic() - first_failure
-                pause = min(0.005 + waited / 2, 0.5) * _chance.uniform(0.5, 1)
+                pause = min(0.005 + waited / 2, _MAX_PAUSE) * _chance.uniform(0.5, 1)
                 if attempt.committed or waited >= self._retry_time or not operation.lasts(pause):
                     raise
             finally:
@@ -128,7 +143,7 @@ class Fleet:
         up = self._up(operation)
         with self._lock:
             if self._home is None or self._home not in up:
-                self._home = _chance.choice(up)
+                self._home = max(up, key=functools.partial(_weight, self._affinity))
             return self._home
 
     def owner(self, buffers: Sequence[Buffer], operation: Operation) -> Daemon:
@@ -162,13 +177,15 @@ class Fleet:
     def is_single(self) -> bool:
         return len(self._daemons) == 1
 
-    def _connect(self) -> None:
+    def _connect(self, operation: Operation) -> None:
         if self._has_names:
             # If the resolver is slow, the names are left to gRPC for now.
             concurrent.futures.wait([_in_background(self._resolve)], self._connect_timeout)
         self._enlist()
-        self._await_one(self._daemons, Operation(None))
+        self._await_one(self._daemons, operation)
         concurrent.futures.wait(list(self._probes.values()), _GRACE)
+        if self._has_names or len(self._daemons) > 1:
+            threading.Thread(target=self._watch, name="gpuferry-watch", daemon=True).start()
 
     def _up(self, operation: Operation) -> list[Daemon]:
         listed = [daemon for daemon in self._daemons if daemon.listed] or self._daemons
@@ -209,7 +226,7 @@ class Fleet:
         while True:
             with contextlib.suppress(queue.Empty):
                 self._wake.get(timeout=_PROBE_EVERY)
-            if self._ended:
+            if self.ended:
                 return
             self._dismiss()
             failed = any(daemon.listed and not daemon.up for daemon in self._daemons)
@@ -233,17 +250,36 @@ class Fleet:
         ]
         for daemon in self._daemons:
             daemon.listed = daemon.connections.address in wanted
-        if self._ended:
+        if self.ended:
             self.end(wait=False)
 
     def _dismiss(self) -> None:
         for daemon in self._daemons:
             awaited = daemon in self._probes and not self._probes[daemon].done()
-            if not (daemon.listed or daemon.operations or daemon.buffers or awaited):
+            if not (daemon.listed or daemon.operations or daemon.keeper.held or awaited):
                 with self._lock:
                     self._daemons = [one for one in self._daemons if one is not daemon]
                     self._probes.pop(daemon, None)
                 daemon.keeper.end(wait=False)
+
+
+def _weight(affinity: str, daemon: Daemon) -> int:
+    """For rendezvous hashing. It is MurmurHash64A with the seed that the C++ client uses."""
+    address = daemon.connections.address
+    name = f"{address.name}:{address.port} at {address.host}" if address.name else address
+    data = f"{affinity} {name}".encode(errors="surrogateescape")
+
+    def times(value: int) -> int:
+        return value * 0xC6A4A7935BD1E995 % 2**64
+
+    def mix(value: int) -> int:
+        return value ^ value >> 47
+
+    value = 0xC70F6907 ^ times(len(data))
+    for part in (data[i : i + 8] for i in range(0, len(data), 8)):
+        word = int.from_bytes(part, "little")
+        value = times(value ^ (times(mix(times(word))) if len(part) == 8 else word))
+    return mix(times(mix(value)))
 
 
 def _in_background(run: Callable[[], None]) -> Future[None]:
@@ -264,5 +300,6 @@ def _in_background(run: Callable[[], None]) -> Future[None]:
 
 @atexit.register
 def _end_all() -> None:
-    for fleet in _open.copy():
-        fleet.end(wait=False)
+    for wait in False, True:
+        for fleet in _open.copy():
+            fleet.end(wait)

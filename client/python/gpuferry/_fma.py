@@ -8,7 +8,7 @@ import numpy as np
 from gpuferry._arrays import dtype_number
 from gpuferry._buffers import Operand, Resident
 from gpuferry._codec import encode
-from gpuferry._work import Work, as_destination, as_operand, deliver, pieces
+from gpuferry._work import Work, as_destination, as_operand, pieces
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _Request = pb.StreamFusedMultiplyAddRequest
@@ -19,7 +19,7 @@ class Fma(Work):
     def call(self, inputs: Sequence[Operand], out: Operand | None, first: int) -> None:
         a, b, c = map(as_operand, inputs)
         request = pb.FusedMultiplyAddRequest(a=a, b=b, c=c, **as_destination(out))
-        deliver(self.unary("FusedMultiplyAdd", request).result.raw, out)
+        self.deliver(self.unary("FusedMultiplyAdd", request).result.raw, out)
 
     def stream(self, first: int, count: int) -> None:
         header: dict[str, Any] = {

@@ -9,32 +9,38 @@ import select
 import socket
 import sys
 import threading
-import weakref
 
 import grpc
+import numpy as np
 
-from gpuferry._connections import Connections
+from gpuferry import _fork
+from gpuferry._arrays import address_of
+from gpuferry._connections import SILENCE_MS, Connections
 from gpuferry._operation import Operation
 from gpuferry.errors import failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _ANSWER_TIME = 5
 _MAX_SOCKETS = 16
+_MAP_FIXED = 0x10
 
 
 class Mapping:
-    """Shared pages. Python's own mmap would keep a descriptor open for each."""
+    """Shared pages, laid over an anonymous mmap, which unmaps them when it goes.
+
+    An mmap of the file itself would keep a descriptor open for each.
+    """
 
     def __init__(self, fd: int, size: int) -> None:
+        length = max(size, 1)  # Even an empty array has an address.
+        self._place = mmap.mmap(-1, length, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        self.address = address_of(np.frombuffer(self._place, np.uint8))
         libc = ctypes.CDLL(None, use_errno=True)
         libc.mmap.restype = ctypes.c_ssize_t
-        length = ctypes.c_size_t(max(size, 1))  # Even an empty array has an address.
-        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | mmap.MAP_POPULATE
-        self.address: int = libc.mmap(None, length, access, flags, fd, ctypes.c_long(0))
-        if self.address == -1:
+        place = ctypes.c_void_p(self.address), ctypes.c_size_t(length)
+        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE | _MAP_FIXED
+        if libc.mmap(*place, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, ctypes.c_long(0)) == -1:
             raise OSError(ctypes.get_errno(), f"cannot map {size} bytes")
-        unmap = weakref.finalize(self, libc.munmap, ctypes.c_void_p(self.address), length)
-        unmap.atexit = False  # type: ignore[misc]
 
 
 class LocalSession:
@@ -72,31 +78,28 @@ class LocalSession:
         return not watch.poll(0)
 
     def close(self) -> None:
+        if not _fork.is_child():
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # A thread may be waiting on it.
         self._socket.close()
 
-    def map(self, operation: Operation, buffer: pb.Buffer) -> Mapping:
-        mappings = []
-
-        def fetch(_: int) -> None:
-            with self._lock:
-                try:
-                    self._socket.send(buffer.id.encode(), socket.MSG_NOSIGNAL)
-                    fds, flags = socket.recv_fds(self._socket, 256, 1)[1:3]
-                except OSError as error:
-                    raise failure(grpc.StatusCode.UNAVAILABLE, f"local socket: {error}") from None
+    def map(self, buffer: pb.Buffer) -> Mapping:
+        with self._lock:
             try:
-                if flags & socket.MSG_CTRUNC:
-                    raise failure(grpc.StatusCode.RESOURCE_EXHAUSTED, "no descriptor is free")
-                if not fds or os.fstat(fds[0]).st_size < buffer.size_bytes:
-                    raise failure(grpc.StatusCode.UNAVAILABLE, "the daemon handed over no memory")
-                mappings.append(Mapping(fds[0], buffer.size_bytes))
-            finally:
-                for fd in fds:
-                    os.close(fd)
-
-        # Were this interrupted halfway, the next caller would get this buffer's pages.
-        operation.run_threads(1, fetch)
-        return mappings[0]
+                self._socket.send(buffer.id.encode(), socket.MSG_NOSIGNAL)
+                fds, flags = socket.recv_fds(self._socket, 256, 1)[1:3]
+            except OSError as error:
+                self.close()  # The next caller would take a late answer for its own pages.
+                raise failure(grpc.StatusCode.UNAVAILABLE, f"local socket: {error}") from None
+        try:
+            if flags & socket.MSG_CTRUNC:
+                raise failure(grpc.StatusCode.RESOURCE_EXHAUSTED, "no descriptor is free")
+            if not fds or os.fstat(fds[0]).st_size < buffer.size_bytes:
+                raise failure(grpc.StatusCode.UNAVAILABLE, "the daemon handed over no memory")
+            return Mapping(fds[0], buffer.size_bytes)
+        finally:
+            for fd in fds:
+                os.close(fd)
 
 
 def _try_socket(
@@ -108,7 +111,7 @@ def _try_socket(
         peer.connect(re.sub("^@", "\0", name))
         peer.send(offer.ticket.encode(), socket.MSG_NOSIGNAL)
         if peer.recv(256) == offer.proof.encode():
-            peer.settimeout(None)
+            peer.settimeout(SILENCE_MS / 1000)
             stack.pop_all()
             return peer
     return None

@@ -1,12 +1,14 @@
 """Runs a sequence of items side by side, and gives their results in order."""
 
 import collections
+import functools
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from gpuferry._operation import Operation
+from gpuferry._workers import Job, Workers
 from gpuferry.errors import Error, failure
 
 _WORKERS = 4  # More only queue for the GIL.
@@ -20,16 +22,19 @@ class Task:
     """If the operation is not solo, the next task is not asked for until this has run."""
 
 
-def in_order(tasks: Iterator[Task]) -> Iterator[Any]:
+def in_order(workers: Workers, tasks: Iterator[Task]) -> Iterator[Any]:
     """The first error, from `tasks` too, comes after all earlier results."""
-    window: collections.deque[tuple[Operation, Future[Any]]] = collections.deque()
-    pool = ThreadPoolExecutor(_WORKERS, "gpuferry-map")
+    window: collections.deque[tuple[Operation, Job[Any]]] = collections.deque()
+    turns = threading.Semaphore(_WORKERS)
+
+    def in_turn(run: Callable[[], Any]) -> Any:
+        with turns:
+            return run()
 
     def results(leave: int) -> Iterator[Any]:
-        while len(window) > leave or (window and window[0][1].done()):
-            result = window[0][1].result()
-            window.popleft()
-            yield result
+        while len(window) > leave or (window and window[0][1].done):
+            workers.wait(window[0][1])
+            yield window.popleft()[1].take()
 
     try:
         while True:
@@ -40,13 +45,13 @@ def in_order(tasks: Iterator[Task]) -> Iterator[Any]:
                 raise
             if task is None:
                 break
-            window.append((task.operation, pool.submit(task.run)))
+            window.append((task.operation, Job(functools.partial(in_turn, task.run))))
+            workers.submit(window[-1][1])
             yield from results(_AHEAD if task.operation.solo else 0)
         yield from results(0)
     finally:
         for operation, _ in window:
-            operation.cancel()
-        pool.shutdown(wait=False, cancel_futures=True)
+            workers.cancel(operation)
 
 
 def for_item(index: int, run: Callable[[], Any]) -> Any:

@@ -4,7 +4,8 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,15 +48,20 @@ class Operation:
         self.report = Report()
         self.solo = solo  # one of many that run side by side, so it starts no threads
         self.running: set[Any] = set()  # streams or an attempt, to cancel when it stops
+        self.blocked: set[Callable[[], None]] = set()  # each ends one of its unary calls
         self.made: list[Any] = []  # new buffers, which the user has not seen yet
         self.committed = False
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._failures: list[BaseException] = []
+        self._refused: list[bool] = []  # Its attempts share this, `blocked` and `_writers`.
+        self._writers: set[int] = set()
 
     def attempt(self) -> "Operation":
         """One try at it, with its deadline. The threads of a failed try stay stopped."""
         attempt = Operation(None, self.solo)
         attempt._deadline, self.report, self.running = self._deadline, attempt.report, {attempt}
+        attempt._refused, attempt._writers = self._refused, self._writers
+        attempt.blocked = self.blocked
         self.check()
         return attempt
 
@@ -69,12 +75,36 @@ class Operation:
 
     def check(self) -> float | None:
         """Raises once the work should stop. Returns the seconds left."""
-        if self._failures:
+        if self._failures or self._refused:
             raise failure(grpc.StatusCode.CANCELLED, "the call was cancelled")
         left = None if self._deadline is None else self._deadline - time.monotonic()
         if left is not None and left <= 0:
             raise failure(grpc.StatusCode.DEADLINE_EXCEEDED, "the timeout passed")
         return left
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Surrounds each write to the user's memory, which must not outlast the call."""
+        self._writers.add(threading.get_ident())
+        try:
+            self.check()  # Only now, so that whoever stops the work either sees us or is seen.
+            yield
+        finally:
+            self._writers.discard(threading.get_ident())
+
+    def await_writes(self) -> None:
+        """Call this once the work is stopped, and so on the way to raising."""
+        while self._writers:
+            with contextlib.suppress(KeyboardInterrupt):
+                time.sleep(0.001)
+
+    def refuse_more(self) -> None:
+        """Makes `check` raise. Unlike `cancel`, it is safe on the main thread."""
+        self._refused.append(True)
+
+    def hang_up(self) -> None:
+        for end_call in self.blocked.copy():
+            end_call()
 
     def stop(self, why: BaseException) -> None:
         self._failures.append(why)
@@ -92,64 +122,45 @@ class Operation:
         else:
             self.run_threads(count, run)
 
-    def run_shielded(self, run: Callable[[], None]) -> None:
-        """Calls `run` on a thread that gets no signals."""
-        if threading.current_thread() is threading.main_thread():
-            self.run_threads(1, lambda _: run())
-        else:
-            run()
-
     def run_threads(self, count: int, run: Callable[[int], None]) -> None:
-        """Likewise, but never on this thread, so that Ctrl-C cannot land inside `run`."""
-
-        # Not Events: Ctrl-C can leave their lock held.
-        finished: list[int] = []
-        wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        """Likewise, but never on this thread, which leaves behind any that are stuck."""
+        finished: queue.SimpleQueue[None] = queue.SimpleQueue()
 
         def guarded(index: int) -> None:
             try:
                 run(index)
             except BaseException as error:
+                forget_locals(error)
                 self.stop(error)
             finally:
-                finished.append(index)
-                wake.put(None)
+                finished.put(None)
 
-        started = 0
         try:
-            while started < count:
-                _start(threading.Thread(target=guarded, args=(started,), daemon=True))
-                started += 1
-            while len(finished) < started:
+            for index in range(count):
+                threading.Thread(target=guarded, args=(index,), daemon=True).start()
+            while count:
                 try:
-                    wake.get(timeout=0.1)
+                    finished.get(timeout=0.1)
+                    count -= 1
                 except queue.Empty:
                     self.check()
-        except BaseException as error:
+        except Exception as error:
             self.stop(error)
-            # A thread that takes longer is stuck in a call, and checks before it writes again.
-            give_up = time.monotonic() + 1
-            while len(finished) < started and time.monotonic() < give_up:
-                with contextlib.suppress(queue.Empty):
-                    wake.get(timeout=0.1)
-            if not isinstance(error, Exception):
-                raise
+            self.await_writes()
         if self._failures:
             # A failed stripe discards a pending buffer, so its siblings may report that first.
             first = self._failures[0]
             if isinstance(first, NotFoundError):
                 first = next(filter(_is_cause, self._failures), first)
+            self._failures = [Exception()]  # It stays stopped, without a cycle through `first`.
             raise first
 
 
-def _start(thread: threading.Thread) -> None:
-    try:
-        thread.start()
-    except RuntimeError as error:
-        # Ctrl-C while CPython waits for the thread can come out as "release unlocked lock".
-        if isinstance(error.__context__, KeyboardInterrupt):
-            raise error.__context__ from None
-        raise
+def forget_locals(error: BaseException | None) -> None:
+    """A traceback would keep buffers and grpcio's objects alive, for the collector to find."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _is_cause(error: BaseException) -> bool:

@@ -1,36 +1,27 @@
 """The shared slots through which ordinary memory reaches a daemon on this host."""
 
 import contextlib
-import functools
-import os
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
+
+import grpc
 
 from gpuferry._buffers import Buffer
+from gpuferry._cpus import usable_cpus
 from gpuferry._operation import Operation
-from gpuferry.errors import ResourceExhaustedError, UnavailableError
+from gpuferry.errors import Error, failure
 
 SLOT_BYTES = 8 << 20
 # Each call holds the GIL for longer than all threads together take to fill a small slot.
 WIDE_SLOT_BYTES = 32 << 20
-
-
-@functools.cache
-def usable_cpus() -> int:
-    """By this process's affinity and its container's quota."""
-    count = len(os.sched_getaffinity(0))
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
-            quota, period = map(int, text.split())
-            count = min(count, quota // period) if quota > 0 else count
-    return max(count, 1)
+# The daemon is elsewhere or cannot pin, or it has no room.
+CANNOT_SHARE = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
 class Ring:
-    """One slot for each copying thread, made when first needed and then kept."""
+    """One slot for each copying thread, made when first needed and kept while there is room."""
 
     def __init__(self, make_slot: Callable[[int, Operation], Buffer], slot_bytes: int) -> None:
         self.slot_bytes = slot_bytes
@@ -39,18 +30,32 @@ class Ring:
         self.name = secrets.token_hex(4)
         self.busy = 1  # rings at work on this host, as last heard
         self._make_slot = make_slot
-        self._lock = threading.Lock()  # Ctrl-C cannot split `with` on this, as on a Condition.
+        self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._idle: list[Buffer] = []
         self._count = 0  # idle, lent or being made
         self._most = self.threads
+        self._cannot_pin = "", 0.0  # why, and when to ask again
 
     def prepare(self, operation: Operation) -> None:
         """Makes sure that there is a slot."""
         self._most = self.threads  # The daemon may have room again.
+        if not self._count and time.monotonic() < self._cannot_pin[1]:
+            raise failure(grpc.StatusCode.FAILED_PRECONDITION, self._cannot_pin[0])
         if not self._idle:
             with self.slot(operation):
                 pass
+
+    def give_way(self) -> None:
+        """Drops the idle slots."""
+        with self._lock:
+            idle, self._idle = self._idle, []
+            self._count -= len(idle)
+            self._changed.notify_all()
+        for slot in idle:
+            slot.drop()
+        if self.wide:
+            self.wide.give_way()
 
     @contextlib.contextmanager
     def slot(self, operation: Operation) -> Iterator[Buffer]:
@@ -78,7 +83,10 @@ class Ring:
                 return self._make_slot(self.slot_bytes, operation)
             except BaseException as error:
                 others = self._forget()
-                if not others or not isinstance(error, ResourceExhaustedError | UnavailableError):
+                code = error.code if isinstance(error, Error) else None
+                if code == grpc.StatusCode.FAILED_PRECONDITION:
+                    self._cannot_pin = str(error), time.monotonic() + 60
+                if not others or code not in (*CANNOT_SHARE, grpc.StatusCode.UNAVAILABLE):
                     raise
                 self._most = others  # Make do with the slots there are.
 

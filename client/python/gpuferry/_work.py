@@ -16,17 +16,19 @@ from gpuferry._codec import Receiver, decode
 from gpuferry._connections import trailer
 from gpuferry._daemon import Daemon
 from gpuferry._operation import Operation
-from gpuferry._ring import Ring
-from gpuferry.errors import Error, NotFoundError, ResourceExhaustedError, failure
+from gpuferry._ring import CANNOT_SHARE, Ring
+from gpuferry.errors import Error, NotFoundError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _MAX_UNARY_BYTES = 3 << 19
 _PIECE_BYTES = 3 << 20  # of array data in a stream's message
-_MIN_LOCAL_BYTES = 128 << 10  # Less goes as fast in a message.
+MIN_LOCAL_BYTES = 128 << 10  # Less goes as fast in a message.
 _MIN_STRIPE_BYTES = 4 << 20  # Less is not worth another thread and call.
 _MIN_CHUNK_BYTES = 2 << 20  # Likewise on the ring.
 _ALIGNMENT = 256  # elements
-_CANNOT_SHARE = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.RESOURCE_EXHAUSTED)
+# The last bits of a sum depend on where it is cut, so load and settings have no say in that.
+_REDUCTION_STRIPES = 8
+_REDUCTION_CHUNKS = 16
 
 
 class Work(abc.ABC):
@@ -90,8 +92,8 @@ class Work(abc.ABC):
         def receive(wire: bytes) -> None:
             if receiver:
                 response, data = decode(wire, response_type)
-                self._before_writing()
-                receiver.add(data)
+                with self._writing():
+                    receiver.add(data)
             else:
                 response = response_type.FromString(wire)
             if response.HasField("timing"):
@@ -104,11 +106,18 @@ class Work(abc.ABC):
             receiver.finish()
         return ends
 
-    def _before_writing(self) -> None:
+    def deliver(self, raw: bytes, out: Operand | None) -> None:
+        """Takes the inline result, if as_destination asked for one."""
+        if isinstance(out, np.ndarray):
+            receiver = Receiver(out, 0, out.size)
+            with self._writing():
+                receiver.add(raw)
+            receiver.finish()
+
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
         if self._overwrites_input:
             self.operation.commit()
-        else:
-            self.operation.check()
+        return self.operation.writing()
 
     def _bytes_per_element(self) -> int:
         return sum(x.itemsize for x in self.arrays if isinstance(x, np.ndarray))
@@ -119,21 +128,25 @@ class Work(abc.ABC):
 
     def _prepare_ring(self, moved: int) -> Ring | None:
         transport = self.daemon.transport
-        if transport == "grpc" or (transport == "auto" and moved < _MIN_LOCAL_BYTES):
+        if transport == "grpc" or (transport == "auto" and moved < MIN_LOCAL_BYTES):
             return None
         try:
             ring = self.daemon.local(self.operation)[1]
             if (
                 ring.wide
+                and self.out is not None
                 and not self.operation.solo
                 and moved >= 2 * ring.threads * ring.slot_bytes
             ):
-                with contextlib.suppress(ResourceExhaustedError):
+                try:
                     ring.wide.prepare(self.operation)
                     return ring.wide
+                except Error as error:
+                    if error.code not in CANNOT_SHARE:
+                        raise
             ring.prepare(self.operation)
         except Error as error:
-            if transport == "shared" or error.code not in _CANNOT_SHARE:
+            if transport == "shared" or error.code not in CANNOT_SHARE:
                 raise
             self.operation.report.fallback_reason = str(error)
             return None
@@ -145,16 +158,24 @@ class Work(abc.ABC):
             if self.operation.solo
             else self.daemon.max_streams // self.daemon.connections.crowding
         )
-        stripes = max(1, min(moved // _MIN_STRIPE_BYTES, most))
+        wanted = _REDUCTION_STRIPES if self.out is None else most
+        stripes = max(1, min(moved // _MIN_STRIPE_BYTES, wanted))
         stride = self.count // stripes // _ALIGNMENT * _ALIGNMENT
         cuts = [*range(0, stride * stripes, stride), self.count]
-        self.operation.run_stripes(stripes, lambda i: self.stream(cuts[i], cuts[i + 1] - cuts[i]))
+        threads = max(1, min(stripes, most))
+
+        def run(thread: int) -> None:
+            for i in range(thread, stripes, threads):
+                self.stream(cuts[i], cuts[i + 1] - cuts[i])
+
+        self.operation.run_stripes(threads, run)
 
     def _run_on_ring(self, ring: Ring) -> None:
         """Each thread fills a slot, has the daemon work on it and empties it, out of step."""
         threads = 1 if self.operation.solo else ring.threads
         width = self._bytes_per_element()
-        size = max(width * self.count // threads, _MIN_CHUNK_BYTES)
+        wanted = _REDUCTION_CHUNKS if self.out is None else threads
+        size = max(width * self.count // wanted, _MIN_CHUNK_BYTES)
         size = min(size + width * _ALIGNMENT, ring.slot_bytes)
         chunk = size // width // _ALIGNMENT * _ALIGNMENT
         chunks = -(-self.count // chunk)
@@ -197,8 +218,8 @@ class Work(abc.ABC):
                 message = f"{self.daemon.name}: the daemon restarted during the call"
                 raise failure(grpc.StatusCode.UNAVAILABLE, message) from None
             if isinstance(self.out, np.ndarray):
-                self._before_writing()
-                scatter(parts[-1].mapped(), self.out, first)
+                with self._writing():
+                    scatter(parts[-1].mapped(), self.out, first)
 
 
 def pieces(first: int, count: int, arrays: Sequence[Array]) -> Iterator[tuple[int, int]]:
@@ -221,14 +242,6 @@ def as_destination(out: Operand | None) -> dict[str, Any]:
     if isinstance(out, Resident):
         return {"output_view": out.view(0, out.size)}
     return {"result_form": pb.RESULT_FORM_RAW}
-
-
-def deliver(raw: bytes, out: Operand | None) -> None:
-    """Takes the inline result, if as_destination asked for one."""
-    if isinstance(out, np.ndarray):
-        receiver = Receiver(out, 0, out.size)
-        receiver.add(raw)
-        receiver.finish()
 
 
 def _memory_of(operand: Operand | None) -> Array | None:

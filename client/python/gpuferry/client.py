@@ -1,11 +1,11 @@
 """The client."""
 
+import contextlib
 import functools
 import operator
 import os
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -28,14 +28,16 @@ from gpuferry._arrays import (
 from gpuferry._buffers import Buffer, Operand, Resident, buffer_behind
 from gpuferry._credentials import Credentials, File
 from gpuferry._daemon import Daemon
-from gpuferry._expressions import Evaluation, Formula, Scalar
+from gpuferry._expressions import Evaluation, Formula, Scalar, common_shape
+from gpuferry._finalizer import Finalized
 from gpuferry._fleet import Fleet, Route
 from gpuferry._fma import Fma
 from gpuferry._map import Task, for_item, in_order
 from gpuferry._operation import Operation, Report
 from gpuferry._transfers import Copy
+from gpuferry._work import MIN_LOCAL_BYTES
 from gpuferry.device_array import DeviceArray, has_device_memory
-from gpuferry.errors import Error, failure
+from gpuferry.errors import Error, ResourceExhaustedError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 T = TypeVar("T")
@@ -43,7 +45,7 @@ T = TypeVar("T")
 _MAX_SOLO_BYTES = 32 << 20
 
 
-class Client:
+class Client(Finalized):
     """Talks to one daemon or several. Thread-safe. Connects at once, and closes when collected.
 
     Args:
@@ -56,6 +58,8 @@ class Client:
         connect_timeout: Seconds for the first answer.
         retry_time: Seconds for which a call that is safe to repeat is tried again while daemons
             are unavailable. 0 turns that off.
+        affinity: Of several daemons, clients with the same affinity make their buffers on the
+            same one. By default each client picks at random.
         tls_ca: The PEM file of the authorities to trust. It turns TLS on.
         tls_cert, tls_key: The client's own certificate and key, for mutual TLS.
         tls_server_name: The name that the daemon's certificate must have, if not the address's.
@@ -74,6 +78,7 @@ class Client:
         timeout: float | None = None,
         connect_timeout: float = 3,
         retry_time: float = 5,
+        affinity: str | None = None,
         tls_ca: File | None = None,
         tls_cert: File | None = None,
         tls_key: File | None = None,
@@ -82,8 +87,9 @@ class Client:
         token_file: File | None = None,
         insecure: bool | None = None,
     ) -> None:
-        if not isinstance(address, str | None):
-            raise TypeError(f"the address must be a str, not {type(address).__name__}")
+        for name, value in {"the address": address, "affinity": affinity}.items():
+            if not isinstance(value, str | None):
+                raise TypeError(f"{name} must be a str, not {type(value).__name__}")
         _arguments.check_choice("transport", transport, ("auto", "grpc", "shared"))
         if not 1 <= operator.index(connections) <= 64:
             raise ValueError(f"a client has 1 to 64 connections, not {connections}")
@@ -113,20 +119,24 @@ class Client:
             lambda one: Daemon(one, credentials, transport, connections),
             connect_timeout,
             retry_time,
+            affinity,
         )
-        self._end = weakref.finalize(self, self._fleet.end, False)
-        self._end.atexit = False  # type: ignore[misc]
-        if transport == "shared":
-            self._run(Daemon.local, self._fleet.home, Operation(connect_timeout))
+        self.on_collect = functools.partial(self._fleet.workers.submit, self._fleet.end)
+        try:
+            self._fleet.connect()
+            if transport == "shared":
+                self._run(Daemon.local, self._fleet.home, Operation(connect_timeout))
+        except BaseException:
+            self.on_collect()
+            raise
 
     def close(self) -> None:
         """Frees the device arrays. Arrays over shared memory stay valid, as ordinary memory."""
-        self._end()
-        self._fleet.end(wait=True)
+        self._fleet.close()
 
     @property
     def closed(self) -> bool:
-        return not self._end.alive
+        return self._fleet.ended
 
     @property
     def last_report(self) -> Report | None:
@@ -137,7 +147,7 @@ class Client:
         """The home daemon's version, device, limits and use."""
 
         def work(daemon: Daemon, operation: Operation) -> Any:
-            daemon.keeper.flush()
+            daemon.keeper.flush(min(operation.check() or 1, 1) / 2)  # so that they do not count
             return daemon.connections.unary(operation, "GetServerInfo", pb.GetServerInfoRequest())
 
         info: pb.GetServerInfoResponse = self._run(work, self._fleet.home)
@@ -146,10 +156,16 @@ class Client:
     def fused_multiply_add(self, a: Any, b: Any, c: Any, out: Any = None) -> Any:
         """a * b + c, rounded once, on float32 or float64 arrays of one shape and any size.
 
-        Lists and numbers take the dtype of the arrays, or are float64. The result is `out`, which
-        may be an operand; or a DeviceArray if any operand is one; or else an ndarray.
+        Lists and numbers take the dtype of the arrays, or are float64. Numbers and 0-d arrays are
+        broadcast. The result is `out`, which may be an operand; or a DeviceArray if any operand is
+        one; or else an ndarray.
         """
-        inputs = _arguments.fma_operands(a, b, c)
+        arrays = _arguments.fma_operands(a, b, c)
+        inputs = list(arrays.values())
+        if len({x.shape for x in inputs}) > 1:
+            given = zip(arrays, (a, b, c), strict=True)
+            as_given = {name: x for name, x in given if isinstance(x, int | float | DeviceArray)}
+            return self.evaluate("fma(a, b, c)", arrays | as_given, out=out)
         shape, dtype = inputs[0].shape, wire_dtype(inputs[0].dtype)
 
         def work(daemon: Daemon, operation: Operation) -> Any:
@@ -186,11 +202,11 @@ class Client:
         A few items are under way at a time. The source may reuse an item's memory for the next.
         A result stays on the GPU only if its item has a DeviceArray.
         """
-        _arguments.expression_operands(expression, fixed)
+        fixed_arrays, _ = _arguments.expression_operands(expression, fixed)
 
         def prepare(index: int, item: Mapping[str, Any]) -> Task:
             arrays, scalars = _arguments.expression_operands(expression, item, fixed)
-            own = {name: x for name, x in arrays.items() if name in item}
+            own = {name: arrays[name] for name in arrays if name not in fixed_arrays}
             ordinary = {name: x for name, x in own.items() if isinstance(x, np.ndarray)}
             solo = (
                 len(ordinary) == len(own)
@@ -205,7 +221,8 @@ class Client:
             run = functools.partial(self._run, work, self._route(arrays.values()), operation)
             return Task(operation, functools.partial(for_item, index, run))
 
-        return in_order(for_item(i, functools.partial(prepare, i, x)) for i, x in enumerate(items))
+        tasks = (for_item(i, functools.partial(prepare, i, x)) for i, x in enumerate(items))
+        return in_order(self._fleet.workers, tasks)
 
     def zeros(
         self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float32, kind: str = "device"
@@ -236,11 +253,16 @@ class Client:
             whole = found == Resident.whole(found.buffer)
             return DeviceArray._of(found.buffer) if whole else DeviceArray(found)
 
-        def work(daemon: Daemon, operation: Operation) -> DeviceArray:
-            chosen = kind or ("shared" if _can_share(daemon, operation) else "host")
+        def make(daemon: Daemon, operation: Operation, kind: str) -> DeviceArray:
             if copy:
-                return self._upload(daemon, operation, array, chosen)
-            return self._create(daemon, operation, array.shape, wire_dtype(array.dtype), chosen)
+                return self._upload(daemon, operation, array, kind)
+            return self._create(daemon, operation, array.shape, wire_dtype(array.dtype), kind)
+
+        def work(daemon: Daemon, operation: Operation) -> DeviceArray:
+            if kind is None:
+                with _if_it_can_share(daemon, operation):
+                    return make(daemon, operation, "shared")
+            return make(daemon, operation, kind or "host")
 
         return self._run(work, self._fleet.home)
 
@@ -264,9 +286,10 @@ class Client:
         shape, native = as_shape(shape), wire_dtype(dtype)
 
         def work(daemon: Daemon, operation: Operation) -> Array:
-            if not _can_share(daemon, operation):
-                return page_aligned(shape, np.dtype(dtype))
-            return np.asarray(self._create(daemon, operation, shape, native, "shared")).view(dtype)
+            with _if_it_can_share(daemon, operation):
+                shared = self._create(daemon, operation, shape, native, "shared")
+                return np.asarray(shared).view(dtype)
+            return page_aligned(shape, np.dtype(dtype))
 
         return self._run(work, self._fleet.home)
 
@@ -398,7 +421,7 @@ class Client:
         self._check_open()
         operation = operation or Operation(self._timeout)
         result = self._fleet.run(operation, route, work)
-        if operation.report.timings:
+        if operation.report.timings or operation.report.fallback_reason:
             self._last.report = operation.report
         return result
 
@@ -424,6 +447,9 @@ class Client:
     def _upload(
         self, daemon: Daemon, operation: Operation, source: Operand, kind: str
     ) -> DeviceArray:
+        if isinstance(source, np.ndarray) and source.nbytes >= MIN_LOCAL_BYTES:
+            with contextlib.suppress(ResourceExhaustedError), _if_it_can_share(daemon, operation):
+                daemon.local(operation)  # whose session the unfinished buffer then ends with
         array = self._create(daemon, operation, source.shape, wire_dtype(source.dtype), kind, True)
         _copy(daemon, operation, source, array._live())
         return array
@@ -450,7 +476,13 @@ class Client:
         daemon: Daemon,
         operation: Operation,
     ) -> Any:
-        formula = Formula.check(daemon, operation, text, arrays, scalars)
+        if common_shape(arrays):
+            lone = {name: x for name, x in arrays.items() if not x.shape and x.dtype.kind != "c"}
+            scalars = scalars | {name: _read(daemon, operation, x) for name, x in lone.items()}
+            arrays = {name: x for name, x in arrays.items() if name not in lone}
+        out_dtype = None if out is None else wire_dtype(_arguments.writable(out).dtype)
+        text = _arguments.with_normal_names(text)
+        formula = Formula.check(daemon, operation, text, arrays, scalars, out_dtype)
         if formula.reduces:
             if out is not None:
                 raise ValueError("a reduction returns its value, and takes no `out`")
@@ -465,14 +497,16 @@ class Client:
         return out
 
 
-def _can_share(daemon: Daemon, operation: Operation) -> bool:
+@contextlib.contextmanager
+def _if_it_can_share(daemon: Daemon, operation: Operation) -> Iterator[None]:
+    """Leaves the block, and notes why, if the daemon is elsewhere or cannot pin shared memory."""
     try:
-        daemon.local(operation)
+        yield
     except Error as error:
         if error.code != grpc.StatusCode.FAILED_PRECONDITION or daemon.transport == "shared":
             raise
-        return False
-    return True
+        if daemon.transport == "auto":
+            operation.report.fallback_reason = str(error)
 
 
 def _copy_here(source: Operand, target: Operand) -> bool:
@@ -489,3 +523,9 @@ def _copy_here(source: Operand, target: Operand) -> bool:
 def _copy(daemon: Daemon, operation: Operation, source: Operand, target: Operand) -> None:
     if not _copy_here(source, target):
         Copy(daemon, operation, [source], target).run()
+
+
+def _read(daemon: Daemon, operation: Operation, zero_dim: Operand) -> Any:
+    value = np.empty((), wire_dtype(zero_dim.dtype))
+    _copy(daemon, operation, zero_dim, value)
+    return value[()]

@@ -1,7 +1,11 @@
 """Arrays that the GPU can reach."""
 
+import functools
 import math
+import numbers
+import operator
 import weakref
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -17,8 +21,8 @@ if TYPE_CHECKING:
 class DeviceArray:
     """A C-contiguous array in the daemon, which is renewed while held and freed when collected.
 
-    `np.asarray` gives a shared one's own pages, and downloads any other. As a context manager it
-    frees itself. A Client makes them.
+    `np.asarray` gives a shared one's own pages, and downloads any other; so do comparing and
+    iterating. As a context manager it frees itself. A Client makes them.
     """
 
     def __init__(self, resident: Resident) -> None:
@@ -78,7 +82,7 @@ class DeviceArray:
             if self._kind != "shared":
                 resident.buffer.drop()
             del resident
-            keeper.flush()
+            keeper.flush(self._client._timeout)
 
     def _live(self) -> Resident:
         if (resident := self._resident) is None:
@@ -102,6 +106,27 @@ class DeviceArray:
             raise TypeError("a 0-d array has no length")
         return self._shape[0]
 
+    def __iter__(self) -> Iterator[Any]:
+        """pandas and others take what cannot be iterated over for a single value."""
+        return iter(np.asarray(self))
+
+    def _compare(self, compare: Callable[[Any, Any], Any], other: object) -> Any:
+        if isinstance(other, DeviceArray):
+            if compare in (operator.eq, operator.ne):
+                return _Identity(compare(id(self), id(other)))
+            other = np.asarray(other)
+        if is_array(other) or isinstance(other, numbers.Number | list | tuple | range):
+            return compare(np.asarray(self), other)
+        return NotImplemented
+
+    __eq__ = functools.partialmethod(_compare, operator.eq)
+    __ne__ = functools.partialmethod(_compare, operator.ne)
+    __lt__ = functools.partialmethod(_compare, operator.lt)
+    __le__ = functools.partialmethod(_compare, operator.le)
+    __gt__ = functools.partialmethod(_compare, operator.gt)
+    __ge__ = functools.partialmethod(_compare, operator.ge)
+    __hash__ = object.__hash__
+
     def __bool__(self) -> bool:
         """Always true, so that `if has_device_memory(x)` holds for an empty array too."""
         return True
@@ -118,6 +143,27 @@ class DeviceArray:
     def __repr__(self) -> str:
         where = "freed" if self._resident is None else f"on {self._resident.buffer.daemon.name}"
         return f"<gpuferry.DeviceArray {self._dtype} {self._shape}, {self._kind} memory, {where}>"
+
+
+class _Identity:
+    """Whether two device arrays are one, which is what `in` asks. It is no mask."""
+
+    def __init__(self, truth: bool) -> None:
+        self._truth = truth
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            "== and != tell only whether two device arrays are the same object; "
+            'for their elements use evaluate("a == b", a=a, b=b)'
+        )
+
+    all = any = sum = __iter__ = __array__
+
+    def __repr__(self) -> str:
+        return f"<{self._truth}, by the identity of two device arrays>"
 
 
 def has_device_memory(obj: Any) -> DeviceArray | None:
