@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <climits>
+#include <filesystem>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
+#include "client/cli/file_format.h"
 #include "client/cli/npy.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
@@ -14,11 +16,19 @@
 namespace gpuferry::cli {
 namespace {
 
-bool NamedNpy(const std::string& path) { return absl::EndsWithIgnoreCase(path, ".npy"); }
+std::string_view StartOf(std::span<const std::byte> file) {
+  return {reinterpret_cast<const char*>(file.data()), std::min<size_t>(file.size(), 4096)};
+}
+
+// True for "1,2" or "1.5\n", which as raw data would be nonsense.
+bool IsNumbersAsText(std::string_view start) {
+  return start.size() >= 4 && start.find_first_not_of("0123456789+-.eE,; \t\r\n[]") == start.npos &&
+         std::ranges::any_of(start, absl::ascii_isdigit) &&
+         start.find_first_of(", \t\n") != start.npos;
+}
 
 absl::Status WhyNotNpy(std::span<const std::byte> file) {
-  const std::string_view start(reinterpret_cast<const char*>(file.data()),
-                               std::min<size_t>(file.size(), 256));
+  const std::string_view start = StartOf(file);
   if (start.empty()) return absl::InvalidArgumentError("it is empty, not a .npy file");
   if (start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06")) {
     return absl::InvalidArgumentError(
@@ -64,9 +74,19 @@ absl::StatusOr<HostArray> FromRaw(Mapping file, Dtype dtype, const std::optional
 
 absl::StatusOr<HostArray> Read(const std::string& path, const ReadOptions& options) {
   GF_ASSIGN_OR_RETURN(Mapping file, ReadFile(path));
-  if (!options.raw && Npy::HasMagic(file.bytes())) return FromNpy(std::move(file), options);
-  const bool numpy_name = NamedNpy(path) || absl::EndsWithIgnoreCase(path, ".npz");
-  if (!options.dtype || (numpy_name && !options.raw)) return WhyNotNpy(file.bytes());
+  if (options.raw && options.dtype) return FromRaw(std::move(file), *options.dtype, options.shape);
+  if (Npy::HasMagic(file.bytes())) return FromNpy(std::move(file), options);
+  const NamedFormat named = FormatNamedBy(path);
+  const std::string remedy =
+      "; convert it to .npy with numpy.save, or pass its numbers as a list: \"$(cat FILE)\". "
+      "If it is raw data, name it .bin or use upload --raw";
+  if (named == NamedFormat::kOther && !absl::EndsWithIgnoreCase(path, ".npz"))
+    return absl::InvalidArgumentError("its name promises a format that is not read" + remedy);
+  if (!options.dtype || named == NamedFormat::kNpy || named == NamedFormat::kOther)
+    return WhyNotNpy(file.bytes());
+  if (named != NamedFormat::kRaw && SizeOf(*options.dtype) > 1 &&
+      IsNumbersAsText(StartOf(file.bytes())))
+    return absl::InvalidArgumentError("it is text, not raw data" + remedy);
   return FromRaw(std::move(file), *options.dtype, options.shape);
 }
 
@@ -85,11 +105,27 @@ absl::StatusOr<HostArray> ReadArray(const std::string& path, const ReadOptions& 
   return array;
 }
 
+bool IsNoArrayFile(const std::string& path, const ReadOptions& options) {
+  const NamedFormat named = FormatNamedBy(path);
+  if (named != NamedFormat::kOther && (named != NamedFormat::kNone || options.dtype)) return false;
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error))
+    return named == NamedFormat::kOther;
+  const absl::StatusOr<Mapping> file = ReadFile(path);
+  return file.ok() ? !Npy::HasMagic(file->bytes()) : named == NamedFormat::kOther;
+}
+
 absl::StatusOr<ArrayWriter> ArrayWriter::Create(const std::string& path, const std::string& format,
                                                 const ArraySpec& spec) {
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
+  const NamedFormat named = FormatNamedBy(path);
+  if (format.empty() && named == NamedFormat::kOther) {
+    return absl::InvalidArgumentError(
+        Quote(path, PATH_MAX) +
+        ": its name promises a format that is not written; name it .npy, or .bin for raw data, or "
+        "choose with --format. For text, redirect what fma or eval prints without -o");
+  }
   std::string header;
-  if (format.empty() ? NamedNpy(path) : format == "npy") {
+  if (format.empty() ? named == NamedFormat::kNpy : format == "npy") {
     GF_ASSIGN_OR_RETURN(header, MakeNpyHeader(spec));
   }
   GF_ASSIGN_OR_RETURN(auto file, OutputFile::Create(path, header.size() + size));

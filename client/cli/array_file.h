@@ -30,10 +30,13 @@ struct HostArray {
 struct ReadOptions {
   std::optional<Dtype> dtype;  // needed for a raw file; must agree with a .npy file
   std::optional<Shape> shape;  // likewise, but a raw file is flat without it
-  bool raw = false;            // even if it looks like .npy
+  bool raw = false;            // whatever its name and content suggest
 };
 
 absl::StatusOr<HostArray> ReadArray(const std::string& path, const ReadOptions& options);
+
+// True for a file such as README.txt, which is not meant as an array, unlike a damaged one.
+bool IsNoArrayFile(const std::string& path, const ReadOptions& options);
 
 // An array on its way into a file.
 struct ArrayWriter {

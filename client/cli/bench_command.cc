@@ -67,7 +67,7 @@ v1::MeasureTransfersRequest MakeRequest(const BenchFlags& flags) {
 
 absl::Status RunBench(const Shell& shell, const BenchFlags& flags) {
   GF_RETURN_IF_ERROR(CheckSideFile(flags.html));
-  GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
+  GF_ASSIGN_OR_RETURN(const Client client, shell.ConnectToHome());
   BenchReport report = {.server = client.address()};
   GF_ASSIGN_OR_RETURN(report.info, client.GetServerInfo(shell.call));
 

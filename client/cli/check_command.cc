@@ -32,7 +32,8 @@ struct Checkup {
 absl::Status Examine(Shell shell, std::optional<double> min_gbps, Checkup& checkup) {
   shell.client.address = checkup.server;
   shell.call.deadline = absl::Now() + shell.timeout.value_or(kServerTimeout);
-  GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
+  GF_ASSIGN_OR_RETURN(const Client client, shell.ConnectToHome());
+  checkup.server = client.address();
   GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfo(shell.call));
   checkup.device = info.device().name();
   v1::MeasureTransfersResponse size;
@@ -58,8 +59,8 @@ void ExamineAll(const Shell& shell, std::optional<double> min_gbps,
                 std::vector<Checkup>& checkups) {
   std::map<std::string, std::vector<Checkup*>> by_host;
   for (Checkup& checkup : checkups) {
-    const absl::StatusOr<Address> address = Address::Parse(checkup.server);
-    by_host[!address.ok() || address->IsLocal() ? "" : address->host].push_back(&checkup);
+    const auto list = Address::ParseList(checkup.server);
+    by_host[!list.ok() || list->front().IsLocal() ? "" : list->front().host].push_back(&checkup);
   }
   std::atomic<size_t> next = 0;
   const auto work = [&] {

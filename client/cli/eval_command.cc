@@ -21,11 +21,23 @@ absl::Status PointAt(const absl::Status& status, std::string expression) {
   if (!absl::IsInvalidArgument(status) || message.compare(at, 7, "column ") != 0) return status;
   const size_t column =
       std::clamp<size_t>(std::strtoul(&message[at + 7], nullptr, 10), 1, expression.size() + 1);
-  std::ranges::replace_if(expression, [](char c) { return !absl::ascii_isprint(c); }, ' ');
-  const size_t start = column > 70 ? column - 50 : 0;
+  std::ranges::replace_if(expression, absl::ascii_iscntrl, ' ');
+  // The column counts bytes, and a character may have several.
+  const auto begins_character = [](char c) { return (c & 0xc0) != 0x80; };
+  size_t start = column > 70 ? column - 50 : 0;
+  while (start > 0 && !begins_character(expression[start])) --start;
+  size_t end = std::min(start + 90, expression.size());
+  while (!begins_character(expression[end])) ++end;
+  const auto indent = std::count_if(&expression[start], &expression[column - 1], begins_character);
   return absl::InvalidArgumentError(absl::StrCat(message.substr(at), "\n  ",
-                                                 expression.substr(start, 90), "\n  ",
-                                                 std::string(column - 1 - start, ' '), "^"));
+                                                 expression.substr(start, end - start), "\n  ",
+                                                 std::string(indent, ' '), "^"));
+}
+
+Dtype DtypeFor(const ListText& list, std::optional<Dtype> flag) {
+  const auto is_bool = [](const std::string& item) { return item == "True" || item == "False"; };
+  const bool bools = !list.items.empty() && std::ranges::all_of(list.items, is_bool);
+  return flag.value_or(list.dtype.value_or(bools ? Dtype::kBool : Dtype::kFloat64));
 }
 
 absl::Status EvaluateOnce(const Shell& shell, const Client& client, const EvalFlags& flags,
@@ -57,18 +69,25 @@ absl::Status RunEval(const Shell& shell, const EvalFlags& flags) {
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   std::deque<Operand> arrays;
   Arguments arguments;
+  const auto bind = [&](const std::string& name, const std::string& text) -> absl::Status {
+    if (!IsList(text)) {
+      GF_ASSIGN_OR_RETURN(arrays.emplace_back(), LoadOperand(shell, client, text, flags.dtype));
+    } else {
+      GF_ASSIGN_OR_RETURN(const ListText list, ListText::Parse(text));
+      if (list.shape.empty() && !list.dtype) {
+        GF_ASSIGN_OR_RETURN(Argument scalar, ToScalar(name, list.items[0]));
+        arguments.push_back(std::move(scalar));
+        return absl::OkStatus();
+      }
+      GF_ASSIGN_OR_RETURN(arrays.emplace_back(), ToArray(list, DtypeFor(list, flags.dtype)));
+    }
+    arguments.emplace_back(name, InputOf(arrays.back()));
+    return absl::OkStatus();
+  };
   for (const std::string& word : flags.operands) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(word, absl::MaxSplits('=', 1));
     const auto& [name, text] = parts;
-    if (const auto scalar = ParseScalar(text)) {
-      GF_RETURN_IF_ERROR(Annotate(scalar->status(), "operand " + Quote(name)));
-      arguments.emplace_back(name, **scalar);
-    } else {
-      auto operand =
-          LoadOperand(shell, client, text, flags.dtype, flags.dtype.value_or(Dtype::kFloat64));
-      GF_RETURN_IF_ERROR(Annotate(operand.status(), "operand " + Quote(name)));
-      arguments.emplace_back(name, InputOf(arrays.emplace_back(*std::move(operand))));
-    }
+    GF_RETURN_IF_ERROR(Annotate(bind(name, text), "operand " + Quote(name)));
   }
   return PointAt(flags.each.empty() ? EvaluateOnce(shell, client, flags, arguments)
                                     : EvaluateEach(shell, client, flags, arguments),

@@ -1,6 +1,7 @@
 #include "client/cli/eval_each.h"
 
 #include <algorithm>
+#include <climits>
 #include <deque>
 #include <filesystem>
 #include <iostream>
@@ -25,8 +26,8 @@ struct Series {
   bool one_folder = false;
 };
 
-// A folder stands for the files in it that are not hidden, by name.
-absl::StatusOr<Series> Expand(const std::vector<std::string>& words) {
+// A folder stands for the arrays in it that are not hidden, by name.
+absl::StatusOr<Series> Expand(const std::vector<std::string>& words, const ReadOptions& read) {
   if (words.size() < 2)
     return absl::InvalidArgumentError("--each takes a name, and then files or folders");
   Series series = {words[0]};
@@ -44,10 +45,18 @@ absl::StatusOr<Series> Expand(const std::vector<std::string>& words) {
       if (!entry.is_directory() && !entry.path().filename().string().starts_with('.'))
         sorted.insert(entry.path());
     }
-    series.files.insert(series.files.end(), sorted.begin(), sorted.end());
+    for (const std::string& file : sorted) {
+      if (IsNoArrayFile(file, read)) {
+        std::cerr << "gpuferry: skipped " << Quote(file, PATH_MAX) << ": it is not a .npy file\n";
+      } else {
+        series.files.push_back(file);
+      }
+    }
   }
-  if (series.files.empty())
-    return absl::InvalidArgumentError("there are no files for " + Quote(series.name));
+  if (series.files.empty()) {
+    return absl::InvalidArgumentError("there are no files for " + Quote(series.name) +
+                                      "; write them with numpy.save, or give --dtype for raw ones");
+  }
   return series;
 }
 
@@ -178,14 +187,14 @@ absl::Status EvaluateEach(const Shell& shell, const Client& client, const EvalFl
   }
   std::vector<Series> all;
   for (const std::vector<std::string>& words : flags.each) {
-    GF_ASSIGN_OR_RETURN(all.emplace_back(), Expand(words));
+    GF_ASSIGN_OR_RETURN(all.emplace_back(), Expand(words, {.dtype = flags.dtype}));
     GF_RETURN_IF_ERROR(CheckPairing(all[0], all.back()));
   }
   if (!flags.output.path.empty()) GF_RETURN_IF_ERROR(CheckOutputs(all, flags));
   std::deque<Buffer> uploaded;
   for (Argument& argument : fixed) {
     if (const auto* input = std::get_if<Input>(&argument.value);
-        input != nullptr && !input->in_daemon) {
+        input != nullptr && !input->in_daemon && !input->spec.shape.empty()) {
       GF_ASSIGN_OR_RETURN(uploaded.emplace_back(), client.Upload(*input, shell.call));
       argument.value = Input(uploaded.back());
     }

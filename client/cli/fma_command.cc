@@ -1,43 +1,65 @@
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/str_cat.h"
 
 #include "client/cli/commands.h"
+#include "client/cli/numbers.h"
 #include "client/cli/operands.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 
 namespace gpuferry::cli {
+namespace {
+
+absl::Status ForEachOperand(const std::function<absl::Status(size_t)>& step) {
+  for (size_t i = 0; i < kFmaOperandNames.size(); ++i)
+    GF_RETURN_IF_ERROR(Annotate(step(i), absl::StrCat("operand ", kFmaOperandNames[i])));
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status RunFma(const Shell& shell, const FmaFlags& flags) {
   if (flags.dtype) GF_RETURN_IF_ERROR(CheckFmaDtype(*flags.dtype));
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
 
-  // Lists come last, because they follow the files and buffers.
+  // Lists are converted last, because they take the dtype of the others.
   std::array<Operand, 3> operands;
-  ArraySpec model = {flags.dtype.value_or(Dtype::kFloat64), {1}};
-  for (const bool lists : {false, true}) {
-    for (size_t i = 0; i < operands.size(); ++i) {
-      if (IsList(flags.operands[i]) != lists) continue;
-      auto operand = LoadOperand(shell, client, flags.operands[i], flags.dtype, model.dtype);
-      GF_RETURN_IF_ERROR(Annotate(operand.status(), absl::StrCat("operand ", kFmaOperandNames[i])));
-      operands[i] = *std::move(operand);
-      if (!lists) {
-        model = InputOf(operands[i]).spec;
-        GF_RETURN_IF_ERROR(CheckFmaDtype(model.dtype));
-      } else if (Shape& shape = std::get<HostArray>(operands[i]).spec.shape;
-                 model.shape.empty() && shape == Shape{1}) {
-        shape.clear();
-      }
+  std::array<std::optional<ListText>, 3> lists;
+  std::optional<Dtype> dtype = flags.dtype;
+  const auto load = [&](size_t i) -> absl::Status {
+    if (IsList(flags.operands[i])) {
+      GF_ASSIGN_OR_RETURN(lists[i], ListText::Parse(flags.operands[i]));
+      if (!dtype && lists[i]->dtype == Dtype::kFloat32) dtype = Dtype::kFloat32;
+      return absl::OkStatus();
     }
+    GF_ASSIGN_OR_RETURN(operands[i], LoadOperand(shell, client, flags.operands[i], flags.dtype));
+    dtype = InputOf(operands[i]).spec.dtype;
+    return CheckFmaDtype(*dtype);
+  };
+  const auto convert = [&](size_t i) -> absl::Status {
+    if (!lists[i]) return absl::OkStatus();
+    const Dtype common = dtype.value_or(Dtype::kFloat64);
+    if (!flags.dtype && lists[i]->dtype && IsFloat(*lists[i]->dtype) && lists[i]->dtype != common) {
+      return absl::InvalidArgumentError(absl::StrCat("it is ", NameOf(*lists[i]->dtype), ", not ",
+                                                     NameOf(common), "; choose with --dtype"));
+    }
+    GF_ASSIGN_OR_RETURN(operands[i], ToArray(*lists[i], common));
+    return absl::OkStatus();
+  };
+  GF_RETURN_IF_ERROR(ForEachOperand(load));
+  // Three lone numbers give a list of one.
+  if (std::ranges::all_of(lists, [](const auto& list) { return list && list->shape.empty(); })) {
+    for (std::optional<ListText>& list : lists) list->shape = {1};
   }
+  GF_RETURN_IF_ERROR(ForEachOperand(convert));
 
   const Input a = InputOf(operands[0]);
   const Input b = InputOf(operands[1]);
   const Input c = InputOf(operands[2]);
-  GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, "b", b.spec));
-  GF_RETURN_IF_ERROR(CheckFmaOperand(a.spec, "c", c.spec));
-  return DeliverResult(shell, client, flags.output, a.spec, "fma",
+  const ArraySpec spec = (!a.spec.shape.empty() ? a : !b.spec.shape.empty() ? b : c).spec;
+  return DeliverResult(shell, client, flags.output, spec, "fma",
                        [&](const Output& out, const CallOptions& options) {
                          return client.FusedMultiplyAdd(a, b, c, out, options);
                        });

@@ -66,11 +66,12 @@ std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoRes
 }  // namespace
 
 absl::Status RunInfo(const Shell& shell) {
-  GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
+  GF_ASSIGN_OR_RETURN(const Client all, shell.Connect());
+  const Client client = shell.HomeOf(all);
   GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfo(shell.call));
   const absl::Status local = client.CheckSharedMemory(shell.call);
   const std::string transport = local.ok() ? "shared" : "grpc";
-  const std::vector<Client::Daemon> daemons = client.daemons();
+  const std::vector<Client::Daemon> daemons = all.daemons();
   if (shell.json) {
     Json json = {{"server", client.address()}, {"transport", transport}};
     json.update(ToJson(info));

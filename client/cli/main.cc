@@ -17,6 +17,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/completion.h"
 #include "client/cli/numbers.h"
+#include "client/cli/operands.h"
 #include "gpuferry/flags.h"
 #include "gpuferry/status_macros.h"
 #include "gpuferry/transport.h"
@@ -84,12 +85,12 @@ class CommandLine {
   }
 
   int Run(int argc, char** argv) {
-    std::deque<std::string> lists;  // CLI11 would take these for flags.
+    // Without a space in front, CLI11 would take -inf for a flag, and unescape [[11]] to [1].
+    std::deque<std::string> lists;
     for (char*& word : std::span(argv, argc)) {
-      if (std::string_view(word) == "--") break;
-      if (absl::StartsWithIgnoreCase(word, "-inf") || absl::StartsWithIgnoreCase(word, "-nan")) {
-        word = lists.emplace_back(absl::StrCat("[", word, "]")).data();
-      }
+      const bool misread = absl::StartsWithIgnoreCase(word, "-inf") ||
+                           absl::StartsWithIgnoreCase(word, "-nan") || absl::StartsWith(word, "[[");
+      if (misread && IsList(word)) word = lists.emplace_back(absl::StrCat(" ", word)).data();
     }
     if (const auto exit_status = ParseCommandLine(app_, argc, argv)) return *exit_status;
     if (!chosen_) {
@@ -206,7 +207,7 @@ class CommandLine {
     for (int i = 0; i < 3; ++i) {
       command
           .add_option(std::string(1, static_cast<char>('A' + i)), flags.operands[i],
-                      "A file, a list such as 1,2,3, or @BUFFER_ID")
+                      "A file, a number, a list such as 1,2,3, or @BUFFER_ID")
           ->required();
     }
     AddResultFlags(command, flags.output);
@@ -227,7 +228,8 @@ class CommandLine {
         .add_option("OPERANDS", flags.operands,
                     "NAME=VALUE: a file, @BUFFER_ID, a list or one number")
         ->check([](const std::string& word) {
-          return word.find('=') == std::string::npos ? Quote(word) + " has no =" : "";
+          if (absl::StrContains(word, '=')) return std::string();
+          return Quote(word) + " has no =; write NAME=VALUE, and quote a list that has spaces";
         });
     command
         .add_option("--each", flags.each, "Run once for each file, as NAME. -o is then a folder")
@@ -246,7 +248,7 @@ class CommandLine {
     CLI::Option* dtype =
         AddParsed(upload, "--dtype", up.read.dtype, ParseDtype, "Of a raw file, such as float32");
     AddParsed(upload, "--shape", up.read.shape, ParseShape, "Of a raw file [flat]");
-    upload.add_flag("--raw", up.read.raw, "Take the file as raw even if it looks like .npy")
+    upload.add_flag("--raw", up.read.raw, "Take the file as raw whatever its name and content")
         ->needs(dtype);
     upload.add_option("--kind", up.kind, "On the GPU, or pinned in the daemon [device]")
         ->check(CLI::IsMember({"device", "host"}));

@@ -7,6 +7,7 @@
 #include <set>
 #include <string_view>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/status_macros.h"
@@ -22,17 +23,39 @@ std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+// NumPy's other names for a dtype, as on 64-bit Linux.
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
+    {"b1", " ? bool_ "},
+    {"i1", " b byte "},
+    {"u1", " B ubyte "},
+    {"i2", " h short "},
+    {"u2", " H ushort "},
+    {"i4", " i intc "},
+    {"u4", " I uintc "},
+    {"i8", " l q n p int int_ intp long longlong "},
+    {"u8", " L Q N P uint uintp ulong ulonglong "},
+    {"f2", " e half "},
+    {"f4", " f single "},
+    {"f8", " d double float "},
+    {"c8", " F csingle "},
+    {"c16", " D cdouble complex "}};
+
 absl::Status ParseDescr(std::string_view descr, Npy& npy) {
   std::string_view code = descr;
   npy.big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+  for (const auto& [usual, others] : kAliases) {
+    if (!absl::StrContains(code, ' ') && absl::StrContains(others, absl::StrCat(" ", code, " ")))
+      code = usual;
+  }
   for (const DtypeTraits& traits : AllDtypes()) {
-    if (traits.kind != 0 && code == traits.kind + std::to_string(traits.size)) {
+    if (traits.kind != 0 &&
+        (code == traits.name || code == traits.kind + std::to_string(traits.size))) {
       npy.spec.dtype = traits.dtype;
       return absl::OkStatus();
     }
   }
-  if (code.starts_with('O')) {
+  if (code.starts_with('O') || code.starts_with("object")) {
     return absl::InvalidArgumentError(
         "it has the object dtype (pickled Python objects, as in a ragged array); save a numeric "
         "array instead");

@@ -7,12 +7,13 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
-#include <vector>
+#include <optional>
 
+#include "absl/numeric/int128.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/str_replace.h"
 #include "nlohmann/json.hpp"
 
 #include "gpuferry/status_macros.h"
@@ -21,33 +22,16 @@
 namespace gpuferry::cli {
 namespace {
 
-std::vector<std::string> SplitItems(std::string text, const char* separators) {
-  absl::StripAsciiWhitespace(&text);
-  if ((text.starts_with('[') && text.ends_with(']')) ||
-      (text.starts_with('(') && text.ends_with(')'))) {
-    text = text.substr(1, text.size() - 2);
-    absl::StripAsciiWhitespace(&text);
-  }
-  if (text.empty()) return {};
-  std::vector<std::string> items = absl::StrSplit(text, absl::ByAnyChar(separators));
-  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
-  if (items.back().empty()) items.pop_back();  // as in Python's "(3,)"
-  return items;
-}
-
 // Straight to T: going through double would round twice.
 template <typename T>
 absl::Status ParseNumber(const std::string& text, std::byte* out) {
-  char* end = nullptr;
   errno = 0;
   T value{};
   if constexpr (std::is_same_v<T, float>) {
-    value = std::strtof(text.c_str(), &end);
+    value = std::strtof(text.c_str(), nullptr);
   } else {
-    value = std::strtod(text.c_str(), &end);
+    value = std::strtod(text.c_str(), nullptr);
   }
-  if (text.empty() || *end != 0)
-    return absl::InvalidArgumentError(Quote(text) + " is not a number");
   if (errno == ERANGE && std::isinf(value)) {
     return absl::OutOfRangeError(
         absl::StrCat(Quote(text), " is too large for ", NameOf(DtypeOf<T>())));
@@ -56,7 +40,22 @@ absl::Status ParseNumber(const std::string& text, std::byte* out) {
   return absl::OkStatus();
 }
 
-absl::Status ParseElement(const std::string& text, Dtype dtype, std::byte* out) {
+std::optional<Number> ParseInteger(const std::string& text, Dtype dtype) {
+  absl::int128 value = 0;
+  if (!absl::SimpleAtoi(text, &value)) {  // "2." or "1e3"
+    const double real = std::strtod(text.c_str(), nullptr);
+    if (real != std::trunc(real) || std::abs(real) >= 0x1p53) return std::nullopt;
+    value = static_cast<int64_t>(real);
+  }
+  const absl::int128 count = absl::int128(1)
+                             << (dtype == Dtype::kBool ? 1 : 8 * static_cast<int>(SizeOf(dtype)));
+  const absl::int128 lowest = Traits(dtype).kind == 'i' ? -count / 2 : 0;
+  if (value < lowest || value >= lowest + count) return std::nullopt;
+  return Number::Exactly(dtype, static_cast<int64_t>(absl::Int128Low64(value)));
+}
+
+absl::Status ParseElement(std::string text, Dtype dtype, std::byte* out) {
+  if (text == "True" || text == "False") text = text == "True" ? "1" : "0";
   if (dtype == Dtype::kFloat32) return ParseNumber<float>(text, out);
   if (dtype == Dtype::kFloat64) return ParseNumber<double>(text, out);
   std::optional<Number> number;
@@ -65,11 +64,8 @@ absl::Status ParseElement(const std::string& text, Dtype dtype, std::byte* out) 
     GF_RETURN_IF_ERROR(ParseNumber<double>(text, reinterpret_cast<std::byte*>(&value)));
     number = Number::Rounded(dtype, value);
     if (std::isinf(number->AsDouble()) != std::isinf(value)) number.reset();
-  } else if (dtype == Dtype::kBool && (text == "True" || text == "False")) {
-    number = Number::Exactly(dtype, text == "True" ? 1 : 0);
-  } else if (int64_t value = 0; SizeOf(dtype) <= 8 && absl::SimpleAtoi(text, &value)) {
-    number = Number::Read(dtype, reinterpret_cast<const std::byte*>(&value));
-    if (number->AsInteger() != value || (dtype == Dtype::kBool && value > 1)) number.reset();
+  } else if (Traits(dtype).kind != 'c') {
+    number = ParseInteger(text, dtype);
   }
   if (!number)
     return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is no ", NameOf(dtype)));
@@ -95,6 +91,8 @@ Number ElementOf(const HostArray& array, uint64_t index) {
 
 std::string FormatNumber(const Number& number) {
   if (number.dtype() == Dtype::kBool) return number.AsInteger() != 0 ? "True" : "False";
+  if (number.dtype() == Dtype::kUint64)
+    return absl::StrCat(static_cast<uint64_t>(number.AsInteger()));
   if (!IsFloat(number.dtype())) return absl::StrCat(number.AsInteger());
   const double value = number.AsDouble();
   return number.dtype() == Dtype::kFloat64 ? Format(value) : Format(static_cast<float>(value));
@@ -102,6 +100,7 @@ std::string FormatNumber(const Number& number) {
 
 nlohmann::ordered_json NumberToJson(const Number& number) {
   if (number.dtype() == Dtype::kBool) return number.AsInteger() != 0;
+  if (number.dtype() == Dtype::kUint64) return static_cast<uint64_t>(number.AsInteger());
   if (!IsFloat(number.dtype())) return number.AsInteger();
   // By way of the text, so that a float32 0.1 does not become 0.10000000149011612.
   const double value = std::strtod(FormatNumber(number).c_str(), nullptr);
@@ -109,35 +108,35 @@ nlohmann::ordered_json NumberToJson(const Number& number) {
   return std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
 }
 
-std::optional<absl::StatusOr<Scalar>> ParseScalar(const std::string& text) {
-  if (text == "True" || text == "False") return Scalar(text == "True");
-  if (int64_t integer = 0; absl::SimpleAtoi(text, &integer)) return Scalar(integer);
+absl::StatusOr<Argument> ToScalar(const std::string& name, const std::string& item) {
+  if (item == "True" || item == "False") return Argument(name, Scalar(item == "True"));
+  if (int64_t integer = 0; absl::SimpleAtoi(item, &integer)) return Argument(name, Scalar(integer));
+  if (item.find_first_not_of("-0123456789") == std::string::npos)
+    return Argument::Integer(name, item);
   double real = 0;
-  absl::Status status = ParseNumber<double>(text, reinterpret_cast<std::byte*>(&real));
-  if (absl::IsInvalidArgument(status)) return std::nullopt;
-  if (!status.ok()) return status;
-  if (text.find_first_not_of("+-0123456789") != std::string::npos) return Scalar(real);
-  return absl::OutOfRangeError(Quote(text) + " is too large for int64");
+  GF_RETURN_IF_ERROR(ParseNumber<double>(item, reinterpret_cast<std::byte*>(&real)));
+  return Argument(name, Scalar(real));
 }
 
-absl::StatusOr<HostArray> ParseList(const std::string& text, Dtype dtype) {
-  if (text.empty()) return absl::InvalidArgumentError("it is empty; write [] for an empty list");
-  const std::vector<std::string> items = SplitItems(text, ",");
-  GF_ASSIGN_OR_RETURN(HostArray array, HostArray::Allocate({dtype, {items.size()}}));
-  for (size_t i = 0; i < items.size(); ++i) {
-    GF_RETURN_IF_ERROR(ParseElement(items[i], dtype, &array.memory.bytes()[i * SizeOf(dtype)]));
+absl::StatusOr<HostArray> ToArray(const ListText& list, Dtype dtype) {
+  GF_ASSIGN_OR_RETURN(HostArray array, HostArray::Allocate({dtype, list.shape}));
+  for (size_t i = 0; i < list.items.size(); ++i) {
+    GF_RETURN_IF_ERROR(
+        ParseElement(list.items[i], dtype, &array.memory.bytes()[i * SizeOf(dtype)]));
   }
   return array;
 }
 
 absl::StatusOr<Shape> ParseShape(const std::string& text) {
   Shape shape;
-  for (const std::string& item : SplitItems(text, ",x")) {
-    if (!absl::SimpleAtoi(item, &shape.emplace_back())) {
-      return absl::InvalidArgumentError(Quote(text) + " is not a shape; write it like 1080,1920");
-    }
-  }
-  return shape;
+  if (absl::StripAsciiWhitespace(text).empty()) return shape;
+  const auto list =
+      ListText::Parse(absl::StrReplaceAll(text, {{"x", ","}, {"X", ","}, {"\u00d7", ","}}));
+  const auto add = [&](const std::string& item) {
+    return absl::SimpleAtoi(item, &shape.emplace_back());
+  };
+  if (list.ok() && list->shape.size() <= 1 && std::ranges::all_of(list->items, add)) return shape;
+  return absl::InvalidArgumentError(Quote(text) + " is not a shape; write it like 1080,1920");
 }
 
 void PrintValues(const HostArray& array, std::ostream& out) {

@@ -2,7 +2,6 @@
 
 // Arrays as text. The dtypes are those of a Number.
 
-#include <optional>
 #include <ostream>
 #include <string>
 
@@ -10,15 +9,15 @@
 #include "nlohmann/json_fwd.hpp"
 
 #include "client/cli/array_file.h"
-#include "gpuferry/number.h"
+#include "client/cli/list_text.h"
+#include "gpuferry/expression.h"
 
 namespace gpuferry::cli {
 
-// Reads "1,2.5,-inf". Spaces and surrounding brackets are allowed; "[]" is the empty list.
-absl::StatusOr<HostArray> ParseList(const std::string& text, Dtype dtype);
+absl::StatusOr<HostArray> ToArray(const ListText& list, Dtype dtype);
 
-// Reads "2", "2.5" or "True". Gives nothing for text that is not meant as one value.
-std::optional<absl::StatusOr<Scalar>> ParseScalar(const std::string& text);
+// `item` is one of a ListText's.
+absl::StatusOr<Argument> ToScalar(const std::string& name, const std::string& item);
 
 // Reads "2,3" or "2x3"; "" is the shape of a 0-d array.
 absl::StatusOr<Shape> ParseShape(const std::string& text);

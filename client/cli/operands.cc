@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <iostream>
 
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
 #include "client/cli/numbers.h"
@@ -52,18 +54,20 @@ Input InputOf(const Operand& operand) {
 
 bool IsList(const std::string& text) {
   if (text.starts_with('@')) return false;
-  if (text.empty() || ParseList(text, Dtype::kFloat64).ok()) return true;
-  // It is wrong either way. Choose the error that helps.
+  // A plain number is never a file, but 2024_01 or "1 2" may be one.
+  double number = 0;
+  const bool plain = absl::SimpleAtod(text, &number) || absl::StrContains(text, ',');
   std::error_code error;
-  return !std::filesystem::exists(text, error) && text.find('/') == std::string::npos &&
-         (text.find(',') != std::string::npos ||
-          (text != "-" && text.find_first_not_of("0123456789+-.eE ") == std::string::npos));
+  const bool exists = std::filesystem::exists(text, error);
+  if (ListText::Parse(text).ok()) return plain || !exists;
+  // It is wrong either way. Choose the error that helps.
+  return !exists && text != "-" && !absl::StrContains(text, '/') &&
+         (text.find_first_of(",;[\n") != std::string::npos ||
+          text.find_first_not_of("0123456789+-.eE_* \t") == std::string::npos);
 }
 
 absl::StatusOr<Operand> LoadOperand(const Shell& shell, const Client& client,
-                                    const std::string& text, std::optional<Dtype> dtype,
-                                    Dtype list_dtype) {
-  if (IsList(text)) return ParseList(text, list_dtype);
+                                    const std::string& text, std::optional<Dtype> dtype) {
   if (!text.starts_with('@')) return ReadArray(text, {.dtype = dtype});
   GF_ASSIGN_OR_RETURN(BufferInfo buffer, client.GetBuffer(text.substr(1), shell.call));
   if (dtype.value_or(buffer.spec.dtype) != buffer.spec.dtype) {
@@ -93,7 +97,7 @@ absl::Status WriteResult(const Shell& shell, const OutputFlags& flags, const Arr
 absl::Status DeliverResult(const Shell& shell, const Client& client, const OutputFlags& flags,
                            const ArraySpec& spec, const char* label, const Producer& produce) {
   if (flags.keep) {
-    GF_ASSIGN_OR_RETURN(Buffer buffer, client.CreateBuffer(spec, shell.call));
+    GF_ASSIGN_OR_RETURN(Buffer buffer, client.CreatePendingBuffer(spec, shell.call));
     GF_ASSIGN_OR_RETURN(const Report report, Produce(shell, label, produce, buffer));
     return HandOver(shell, std::move(buffer), report);
   }

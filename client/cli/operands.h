@@ -18,10 +18,9 @@ Input InputOf(const Operand& operand);
 // True for text that is meant as numbers, not as a file or a buffer.
 bool IsList(const std::string& text);
 
-// Reads a file, a list or @ID. `dtype` is for raw files; `list_dtype` for lists.
+// Reads a file or @ID. `dtype` is for raw files, and others must agree with it.
 absl::StatusOr<Operand> LoadOperand(const Shell& shell, const Client& client,
-                                    const std::string& text, std::optional<Dtype> dtype,
-                                    Dtype list_dtype);
+                                    const std::string& text, std::optional<Dtype> dtype);
 
 using Producer = std::function<absl::Status(const Output&, const CallOptions&)>;
 

@@ -44,7 +44,7 @@ void PrintTimeline(const char* name, const v1::OverlapRun& run, double window_ms
   }
 }
 
-void Print(const Result& result) {
+void Print(const std::string& server, const Result& result) {
   const v1::OverlapRun& pipelined = result.pipelined();
   const int count = pipelined.arrays_size();
   std::cout << absl::StrFormat(
@@ -70,6 +70,7 @@ void Print(const Result& result) {
   std::cout << absl::StrFormat("\nThe first download began at %s; the last kernel ended at %s.\n",
                                FormatMs(pipelined.arrays(0).copy_out().start_ms()),
                                FormatMs(pipelined.arrays(count - 1).kernel().end_ms()));
+  std::cout << "Measured on " << server << ".\n";
   if (result.disturbed()) {
     std::cout << "The daemon served other calls meanwhile, which may have disturbed the figures.\n";
   }
@@ -114,7 +115,7 @@ Json ToTrace(const Result& result) {
 
 absl::Status RunOverlap(const Shell& shell, const OverlapFlags& flags) {
   GF_RETURN_IF_ERROR(CheckSideFile(flags.trace));
-  GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
+  GF_ASSIGN_OR_RETURN(const Client client, shell.ConnectToHome());
   v1::MeasureOverlapRequest request;
   if (flags.arrays) request.set_arrays(*flags.arrays);
   if (flags.size) request.set_array_bytes(*flags.size);
@@ -126,9 +127,11 @@ absl::Status RunOverlap(const Shell& shell, const OverlapFlags& flags) {
     return absl::DataLossError("the daemon's timeline is incomplete");
   }
   if (shell.json) {
-    PrintJson(ToJson(result));
+    Json json = {{"server", client.address()}};
+    json.update(ToJson(result));
+    PrintJson(json);
   } else {
-    Print(result);
+    Print(client.address(), result);
   }
   if (!flags.trace.empty()) GF_RETURN_IF_ERROR(WriteFile(flags.trace, ToTrace(result).dump()));
   return result.verified() ? absl::OkStatus() : absl::DataLossError("an array came back wrong");

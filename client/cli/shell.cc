@@ -11,11 +11,22 @@
 
 #include "absl/time/clock.h"
 
+#include "gpuferry/status_macros.h"
 #include "gpuferry/transport.h"
 
 namespace gpuferry::cli {
 
 absl::StatusOr<Client> Shell::Connect() const { return Client::Connect(Options()); }
+
+Client Shell::HomeOf(const Client& all) const {
+  return all.daemons().size() == 1 ? all
+                                   : all.Home(call);  // A lone one keeps the name it was given.
+}
+
+absl::StatusOr<Client> Shell::ConnectToHome() const {
+  GF_ASSIGN_OR_RETURN(const Client all, Connect());
+  return HomeOf(all);
+}
 
 ClientOptions Shell::Options() const {
   ClientOptions options = client;
@@ -41,6 +52,11 @@ std::stop_token StartWatchdog(absl::Time deadline) {
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
+  // Blocking it would undo nohup.
+  if (struct sigaction hangup{};
+      sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
+    sigaddset(&signals, SIGHUP);
+  }
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::stop_source source;
   std::thread([signals, source, deadline]() mutable {
@@ -52,7 +68,7 @@ std::stop_token StartWatchdog(absl::Time deadline) {
     while (absl::Now() < deadline && !source.stop_requested()) {
       if (signalled(deadline)) source.request_stop();
     }
-    signalled(absl::Now() + absl::Seconds(3));
+    signalled(std::min(absl::Now() + absl::Seconds(3), deadline + absl::Milliseconds(500)));
     std::fputs(
         source.stop_requested() ? "gpuferry: interrupted\n" : "gpuferry: the deadline passed\n",
         stderr);

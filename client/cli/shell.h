@@ -12,6 +12,9 @@ namespace gpuferry::cli {
 // What all commands share.
 struct Shell {
   absl::StatusOr<Client> Connect() const;
+  // The home daemon alone, whose address() then labels what was measured.
+  Client HomeOf(const Client& all) const;
+  absl::StatusOr<Client> ConnectToHome() const;
   // `client`, as Connect uses it.
   ClientOptions Options() const;
   // Tells the user if a daemon that seems local had to be reached over gRPC.
@@ -23,9 +26,9 @@ struct Shell {
   bool json = false;
 };
 
-// Turns SIGINT and SIGTERM into a request to stop, so that a command can clean up. A few seconds
-// after that or after `deadline`, or at a second signal, it ends the process, which may be stuck on
-// a pipe or a frozen daemon. Call it before any thread starts.
+// Turns SIGINT, SIGTERM and SIGHUP into a request to stop, so that a command can clean up. A few
+// seconds after that, half a second after `deadline`, or at a second signal, it ends the process,
+// which may be stuck on a pipe or a frozen daemon. Call it before any thread starts.
 std::stop_token StartWatchdog(absl::Time deadline);
 
 }  // namespace gpuferry::cli

@@ -167,3 +167,20 @@ def test_bench_prints_what_it_measured_before_a_failure(start):
     done = daemon.cli("bench", *flags, status=1)
     assert "--host-memory-limit" in done.stderr
     assert "pinned" in {result["path"] for result in json.loads(done.stdout)["results"]}
+
+
+def test_of_several_daemons_the_one_measured_is_named(start):
+    daemons = [start("--pinned-pool", "8MiB") for _ in range(2)]
+    both = ["--server", ",".join(daemon.address for daemon in daemons)]
+    bench = ["bench", "--size", 1, "--iterations", 1]
+    overlap = ["overlap", "--arrays", 1, "--size", 1]
+    commands = [bench, overlap, ["info"]]
+    labels = {json.loads(run("gpuferry", *both, *c, "--json").stdout)["server"] for c in commands}
+    request = pb.GetServerInfoRequest()
+    idle, busy = sorted(daemons, key=lambda d: d.stub.GetServerInfo(request).jobs_started)
+    assert labels == {busy.address}
+    for command in (bench, overlap):
+        text = run("gpuferry", *both, *command).stdout
+        assert (busy.address in text, idle.address in text) == (True, False)
+    checked = json.loads(run("gpuferry", *both, "check", "--json", status=1).stdout)["servers"]
+    assert [one["server"] for one in checked] == [daemon.address for daemon in daemons]

@@ -85,7 +85,7 @@ def test_the_output_may_name_an_input(daemon):
 @pytest.mark.parametrize(
     ("args", "text"),
     [
-        ("fma 1,2 1 1 -o old.npy", "a is (2,) but b is (1,)"),
+        ("fma 1,2 [1] 1 -o old.npy", "a is (2,) but b is (1,)"),
         ("fma 1 1,x 1 -o old.npy", 'operand b: "x" is not a number'),
         ("fma 1 1 1e39 --dtype float32", "too large for float32"),
         ("fma 1 1 missing.npy", '"missing.npy": cannot open it: No such file'),
@@ -123,7 +123,7 @@ def test_no_room_for_the_output(daemon):
 
 
 @pytest.mark.parametrize(
-    "args", ["", "nothing", "fma 1 2", "download id", "upload f --dtype x", "--server x info"]
+    "args", ["", "nothing", "fma 1 2", "download id", "upload f --dtype x", "--server x:y info"]
 )
 def test_usage_errors(args):
     done = run("gpuferry", *args.split(), status=2)

@@ -54,6 +54,15 @@ def test_every_form(daemon, form):
     assert_round_trip(daemon, FORMS[form])
 
 
+@pytest.mark.parametrize("kind", "biufc")
+def test_every_name_that_numpy_has_for_a_dtype(daemon, kind):
+    codes = [order + code for code in np.typecodes["All"] for order in ("", ">")]
+    for descr in [*np.sctypeDict, *codes, "<d"]:
+        if (dtype := np.dtype(descr)).kind == kind and dtype.char not in "gG":
+            header = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': (2,)}}"
+            assert_round_trip(daemon, with_header(header, np.array([0, 3]).astype(dtype).tobytes()))
+
+
 def test_a_dimension_over_two_to_the_31(start, backend):
     if backend == "cpu":
         pytest.skip("it takes 2 GiB; the empty and wide form covers the header")

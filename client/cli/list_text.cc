@@ -1,0 +1,231 @@
+#include "client/cli/list_text.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+
+#include "gpuferry/status_macros.h"
+#include "gpuferry/text.h"
+
+namespace gpuferry::cli {
+namespace {
+
+using Parts = std::vector<std::string_view>;
+
+constexpr size_t kMaxDigits = 400;  // more than any float64 has
+constexpr size_t kMaxDepth = 2 * kMaxDimensions + 8;
+constexpr std::string_view kSpace = " \t\n";
+
+absl::Status Refuse(std::string_view text, std::string_view why) {
+  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " ", why));
+}
+
+bool IsDigits(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
+}
+
+// decimal = decimal * factor + carry. False once it has too many digits.
+bool MultiplyAdd(std::string& decimal, uint64_t factor, uint64_t carry) {
+  for (size_t i = decimal.size(); i-- > 0; carry /= 10) {
+    carry += (decimal[i] - '0') * factor;
+    decimal[i] = static_cast<char>('0' + carry % 10);
+  }
+  if (carry > 0) decimal.insert(0, std::to_string(carry));
+  return decimal.size() <= kMaxDigits;
+}
+
+// The value of "0xff", "0o17", "0b11" or "2**63". Any other text comes back as it is.
+std::string InDecimal(const std::string& text) {
+  if (const size_t at = text.find("**"); at != std::string::npos) {
+    uint32_t base = 0;
+    int exponent = 0;
+    if (!IsDigits(text.substr(0, at)) || !absl::SimpleAtoi(text.substr(0, at), &base) || base < 2 ||
+        !absl::SimpleAtoi(text.substr(at + 2), &exponent))
+      return text;
+    if (exponent < 0) return absl::StrFormat("%.17e", std::pow(base, exponent));
+    std::string power = "1";
+    while (exponent-- > 0) {
+      if (!MultiplyAdd(power, base, 0)) return text;
+    }
+    return power;
+  }
+  if (text.size() < 3 || text[0] != '0') return text;
+  const int base = text[1] == 'x' ? 16 : text[1] == 'o' ? 8 : text[1] == 'b' ? 2 : 0;
+  std::string value = "0";
+  for (const char& c : std::string_view(text).substr(2)) {
+    uint64_t digit = 0;
+    if (base == 0 || std::from_chars(&c, &c + 1, digit, base).ec != std::errc() ||
+        !MultiplyAdd(value, base, digit))
+      return text;
+  }
+  return value;
+}
+
+absl::StatusOr<std::string> PlainNumber(std::string_view item) {
+  if (item == "...") return Refuse(item, "stands for values that were not printed; use numpy.save");
+  std::string_view rest = item;
+  if (rest.size() > 2 && (rest[0] == '"' || rest[0] == '\'') && rest.back() == rest[0])
+    rest = rest.substr(1, rest.size() - 2);
+  if (absl::EqualsIgnoreCase(rest, "true")) return "True";
+  if (absl::EqualsIgnoreCase(rest, "false")) return "False";
+  const bool negative = rest.starts_with('-');
+  if (negative || rest.starts_with('+')) rest.remove_prefix(1);
+  std::string text;
+  for (size_t i = 0; i < rest.size(); ++i) {
+    const bool groups = rest[i] == '_' && i > 0 && i + 1 < rest.size() &&
+                        absl::ascii_isalnum(rest[i - 1]) && absl::ascii_isxdigit(rest[i + 1]);
+    if (!groups) text += absl::ascii_tolower(rest[i]);
+  }
+  text = (negative ? "-" : "+") + InDecimal(text);
+  char* end = nullptr;
+  std::strtod(text.c_str(), &end);
+  if (*end != 0) return Refuse(item, "is not a number");
+  return text.substr(negative ? 0 : 1);
+}
+
+// Splits at the `separators` that are in no brackets.
+Parts SplitOutsideBrackets(std::string_view text, std::string_view separators) {
+  Parts parts;
+  size_t start = 0;
+  int depth = 0;
+  for (size_t i = 0; i <= text.size(); ++i) {
+    if (i == text.size() || (depth == 0 && absl::StrContains(separators, text[i]))) {
+      parts.push_back(absl::StripAsciiWhitespace(text.substr(start, i - start)));
+      start = i + 1;
+    } else {
+      depth += absl::StrContains("[({", text[i]) ? 1 : absl::StrContains("])}", text[i]) ? -1 : 0;
+    }
+  }
+  return parts;
+}
+
+// Refuses lists that are other numbers where commas or spaces go inside a number.
+absl::Status CheckOneMeaning(std::string_view text, const Parts& parts) {
+  const auto whole = [](std::string_view part) {
+    absl::ConsumePrefix(&part, "-");
+    return IsDigits(part);
+  };
+  const auto decimal_comma = [&](std::string_view part) {
+    const size_t at = part.find(',');
+    return at != part.npos && whole(part.substr(0, at)) && IsDigits(part.substr(at + 1));
+  };
+  if (parts.size() > 1 && std::ranges::all_of(parts, decimal_comma)) {
+    return Refuse(text, "may have decimal commas; write 1.5 for a fraction, or [[1,5],[2,5]]");
+  }
+  const auto thousands = [&](std::string_view high, std::string_view low) {
+    low = low.substr(0, low.find('.'));
+    return whole(high) && high[0] != '0' && low.size() == 3 && low[0] == '0' && IsDigits(low) &&
+           low.data() == high.data() + high.size() + 1 && low.data()[-1] != '\n';
+  };
+  if (std::ranges::adjacent_find(parts, thousands) == parts.end()) return absl::OkStatus();
+  return Refuse(text, "may have separators of thousands; write 1000 or 1_000, and no leading 0");
+}
+
+class Reader {
+ public:
+  explicit Reader(ListText& list) : list_(list) {}
+
+  // The strongest separator in `text` makes its first axis. `enclosed` text is always a list.
+  absl::StatusOr<Shape> Read(std::string_view text, bool enclosed, size_t depth) {
+    if (depth > kMaxDepth) return Refuse(text, "is nested too deeply");
+    text = absl::StripAsciiWhitespace(text);
+    if (enclosed && text.empty()) return Shape{0};
+    // Lines are rows, unless one long row was wrapped.
+    const bool wrapped = enclosed || absl::StrContains(text, ",\n");
+    for (const std::string_view separators : {wrapped ? "" : "\n", ";", ",", kSpace.data()}) {
+      Parts parts = SplitOutsideBrackets(text, separators);
+      if (parts.size() == 1) continue;
+      if (absl::StrContains(separators, '\n')) std::erase(parts, "");
+      if (parts.back().empty()) parts.pop_back();  // as in Python's "(3,)"
+      GF_RETURN_IF_ERROR(CheckOneMeaning(text, parts));
+      for (const std::string_view part : parts) {
+        if (separators == "," && SplitOutsideBrackets(part, kSpace).size() > 1)
+          return Refuse(text, "has both commas and spaces between numbers; use one of them");
+      }
+      return Stack(text, parts, depth);
+    }
+    return enclosed ? Stack(text, {text}, depth) : ReadOne(text, depth);
+  }
+
+ private:
+  absl::StatusOr<Shape> Stack(std::string_view text, const Parts& parts, size_t depth) {
+    std::optional<Shape> shape;
+    for (const std::string_view part : parts) {
+      GF_ASSIGN_OR_RETURN(const Shape row, Read(part, /*enclosed=*/false, depth + 1));
+      if (shape.value_or(row) != row) return Refuse(text, "has rows of unequal length");
+      shape = row;
+    }
+    Shape all = shape.value_or(Shape());
+    all.insert(all.begin(), parts.size());
+    return all;
+  }
+
+  absl::StatusOr<Shape> ReadOne(std::string_view text, size_t depth) {
+    for (const std::string_view ends : {"[]", "()", "{}"}) {
+      if (text.starts_with(ends[0]) && text.ends_with(ends[1]))
+        return Read(text.substr(1, text.size() - 2), /*enclosed=*/true, depth + 1);
+    }
+    if (const size_t at = text.find('('); at != text.npos && text.ends_with(')')) {
+      const std::string_view name = LastName(text.substr(0, at));
+      const Parts arguments = SplitOutsideBrackets(text.substr(at + 1, text.size() - at - 2), ",");
+      const bool typed = ParseDtype(name).ok();
+      if (typed) GF_RETURN_IF_ERROR(SetDtype(name));
+      if (typed || name == "array" || name == "tensor") return ReadCall(arguments, depth);
+    }
+    // NumPy prints its bools as np.True_ and np.False_.
+    if (text == "np.True_" || text == "np.False_") text = text.substr(3, text.size() - 4);
+    GF_ASSIGN_OR_RETURN(list_.items.emplace_back(), PlainNumber(text));
+    return Shape();
+  }
+
+  absl::StatusOr<Shape> ReadCall(const Parts& arguments, size_t depth) {
+    GF_ASSIGN_OR_RETURN(Shape shape, Read(arguments[0], /*enclosed=*/false, depth + 1));
+    for (const std::string_view argument : std::span(arguments).subspan(1)) {
+      if (argument.starts_with("dtype=")) {
+        GF_RETURN_IF_ERROR(SetDtype(LastName(argument)));
+      } else if (!argument.starts_with("device=")) {
+        return Refuse(argument, "cannot follow a list's values");
+      }
+    }
+    return shape;
+  }
+
+  // "int8" of "dtype=np.int8" or "dtype='int8'".
+  static std::string_view LastName(std::string_view text) {
+    text = text.substr(0, text.find_last_not_of("'\"") + 1);
+    return text.substr(text.find_last_of("=.'\"") + 1);
+  }
+
+  absl::Status SetDtype(std::string_view name) {
+    GF_ASSIGN_OR_RETURN(const Dtype dtype, ParseDtype(name));
+    if (list_.dtype.value_or(dtype) != dtype) return Refuse(name, "is a second dtype in one list");
+    list_.dtype = dtype;
+    return absl::OkStatus();
+  }
+
+  ListText& list_;
+};
+
+}  // namespace
+
+absl::StatusOr<ListText> ListText::Parse(std::string_view text) {
+  // What comes along from web pages, documents and Windows.
+  const std::string plain = absl::StrReplaceAll(
+      text, {{"\u2212", "-"}, {"\u00a0", " "}, {"\ufeff", ""}, {"\u221e", "inf"}, {"\r", "\n"}});
+  if (absl::StripAsciiWhitespace(plain).empty())
+    return absl::InvalidArgumentError("it is empty; write [] for an empty list");
+  ListText list;
+  GF_ASSIGN_OR_RETURN(list.shape, Reader(list).Read(plain, /*enclosed=*/false, 0));
+  return list;
+}
+
+}  // namespace gpuferry::cli

@@ -1,0 +1,200 @@
+"""What people type and name: numbers, lists, files and folders."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+WIDE = np.arange(60) / 4 - 3
+CUBE = np.arange(12.0).reshape(2, 3, 2)
+
+
+def result(daemon, *args):
+    found = json.loads(daemon.cli("--json", *args).stdout)
+    return np.array(found["values"], found["dtype"]).reshape(found["shape"])
+
+
+def assert_same(got, want):
+    np.testing.assert_array_equal(got, want, strict=True)
+
+
+LISTS = [
+    *[(show(array), array) for show in (str, repr) for array in (WIDE, CUBE, WIDE > 0)],
+    *[(repr(array), array) for array in (np.float32([0.1, 2]), np.uint64([2**64 - 1, 0]))],
+    (repr(list(np.int8([1, -2]))), np.int8([1, -2])),
+    (repr(list(np.array([True, False]))), [True, False]),
+    (str(np.array([1e-9, -1e9])), [1e-9, -1e9]),
+    (str(np.ones((2, 1))), np.ones((2, 1))),
+    *[
+        (text, [1.0, -2, 3])
+        for text in [
+            "1\n-2\n3",
+            "\ufeff1\r\n-2\r\n\r\n3\r\n",
+            " 1  -2\t3 ",
+            "1;-2;3",
+            "1, -2,\n3,",
+            "{1, -2, +3}",
+            "(1,\u00a0\u22122, 3)",
+            "['1', '-2', \"3\"]",
+            "np.array([1, -2, 3])",
+            "tensor([ 1., -2.,  3.], device='cuda:0')",
+            "0x1,-0b10,0o3",
+        ]
+    ],
+    *[(text, [[1.0, 2], [3, 4]]) for text in ["1, 2\n3, 4\n", "1 2\n3 4", "[1 2; 3 4]"]],
+    ("1_000,2_000.5", [1000, 2000.5]),
+    ("098\n099\n100", [98.0, 99, 100]),
+]
+
+
+@pytest.mark.parametrize(("text", "want"), LISTS, ids=range(len(LISTS)))
+def test_a_list_as_it_was_printed(daemon, text, want):
+    assert_same(result(daemon, "eval", "x", f"x={text}"), np.asarray(want))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (str(np.arange(2000)), "not printed"),
+        (repr(np.arange(2000)), "not printed"),
+        ("0,5\n1,5", "decimal commas"),
+        ("0,5;1,5", "decimal commas"),
+        ("0,5 1,5", "both commas and spaces"),
+        ("1,000,000", "thousands"),
+        ("1,000.5", "thousands"),
+        ("1 000", "thousands"),
+        ("[[1, 2], [3]]", "unequal length"),
+        ("1,,2", '"" is not a number'),
+        ("[1, 2", "not a number"),
+        ("1__0", "not a number"),
+        ("[np.int8(1), np.float32(2)]", "second dtype"),
+        (5000 * "[" + 5000 * "]", "too deeply"),
+    ],
+    ids=range(14),
+)
+def test_a_list_is_never_guessed_at(daemon, text, cause):
+    assert cause in daemon.cli("eval", "sum(x)", f"x={text}", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        2**63,
+        -(2**63) - 1,
+        10**30,
+        "2**64",
+        "-2**63",
+        "10**-5",
+        hex(2**70),
+        "-0X10",
+        "0b1_1",
+        "1_000",
+        "1_0.5",
+    ],
+)
+def test_a_scalar_is_what_python_reads(daemon, text):
+    got = result(daemon, "eval", "x * k", "x=1,2", f"k={text}")
+    assert_same(got, np.array([1.0, 2]) * eval(str(text)))
+
+
+def test_integer_scalars_stay_integers_and_numpy_scalars_keep_their_dtype(daemon):
+    x = ["x=200,7", "--dtype", "uint8"]
+    assert daemon.cli("eval", "x & k", "k=0x0F", *x).stdout == "8, 7\n"
+    np.save("x.npy", np.uint8([200]))
+    assert_same(result(daemon, "eval", "x + k", "x=x.npy", "k=np.int64(100)"), np.int64([300]))
+
+
+def test_a_file_whose_name_python_reads_as_a_number(daemon):
+    np.float64([3, 4]).tofile("2024_01")
+    assert daemon.cli("eval", "sum(x)", "x=2024_01", "--dtype", "float64").stdout == "7\n"
+
+
+@pytest.mark.parametrize("dtype", [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)])
+def test_every_integer_dtype_is_exact(daemon, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = [f"x={low},{high},2.", "--dtype", dtype]
+    assert daemon.cli("eval", "x", *x).stdout == f"{low}, {high}, 2\n"
+    assert daemon.cli("eval", "max(x)", *x).stdout == f"{high}\n"
+    assert result(daemon, "eval", "x == k", f"k={high}", *x).tolist() == [False, True, False]
+    assert_same(result(daemon, "eval", "x", *x), np.array([low, high, 2], dtype))
+    for bad in (low - 1, high + 1, 0.5):
+        done = daemon.cli("eval", "x", f"x=[{bad}]", "--dtype", dtype, status=1)
+        assert f"is no {dtype}" in done.stderr
+
+
+def test_names_need_not_be_ascii(daemon):
+    assert daemon.cli("eval", "λ * größe", "λ=2", "größe=1,2").stdout == "2, 4\n"
+    lines = daemon.cli("eval", "λ + sqr(λ)", "λ=1,2", status=1).stderr.splitlines()
+    assert lines[1:] == ["  λ + sqr(λ)", "      ^"]
+
+
+def test_0_d_arrays_and_lone_numbers_broadcast(daemon):
+    x = np.float32([[1, 2], [3, 6]])
+    np.save("x.npy", x)
+    daemon.cli("eval", "mean(x)", "x=x.npy", "-o", "m.npy")
+    kept = "@" + daemon.cli("eval", "mean(x)", "x=x.npy", "--keep").stdout.strip()
+    for m in ("m.npy", kept):
+        assert_same(result(daemon, "eval", "x - m", f"m={m}", "x=x.npy"), x - 3)
+        assert_same(result(daemon, "fma", m, "x.npy", 1), 3 * x + 1)
+        done = daemon.cli("eval", "max(x - m)", f"m={m}", "--each", "x", "x.npy")
+        assert done.stdout == "3\tx.npy\n"
+    assert_same(result(daemon, "fma", "-inf", 2, "1 2"), np.full(2, -np.inf))
+    assert_same(result(daemon, "fma", "[[11]]", 2, 1), np.array([[23.0]]))
+    assert_same(result(daemon, "fma", 2, repr(x), 1), 2 * x + 1)
+    assert_same(result(daemon, "fma", "m.npy", 2, 1), np.array(7, np.float32))
+    assert_same(result(daemon, "fma", 3, 2, 1), np.array([7.0]))
+
+
+@pytest.mark.parametrize(
+    "name", ["a.csv", "A.TXT", "a.Json", "a.npz", "a.parquet", "a.npy.gz", "a.h5", "a.csv.bak"]
+)
+def test_a_name_of_another_format_is_never_raw(daemon, name):
+    Path(name).write_text("1.5,2.5,3.5,4.5\n")
+    for args in (
+        ["upload", name],
+        ["fma", name, 1, 1],
+        ["eval", "sum(x)", f"x={name}"],
+        ["eval", "sum(x)", "--each", "x", name],
+    ):
+        error = daemon.cli(*args, "--dtype", "float64", status=1).stderr
+        assert (name in error, "numpy.save" in error) == (True, True)
+    buffer = daemon.cli("upload", name, "--raw", "--dtype", "float64").stdout.strip()
+    os.remove(name)
+    for args in (["download", buffer], ["fma", 1, 2, 3], ["eval", "sum(x)", "x=1,2"]):
+        assert "name it .npy" in daemon.cli(*args, "-o", name, status=1).stderr
+    assert os.listdir() == []
+    daemon.cli("download", buffer, "-o", name, "--format", "raw")
+    assert Path(name).read_text() == "1.5,2.5,3.5,4.5\n"
+
+
+def test_numbers_as_text_are_not_raw_under_any_name(daemon):
+    text, total = "1\n2\n3\n4\n", ["eval", "sum(x)", "--dtype", "int64"]
+    for name in ("a.dat", "a.bin"):
+        Path(name).write_text(text)
+    for name in ("-", "a.dat"):
+        assert "it is text" in daemon.cli(*total, f"x={name}", input=text, status=1).stderr
+    assert int(daemon.cli(*total, "x=a.bin").stdout) == np.fromfile("a.bin", np.int64)[0]
+
+
+@pytest.mark.parametrize("name", ["a", "csv", "a.dat", "a.f32", "a.001", "a.csv.bin", "b.csv/a"])
+def test_other_names_are_raw(daemon, name):
+    os.mkdir("b.csv")
+    daemon.cli("fma", 1, 2, 3, "-o", name)
+    assert daemon.cli("eval", "x", f"x={name}", "--dtype", "float64").stdout == "5\n"
+
+
+@pytest.mark.parametrize("dtype", [[], ["--dtype", "float64"]])
+def test_each_skips_what_is_no_array_with_a_note(daemon, dtype):
+    others = ["a/README.txt", "a/LICENSE", "b/meta.JSON", *([] if dtype else ["b/notes"])]
+    for folder in "ab":
+        os.mkdir(folder)
+        np.save(f"{folder}/p.npy", [1.0, 2.0])
+    for name in others:
+        Path(name).write_text("8 bytes\n")
+    done = daemon.cli("eval", "x + y", "--each", "x", "a", "--each", "y", "b", "-o", "out", *dtype)
+    assert (os.listdir("out"), list(np.load("out/p.npy"))) == (["p.npy"], [2, 4])
+    assert all(f'skipped "{name}"' in done.stderr for name in others)
+    os.remove("a/p.npy")
+    assert "no files" in daemon.cli("eval", "sum(x)", "--each", "x", "a", *dtype, status=1).stderr
