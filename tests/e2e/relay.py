@@ -1,9 +1,11 @@
 """A TCP relay on loopback, with which a test stops a client at a known point of a transfer."""
 
+import collections
 import contextlib
 import queue
 import socket
 import threading
+import time
 
 
 class Relay:
@@ -82,3 +84,25 @@ def hang_up(*sockets):
     for end in sockets:
         with contextlib.suppress(OSError):
             end.shutdown(socket.SHUT_RDWR)
+
+
+class SlowLink(Relay):
+    """Passes `rate` bytes a second each way, for all of its connections together."""
+
+    def __init__(self, address, rate):
+        self._rate = rate
+        self._free_at = collections.defaultdict(float)
+        super().__init__(address, stop_at=None)
+
+    def _pump(self, source, sink):
+        with contextlib.suppress(OSError):
+            # Otherwise the kernel takes megabytes at once, and the sender sees no link at all.
+            source.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+            inward = sink.getpeername() == self._target
+            while block := source.recv(8192):
+                with self._lock:
+                    due = max(self._free_at[inward], time.monotonic()) + len(block) / self._rate
+                    self._free_at[inward] = due
+                time.sleep(max(0, due - time.monotonic()))
+                sink.sendall(block)
+        hang_up(source, sink)

@@ -131,3 +131,10 @@ def test_every_alert_fires_in_a_unit_test():
 def test_promtool(command):
     need_programs("promtool")
     assert "SUCCESS" in output_of("promtool", *command.split(), cwd=DEPLOY / "prometheus")
+
+
+def test_a_systemd_daemon_sees_only_its_gpu_and_can_be_reloaded():
+    unit = text_of("systemd/*.service").splitlines()
+    assert "Environment=CUDA_VISIBLE_DEVICES=%i" in unit
+    assert "ExecStart=/opt/gpuferry/bin/gpuferryd --device 0" in unit
+    assert "ExecReload=/bin/kill -HUP $MAINPID" in unit

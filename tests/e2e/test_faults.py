@@ -109,11 +109,6 @@ def stop_midway():
         yield begin
 
 
-def flags_for(command, path):
-    # No stream tells the daemon that a ring's upload has ended, so its buffer has to expire.
-    return (*POOL, "--buffer-ttl", "1s") if (command, path) == ("upload", "ring") else POOL
-
-
 def assert_recovered(daemon, command, source):
     if command == "download":
         daemon.stub.FreeBuffer(pb.FreeBufferRequest(buffer_id=source))
@@ -123,7 +118,7 @@ def assert_recovered(daemon, command, source):
 
 @each_case
 def test_a_client_killed_mid_stream(start, backend, source_for, stop_midway, command, path):
-    daemon = start(*flags_for(command, path), backend=backend)
+    daemon = start(*POOL, backend=backend)
     source = source_for(daemon, command)
     transfer, relay = stop_midway(daemon, command, path, source)
     transfer.process.kill()
@@ -134,7 +129,7 @@ def test_a_client_killed_mid_stream(start, backend, source_for, stop_midway, com
 
 @each_case
 def test_a_client_cut_off_mid_stream(start, backend, source_for, stop_midway, command, path):
-    daemon = start(*flags_for(command, path), backend=backend)
+    daemon = start(*POOL, backend=backend)
     source = source_for(daemon, command)
     transfer, relay = stop_midway(daemon, command, path, source)
     relay.close()
@@ -144,7 +139,7 @@ def test_a_client_cut_off_mid_stream(start, backend, source_for, stop_midway, co
 
 @each_case
 def test_a_dropped_connection_is_mended(start, backend, source_for, stop_midway, command, path):
-    daemon = start(*flags_for(command, path), backend=backend)
+    daemon = start(*POOL, backend=backend)
     source = source_for(daemon, command)
     transfer, relay = stop_midway(daemon, command, path, source, retry_time="20s")
     relay.drop()

@@ -222,8 +222,10 @@ def test_editors_marks_in_token_files_change_nothing(start):
         (f"alice {ALICE}\nbob {ALICE}\n", "line 2: an earlier line"),
         (f"alice\0 {ALICE}", "line 1: a name"),
         (f"alice {ALICE}".encode("utf-16"), "UTF-16"),
+        (f"José {ALICE}".encode("latin-1"), "in UTF-8"),
+        (f"{'é' * 257} {ALICE}", "up to 256"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_token_file_is_explained_and_never_quoted(text, cause):
     Path("tokens").write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -255,3 +257,11 @@ def test_a_client_keeps_its_token_off_an_open_network():
     env = {"GPUFERRY_CLIENT_TOKEN": ALICE}
     assert "unencrypted" in run("gpuferry", *flags, env=env, status=1).stderr
     assert "cannot connect" in run("gpuferry", *flags, "--insecure", env=env, status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["José", "山田", "é" * 256], ids=range(3))
+@pytest.mark.parametrize("between", ["\n", "\r", "\r\n\ufeff"], ids=range(3))
+def test_a_name_may_be_in_any_script(start, name, between):
+    Path("tokens").write_bytes(f"bob {BOB}{between}{name}\u00a0{ALICE}".encode())
+    daemon = start("--token-file=tokens", token=ALICE)
+    assert daemon.stub.GetServerInfo(pb.GetServerInfoRequest()).identity.name == name

@@ -148,3 +148,26 @@ def test_the_manuals_first_set_up_serves_beyond_loopback():
     script = f"ip link set lo up; trap 'kill $!; wait' EXIT\n{recipe}"
     env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
     assert output_of(*alone, "timeout", 60, "bash", "-ec", script, env=env) == "11, 18, 27\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "warning"),
+    [
+        ("ed25519", "Ed25519"),
+        ("ec -pkeyopt ec_paramgen_curve:P-521", "P-521"),
+        ("ec -pkeyopt ec_paramgen_curve:P-384", None),
+        ("ec -pkeyopt ec_paramgen_curve:P-256", None),
+        ("rsa:2048", None),
+    ],
+)
+def test_a_key_that_grpcio_cannot_verify_draws_a_warning(start, key, warning):
+    need_programs("openssl")
+    command = f"openssl req -config /dev/null -x509 -nodes -subj /CN=d -newkey {key}"
+    output_of(
+        *command.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-out", "c", "-keyout", "k"
+    )
+    daemon = start(*pair("ck"), credentials=grpc.ssl_channel_credentials(Path("c").read_bytes()))
+    assert re.findall(r"WARNING the TLS key is (\S+),", daemon.log()) == [warning] * bool(warning)
+    assert daemon.cli("health", "--tls-ca=c").stdout == "serving\n"
+    if not warning:
+        assert daemon.usage().streams == 0
