@@ -24,28 +24,44 @@ if(GPUFERRY_SANITIZE STREQUAL thread)
   # Abseil's own libraries must keep their own locks.
   file(CONFIGURE OUTPUT private.map CONTENT "{ local: *absl*; };")
   target_link_options(engine_tests PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/private.map)
+
+  # The client's threads, with the daemons in processes of their own. It has no visible locks: the
+  # client uses the standard library's, and gRPC's headers share Abseil's with its library.
+  add_executable(fleet_tests client/fleet_test.cc support/daemon_process.cc)
+  target_link_libraries(fleet_tests PRIVATE test_support gpuferry_client absl::check GTest::gmock_main)
+  set_target_properties(fleet_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fleet)
 endif()
 
 add_executable(service_tests
+  client/address_test.cc
   client/client_test.cc
   client/docs_test.cc
   client/expression_test.cc
   client/faults_test.cc
   client/fleet_test.cc
+  client/operands_test.cc
   client/shared_memory_test.cc
+  client/silence_test.cc
   client/verdict_test.cc
   proto/shared_test.cc
   support/daemon_process.cc)
 target_link_libraries(service_tests PRIVATE test_support gpuferry_rpc gpuferry_cli GTest::gmock_main)
 add_dependencies(service_tests gpuferryd)
+set_source_files_properties(client/address_test.cc PROPERTIES
+  COMPILE_DEFINITIONS ADDRESS_CASES="${CMAKE_CURRENT_SOURCE_DIR}/addresses.json" SKIP_PRECOMPILE_HEADERS ON)
 
-foreach(page ../README.md ../docs/expressions.md ../docs/shared-memory.md)
+# The stamp follows the page, but the .inc only its code, so editing prose compiles nothing.
+foreach(page README.md docs/expressions.md docs/shared-memory.md)
   cmake_path(GET page STEM name)
-  file(READ ${page} text)
-  string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")
-  set(code "${CMAKE_MATCH_1}")
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/docs/${name}.inc CONTENT "@code@" @ONLY)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+  set(inc ${PROJECT_BINARY_DIR}/generated/docs/${name}.inc)
+  add_custom_command(
+    OUTPUT ${inc}.stamp
+    BYPRODUCTS ${inc}
+    COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/${page} -DINC=${inc}
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/client/extract_example.cmake
+    DEPENDS ${PROJECT_SOURCE_DIR}/${page} client/extract_example.cmake
+    VERBATIM)
+  target_sources(service_tests PRIVATE ${inc}.stamp)
 endforeach()
 
 foreach(suite engine_tests service_tests)

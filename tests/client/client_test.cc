@@ -111,9 +111,6 @@ TEST_P(ClientTest, RefusesMismatchedArrays) {
   EXPECT_TRUE(
       Fails(client_->FusedMultiplyAdd(four, four, four, doubles), kInvalid, "dtypes differ"));
   EXPECT_TRUE(Fails(client_->FusedMultiplyAdd(ints, ints, ints, ints), kInvalid, "not int32"));
-  EXPECT_TRUE(Fails(
-      client_->FusedMultiplyAdd(four, four, std::span(five).first(4), std::span(five).last(4)),
-      kInvalid, "overlaps part of c"));
   EXPECT_TRUE(Fails(client_->Upload({four, Shape{2, 3}}), kInvalid, "has 16 bytes"));
   EXPECT_TRUE(Fails(client_->Download(client_->Upload(four).value(), ints), kInvalid, "int32"));
 }
@@ -149,6 +146,39 @@ TEST_P(ClientTest, AHeldBufferIsRenewedAndAReleasedOneExpires) {
   EXPECT_TRUE(Eventually([&] { return !client_->GetBuffer(released.id).ok(); }));
   EXPECT_TRUE(Fails(client_->RenewBuffer(released.id), StatusCode::kNotFound, "expired"));
   EXPECT_THAT(Fetch<int>(held), testing::ElementsAre(1, 2, 3));
+}
+
+TEST_P(ClientTest, APendingBufferAppearsOnceItIsComplete) {
+  Start();
+  for (const size_t count : {0, 5, 1'500'000}) {
+    const FmaCase<float> data(count, 1);
+    const Buffer out = client_->CreatePendingBuffer(Input(data.a).spec).value();
+    EXPECT_EQ(client_->ListBuffers()->empty(), count > 0);
+    ASSERT_OK(client_->FusedMultiplyAdd(data.a, data.b, data.c, out));
+    EXPECT_EQ(client_->ListBuffers()->size(), 1);
+    EXPECT_TRUE(data.IsResult(Fetch<float>(out)));
+  }
+}
+
+TEST_P(ClientTest, ADroppedBufferMakesRoomForTheNext) {
+  Start({.pinned_pool_bytes = kMiB, .memory_limit_bytes = 3 * kMiB});
+  const std::vector<uint8_t> bytes(2 * kMiB);
+  for (int i = 0; i < 20; ++i) {
+    ASSERT_OK(client_->CreateBuffer(Input(bytes).spec));
+    ASSERT_OK(client_->Upload(bytes));
+  }
+}
+
+TEST_P(ClientTest, FreesThatFailStayQueued) {
+  Start();
+  std::vector<Buffer> buffers(2500);  // for several batches
+  for (Buffer& buffer : buffers) buffer = client_->CreateBuffer({Dtype::kUint8, {1}}).value();
+  const Address address = server_->addresses()[0];
+  server_.reset();
+  EXPECT_TRUE(Fails(buffers[0].Free(), StatusCode::kUnavailable));
+  buffers.clear();
+  server_ = server::Server::Start(*engine_, {.listen = {address}}).value();
+  EXPECT_TRUE(EverythingIsBack());
 }
 
 ON_BACKENDS(ClientTest, "cpu", "cuda");

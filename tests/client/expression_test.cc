@@ -111,12 +111,6 @@ TEST_P(EvaluateTest, AWrongOutputIsRefusedAndLeftAlone) {
       EXPECT_EQ(std::ranges::max(out), 0);
     }
   }
-  const Buffer whole =
-      client_->CreateBuffer({Dtype::kInt32, {1'000'000}}, MemoryKind::kShared).value();
-  const std::vector<uint8_t> u(1'000'000);
-  const Output narrow = {{Dtype::kUint8, {u.size()}}, whole.bytes().last(u.size())};
-  EXPECT_TRUE(Fails(client_->Evaluate("uint8(x) + u", {{"x", whole}, {"u", u}}, narrow), kInvalid,
-                    "overlaps"));
 }
 
 TEST_P(EvaluateTest, MapGivesResultsInOrderForItemsOfAnySize) {

@@ -36,6 +36,20 @@ class FaultTest : public ServiceTest {
     return absl::OkStatus();
   }
 
+  // While these threads live, every turn is taken and more of them wait for one.
+  std::vector<std::jthread> Crowd() const {
+    std::vector<std::jthread> crowd(16 + UsableCpus());
+    for (std::jthread& other : crowd) {
+      other = std::jthread([this](const std::stop_token& stop) {
+        for (server::Turns::Holder turn(engine_->turns()); !stop.stop_requested();) {
+          turn.Wait([] { return absl::OkStatus(); }).IgnoreError();
+          absl::SleepFor(absl::Milliseconds(50));
+        }
+      });
+    }
+    return crowd;
+  }
+
   HealthCheckResponse::ServingStatus Health() const {
     grpc::GenericStub stub(
         grpc::CreateChannel(server_->addresses()[0].ToUri(), grpc::InsecureChannelCredentials()));
@@ -85,13 +99,39 @@ TEST_P(FaultTest, RandomCancellationOnATinyPoolLosesNothing) {
 TEST_P(FaultTest, MoreStreamsThanTurnsAllFinish) {
   Start();
   const FmaCase<float> data(4 * kMiB + 1, 1);
+  const auto crowd = Crowd();
   std::vector<std::jthread> threads(4);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
-      const Client client = Connect();  // It learns of the queue in its first call.
-      EXPECT_OK(RunMainJob(client, data));
+      const Client client = Connect();
+      // Only the daemon's word that a stream queued makes a client open fewer than 8.
+      EXPECT_TRUE(Eventually([&] {
+        Report report;
+        EXPECT_OK(RunMainJob(client, data, {.report = &report}));
+        return report.stripes < 8;
+      }));
     });
   }
+}
+
+TEST_P(FaultTest, ASumHasTheSameBitsHoweverManyStreamsRun) {
+  Start();
+  std::vector<double> x(2 * kMiB + 1);
+  std::mt19937_64 random(x.size());
+  for (double& value : x)
+    value = std::ldexp(static_cast<int32_t>(random()), static_cast<int>(random() % 40));
+  Report report;
+  const auto sum = [&](const Client& client) {
+    return client.Reduce("sum(x)", {{"x", x}}, {.report = &report}).value().AsDouble();
+  };
+  const double first = sum(*client_);
+  EXPECT_EQ(report.stripes, 8);
+  for (const int connections : {1, 3, 16}) EXPECT_EQ(sum(Connect(connections)), first);
+  const auto crowd = Crowd();
+  EXPECT_TRUE(Eventually([&] {
+    EXPECT_EQ(sum(*client_), first);
+    return report.stripes < 8;
+  }));
 }
 
 TEST_P(FaultTest, AClientThatHadToQueueOpensFewerStreamsUntilItNeedNot) {
@@ -103,14 +143,8 @@ TEST_P(FaultTest, AClientThatHadToQueueOpensFewerStreamsUntilItNeedNot) {
     EXPECT_OK(client_->UploadInto(bytes, buffer, {.report = &report}));
     return report.stripes;
   };
-  const auto queue = [&](const std::stop_token& stop) {
-    for (server::Turns::Holder turn(engine_->turns()); !stop.stop_requested();) {
-      turn.Wait([] { return absl::OkStatus(); }).IgnoreError();
-      absl::SleepFor(absl::Milliseconds(50));
-    }
-  };
-  std::vector<std::jthread> crowd(16 + UsableCpus());
-  for (std::jthread& other : crowd) other = std::jthread(queue);
+  EXPECT_EQ(stripes(), 8);
+  std::vector<std::jthread> crowd = Crowd();
   EXPECT_TRUE(Eventually([&] { return stripes() < 8; }));
   crowd.clear();
   EXPECT_TRUE(Eventually([&] { return stripes() == 8; }));

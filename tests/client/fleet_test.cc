@@ -174,6 +174,50 @@ TEST_P(FleetTest, AMapDeliversEachItemOnceAcrossRestarts) {
   EXPECT_EQ(delivered, given);
 }
 
+TEST_P(FleetTest, EachDaemonHasItsOwnRetryTime) {
+  const Client client = Start(3, absl::Milliseconds(500));
+  const std::vector<uint8_t> bytes = RandomBytes(48 * kMiB, 1);
+  int killed = 0;
+  const auto kill_the_home = [&, dead = daemons_.size()](uint64_t, uint64_t) mutable {
+    if (killed == 2 || HomeOf(client) == dead) return;
+    if (++killed == 2) absl::SleepFor(absl::Milliseconds(600));
+    dead = HomeOf(client);
+    daemons_[dead]->Stop(SIGKILL);
+  };
+  EXPECT_OK(client.Upload(bytes, {.progress = kill_the_home}));
+  EXPECT_EQ(killed, 2);
+}
+
+TEST_P(FleetTest, TheClientOfTheHomeNamesItAndStaysWithIt) {
+  const Client client = Start(2);
+  const Client one = client.Home();
+  const size_t home = HomeOf(client);
+  EXPECT_EQ(one.address(), daemons_[home]->address());
+  EXPECT_EQ(one.GetServerInfo()->instance_id(), InfoOf(home).instance_id());
+  daemons_[home]->Stop(SIGKILL);
+  EXPECT_TRUE(Fails(one.GetServerInfo(), StatusCode::kUnavailable));
+}
+
+TEST_P(FleetTest, ThreadsMapAndDropBuffersThroughOneClient) {
+  const Client client = Start(2);
+  const std::vector<int32_t> ones(1'000'000, 1);
+  const auto work = [&] {
+    size_t given = 0;
+    const auto next = [&]() -> std::optional<Item> {  // streamed, packed and alone
+      if (++given > 30) return std::nullopt;
+      return Item{{{"x", std::span(ones).first(given * given * given * 37)}}};
+    };
+    EXPECT_OK(client.Map("x", {}, next, [&](const ItemResult& result) {
+      EXPECT_EQ(std::memcmp(result.bytes.data(), ones.data(), result.bytes.size()), 0);
+      return client.Upload(ones, MemoryKind::kHost).status();
+    }));
+  };
+  std::vector<std::jthread> threads(3);
+  for (std::jthread& thread : threads) thread = std::jthread(work);
+  threads.clear();
+  EXPECT_TRUE(Eventually([&] { return client.ListBuffers()->empty(); }));
+}
+
 TEST_P(FleetTest, RetriesEndAtTheDeadlineOrWhenCancelled) {
   const Client client = Start(2, absl::Hours(1));
   daemons_.clear();

@@ -157,6 +157,37 @@ TEST_P(SharedMemoryTest, TheLimitHoldsAndAutoSaysWhyItFellBack) {
   EXPECT_EQ(report_.transport, "ring");  // with room for one slot only
 }
 
+TEST_P(SharedMemoryTest, AnIdleRingGivesWayToABuffer) {
+  Start({.pinned_pool_bytes = 16 * kMiB, .host_memory_limit_bytes = 20 * kMiB});
+  const std::vector<uint8_t> bytes = RandomBytes(20 * kMiB, 1);
+  for (const MemoryKind kind : {MemoryKind::kShared, MemoryKind::kHost}) {
+    ASSERT_OK(client_->Upload(bytes, reported_));
+    EXPECT_EQ(report_.transport, "ring");
+    EXPECT_OK(client_->CreateBuffer({Dtype::kUint8, {15 * kMiB}}, kind));
+  }
+}
+
+TEST_P(SharedMemoryTest, AutoSaysWhyWhenTheDaemonCannotPin) {
+  Start();
+  const std::vector<uint8_t> bytes = RandomBytes(kMiB, 1);
+  const Buffer buffer = client_->CreateBuffer(Input(bytes).spec).value();
+  faults_.refuse_pinning = true;
+  ASSERT_OK(client_->UploadInto(bytes, buffer, reported_));
+  EXPECT_EQ(report_.transport, "grpc");
+  EXPECT_THAT(report_.fallback_reason, testing::HasSubstr("injected"));
+  EXPECT_TRUE(Fetch<uint8_t>(buffer) == bytes);
+}
+
+TEST_P(SharedMemoryTest, APendingBufferEndsWithTheLocalSession) {
+  Start();
+  const std::vector<uint8_t> bytes(4 * kMiB);
+  const BufferInfo whole = client_->Upload(bytes).value().Release();
+  client_->CreatePendingBuffer(whole.spec).value().Release();
+  client_ = Connect();
+  EXPECT_TRUE(Eventually([&] { return engine_->buffers().count() == 1; }));
+  EXPECT_OK(client_->FreeBuffer(whole.id));
+}
+
 TEST_P(SharedMemoryTest, OnlyItsOwnerFreesABufferAndItNeverExpires) {
   Start({.pinned_pool_bytes = kMiB, .buffer_ttl = absl::Milliseconds(20)});
   const Buffer mine = Shared<int>(4);

@@ -5,7 +5,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "utf8_validity.h"
 
 #include "client/cpp/src/checks.h"
 #include "client/cpp/src/local_work.h"
@@ -23,7 +22,15 @@ v1::BufferView PartOf(const ArrayRef<Byte>& array, uint64_t first, uint64_t coun
   return MakeView(position, array.spec.dtype, count);
 }
 
-bool IsUtf8(const std::string& text) { return utf8_range::IsStructurallyValid(text); }
+// Protobuf's strings must be.
+bool IsUtf8(std::string_view text) {
+  while (!text.empty()) {
+    const Character first = FirstCharacter(text);
+    if (first.code == 0xFFFD) return false;
+    text.remove_prefix(first.bytes);
+  }
+  return true;
+}
 
 v1::Scalar ScalarOf(const Argument& argument) {
   v1::Scalar scalar = ToProto(std::get<Scalar>(argument.value));
