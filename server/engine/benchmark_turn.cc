@@ -15,7 +15,8 @@ constexpr absl::Duration kMaxWait = absl::Seconds(20);
 }  // namespace
 
 absl::StatusOr<BenchmarkTurn> BenchmarkTurn::Take(Engine& engine, Interrupt interrupt) {
-  for (const Stopwatch watch; watch.elapsed() < kMaxWait; absl::SleepFor(absl::Milliseconds(5))) {
+  for (const Stopwatch watch; watch.elapsed() < kMaxWait;
+       absl::SleepFor(PollPeriod(watch.elapsed()))) {
     if (auto share = engine.benchmarks().TryTake(1)) {
       return BenchmarkTurn(*std::move(share), engine.jobs().Start(), std::move(interrupt));
     }

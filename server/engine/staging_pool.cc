@@ -16,7 +16,6 @@ namespace gpuferry::server {
 namespace {
 
 constexpr uint64_t kMaxSlotBytes = 2 * kMiB;
-constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(5);
 
 }  // namespace
 
@@ -88,9 +87,9 @@ absl::StatusOr<Slot> StagingPool::Acquire(const Interrupt& interrupt) {
     waiter.index = free_.back();
     free_.pop_back();
   }
-  while (!waiter.index) {
+  for (const Stopwatch whole; !waiter.index;) {
     const Stopwatch watch;
-    waiter.served.WaitWithTimeout(&mutex_, kInterruptPeriod);
+    waiter.served.WaitWithTimeout(&mutex_, PollPeriod(whole.elapsed()));
     waits_.time += watch.elapsed();
     if (waiter.index) break;
     mutex_.unlock();  // The interrupt may release lent slots.
