@@ -167,6 +167,16 @@ def test_a_frozen_daemon_ends_a_call_that_has_no_timeout(start, monkeypatch):
         assert time.monotonic() - begin < 20
 
 
+def test_an_upload_asks_for_the_heartbeat_that_a_slow_link_needs(start):
+    def note(method, request, context):
+        headers[method] = dict(context.invocation_metadata())
+
+    headers = {}
+    with hooked(start(), note, "grpc") as client:
+        client.transfer_to_device(np.ones(9))
+    assert headers["Upload"]["gpuferry-heartbeat"] == "1"
+
+
 @pytest.mark.parametrize("kind", ["shared", "host"])
 def test_an_idle_ring_gives_way_to_a_buffer(start, monkeypatch, kind):
     monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 4)

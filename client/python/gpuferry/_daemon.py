@@ -182,6 +182,8 @@ class Daemon:
 
     def _disconnect(self) -> None:
         self.connections.close()
+        if local := self._local:
+            local[1].give_way()  # A traceback may still refer to the ring.
         self.close_local()
         _open.discard(self)
 

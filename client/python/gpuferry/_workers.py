@@ -38,6 +38,7 @@ class Job(Generic[T]):
             self._errors.append(error)
         self.done = True
         self._wake.put(None)
+        del self  # An error's traceback holds this frame, which would make a cycle.
 
     def wait(self, seconds: float) -> bool:
         if not self.done:
