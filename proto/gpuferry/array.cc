@@ -92,7 +92,7 @@ absl::Status CheckSameShape(std::string_view first_name, const Shape& first, std
   };
   return absl::InvalidArgumentError(
       absl::StrCat("shapes differ: ", plain(first_name), " is ", FormatShape(first), " but ",
-                   plain(name), " is ", FormatShape(other), "; operands are not broadcast"));
+                   plain(name), " is ", FormatShape(other), "; only 0-d operands are broadcast"));
 }
 
 absl::Status CheckFmaDtype(Dtype dtype) {

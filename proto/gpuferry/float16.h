@@ -4,7 +4,9 @@
 // NVRTC compiles this file too, so on that side it includes nothing.
 
 #ifdef __CUDACC_RTC__
+using int8_t = signed char;
 using uint8_t = unsigned char;
+using int16_t = short;
 using uint16_t = unsigned short;
 using int32_t = int;
 using uint32_t = unsigned;

@@ -8,8 +8,7 @@ namespace gpuferry {
 namespace {
 
 template <typename T>
-void Fold(Reduction reduction, T& total, std::span<const std::byte> values) {
-  T result = total;
+T Fold(Reduction reduction, T result, std::span<const std::byte> values) {
   for (size_t at = 0; at < values.size(); at += sizeof(T)) {
     T value{};
     std::memcpy(&value, &values[at], sizeof(T));
@@ -22,7 +21,7 @@ void Fold(Reduction reduction, T& total, std::span<const std::byte> values) {
       result += value;
     }
   }
-  total = result;
+  return result;
 }
 
 }  // namespace
@@ -30,15 +29,21 @@ void Fold(Reduction reduction, T& total, std::span<const std::byte> values) {
 Partial::Partial(Reduction kind, Dtype result) : reduction(kind), dtype(result) {
   if (kind == Reduction::kMin) {
     real = std::numeric_limits<double>::infinity();
-    integer = std::numeric_limits<int64_t>::max();
+    integer = dtype == Dtype::kUint64 ? -1 : std::numeric_limits<int64_t>::max();
   } else if (kind == Reduction::kMax) {
     real = -std::numeric_limits<double>::infinity();
-    integer = std::numeric_limits<int64_t>::min();
+    integer = dtype == Dtype::kUint64 ? 0 : std::numeric_limits<int64_t>::min();
   }
 }
 
 void Partial::Accumulate(std::span<const std::byte> values) {
-  IsFloat(dtype) ? Fold(reduction, real, values) : Fold(reduction, integer, values);
+  if (IsFloat(dtype)) {
+    real = Fold(reduction, real, values);
+  } else if (dtype == Dtype::kUint64) {
+    integer = static_cast<int64_t>(Fold<uint64_t>(reduction, integer, values));
+  } else {
+    integer = Fold(reduction, integer, values);
+  }
 }
 
 void Partial::Merge(const Partial& other) {

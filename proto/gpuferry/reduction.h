@@ -19,7 +19,8 @@ struct Partial {
   // Of no elements.
   Partial(Reduction kind, Dtype result);
 
-  // `values` are doubles if the dtype is a float's, and otherwise int64. The count is left alone.
+  // `values` are doubles if the dtype is a float's, and otherwise 64-bit integers.
+  // The count is left alone.
   void Accumulate(std::span<const std::byte> values);
   void Merge(const Partial& other);
   // Fails for the min or max of nothing.
@@ -29,7 +30,7 @@ struct Partial {
   Dtype dtype;
   uint64_t count = 0;
   double real = 0;
-  int64_t integer = 0;
+  int64_t integer = 0;  // of a uint64, its bits
 };
 
 }  // namespace gpuferry

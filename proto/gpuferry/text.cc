@@ -2,6 +2,8 @@
 
 #include <charconv>
 #include <cmath>
+#include <locale>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -9,10 +11,55 @@
 #include "absl/strings/str_format.h"
 
 namespace gpuferry {
+namespace {
+
+constexpr char32_t kNotUtf8 = 0xFFFD;
+
+// Leaves out controls, spaces, line breaks and marks that turn the direction of text.
+bool IsVisibleBeyondAscii(char32_t code) {
+  const auto within = [&](char32_t first, char32_t last) { return first <= code && code <= last; };
+  return code > 0xA0 && code != 0xAD && code != 0x61C && !within(0x2000, 0x200F) &&
+         !within(0x2028, 0x202F) && !within(0x205F, 0x206F) && !within(0xD800, 0xDFFF) &&
+         code != 0xFEFF && code != kNotUtf8;
+}
+
+}  // namespace
+
+Character FirstCharacter(std::string_view text) {
+  using Utf8 = std::codecvt<char32_t, char8_t, std::mbstate_t>;
+  const auto* begin = reinterpret_cast<const char8_t*>(text.data());
+  const char8_t* next = begin;
+  char32_t code = 0;
+  char32_t* written = &code;
+  std::mbstate_t state{};
+  std::use_facet<Utf8>(std::locale::classic())
+      .in(state, begin, begin + text.size(), next, &code, &code + 1, written);
+  if (written == &code) return {kNotUtf8, 1};
+  return {code, static_cast<size_t>(next - begin)};
+}
+
+bool IsUtf8(std::string_view text) {
+  while (!text.empty()) {
+    const auto [code, bytes] = FirstCharacter(text);
+    if ((code == kNotUtf8 && bytes == 1) || (code >= 0xD800 && code <= 0xDFFF)) return false;
+    text.remove_prefix(bytes);
+  }
+  return true;
+}
 
 std::string Quote(std::string_view text, size_t limit) {
-  return absl::StrCat("\"", absl::CHexEscape(std::string(text.substr(0, limit))),
-                      text.size() > limit ? "...\"" : "\"");
+  std::string quoted = "\"";
+  std::string others;  // since the last visible character beyond ASCII
+  for (std::string_view rest = text.substr(0, limit); !rest.empty();) {
+    const auto [code, bytes] = FirstCharacter(rest);
+    if (IsVisibleBeyondAscii(code)) {
+      quoted.append(absl::CHexEscape(std::exchange(others, {}))).append(rest.substr(0, bytes));
+    } else {
+      others += rest.substr(0, bytes);
+    }
+    rest.remove_prefix(bytes);
+  }
+  return absl::StrCat(quoted, absl::CHexEscape(others), text.size() > limit ? "...\"" : "\"");
 }
 
 absl::Status Annotate(const absl::Status& status, std::string_view context) {

@@ -9,7 +9,17 @@
 
 namespace gpuferry {
 
+struct Character {
+  char32_t code;  // U+FFFD for a byte that is not UTF-8
+  size_t bytes;
+};
+
+// `text` is not empty.
+Character FirstCharacter(std::string_view text);
+bool IsUtf8(std::string_view text);
+
 // Makes someone else's text safe for a one-line message: quoted, escaped and cut to `limit` bytes.
+// Visible characters of any script stay as they are.
 std::string Quote(std::string_view text, size_t limit = 80);
 
 // Puts "context: " in front of an error's message.

@@ -11,19 +11,9 @@
 #include "absl/status/statusor.h"
 
 #include "server/expr/program.h"
+#include "server/expr/value.h"
 
 namespace gpuferry::server {
-
-// The result of an instruction, or else a constant. Work on constants alone is done at once, so
-// only its outcome reaches the kernel. No type ever depends on a constant's value.
-struct Value {
-  static Value Of(const Scalar& scalar);
-
-  Dtype dtype;
-  std::optional<uint16_t> instruction;
-  uint64_t bits = 0;  // of a constant, in its register type
-  bool weak = false;  // a Python number, which adapts to what it meets
-};
 
 class Builder {
  public:
@@ -35,19 +25,22 @@ class Builder {
   // Refuses a program that has grown past its limits.
   absl::Status CheckSize() const;
 
-  void Finish(Value result, Reduction reduction);
+  // The result is cast to `dtype`, if that is given.
+  absl::Status Finish(const Value& result, Reduction reduction, std::optional<Dtype> dtype);
 
   Program program;
   std::vector<uint64_t> scalars;
 
  private:
   absl::StatusOr<Value> Typed(const Signature& signature, std::span<const Value> args);
-  absl::StatusOr<Value> Arithmetic(const Signature& signature, Dtype dtype,
-                                   std::span<const Value> args);
+  absl::StatusOr<Value> Arithmetic(Op op, Dtype dtype, std::span<const Value> args);
+  absl::StatusOr<Value> CompareIntegers(Op op, std::span<const Value> args);
   absl::StatusOr<Value> Clip(std::span<const Value> args);
+  absl::StatusOr<Value> Round(std::span<const Value> args);
   // Converts the arguments to `dtype` and applies `op`, which gives the same dtype or `result`.
   absl::StatusOr<Value> Compute(Op op, Dtype dtype, std::span<const Value> args,
                                 std::optional<Dtype> result = {});
+  // Converts any value, and fails only for a Python int that does not fit.
   absl::StatusOr<Value> Adapt(const Value& value, Dtype dtype);
   Value Cast(Value value, Dtype dtype);
   Value Emit(Op op, Dtype result, std::span<const Value> args);

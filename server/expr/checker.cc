@@ -9,6 +9,7 @@
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
 #include "server/expr/builder.h"
+#include "server/expr/lexer.h"
 #include "server/expr/parser.h"
 
 namespace gpuferry::server {
@@ -25,9 +26,9 @@ Reduction ReductionOf(const Node& node) {
 
 absl::Status CheckName(const std::string& name) {
   if (IsName(name) && name.size() <= kMaxNameBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(Quote(name), " is no name; use up to ",
-                                                 kMaxNameBytes,
-                                                 " letters, digits and _, with no digit first"));
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quote(name), " is no name; use up to ", kMaxNameBytes,
+                   " bytes of letters, digits and _, with no digit first"));
 }
 
 absl::Status CheckScope(const Scope& scope) {
@@ -45,15 +46,25 @@ absl::Status CheckScope(const Scope& scope) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Value> Constant(std::string_view name) {
+  if (name == "pi") return Value::Of(std::numbers::pi);
+  if (name == "e") return Value::Of(std::numbers::e);
+  if (name == "inf") return Value::Of(std::numeric_limits<double>::infinity());
+  if (name == "nan") return Value::Of(std::numeric_limits<double>::quiet_NaN());
+  return absl::InvalidArgumentError("unknown constant " + Quote(name));
+}
+
 class Checker {
  public:
   Checker(const Tree& tree, const Scope& scope) : tree_(tree), scope_(scope) {}
 
-  absl::StatusOr<Checked> Run() && {
+  absl::StatusOr<Checked> Run(std::optional<Dtype> cast = {}) && {
     for (const Node& node : tree_) {
       const absl::StatusOr<Value> value = Visit(node);
-      if (value.ok() && &node == &tree_.back()) builder_.Finish(*value, ReductionOf(node));
-      const absl::Status status = value.ok() ? builder_.CheckSize() : value.status();
+      absl::Status status = value.status();
+      if (status.ok() && &node == &tree_.back())
+        status = builder_.Finish(*value, ReductionOf(node), cast);
+      status.Update(builder_.CheckSize());
       if (!status.ok()) return ErrorAt(node.column, status.message());
       values_.push_back(*value);
     }
@@ -62,7 +73,8 @@ class Checker {
 
  private:
   absl::StatusOr<Value> Visit(const Node& node) {
-    if (node.kind == Node::kNumber) return Value::Of(node.number);
+    if (node.kind == Node::kNumber) return *node.number;
+    if (node.kind == Node::kConstant) return Constant(node.text);
     if (node.kind == Node::kName) return LookUp(node.text);
     absl::InlinedVector<Value, 3> args;
     for (const size_t child : node.children) args.push_back(values_[child]);
@@ -70,9 +82,9 @@ class Checker {
       return names_.insert_or_assign(node.text, args[0]).first->second;
     if (ReductionOf(node) != Reduction::kNone) return Reduce(node, args);
     // A square is common enough to deserve a kernel with no pow in it.
-    if (node.text == "**" && args[0].dtype != Dtype::kBool) {
+    if (node.text == "**" && args[0].instruction && args[0].dtype != Dtype::kBool) {
       const Node& exponent = tree_[node.children[1]];
-      if (exponent.kind == Node::kNumber && exponent.number == Scalar(int64_t{2})) {
+      if (exponent.number && exponent.number->integer == Integer(2)) {
         return builder_.Apply("*", std::array{args[0], args[0]});
       }
     }
@@ -98,15 +110,15 @@ class Checker {
   absl::StatusOr<Value> LookUp(std::string_view name) {
     if (const auto found = names_.find(name); found != names_.end()) return found->second;
     if (const auto found = scope_.scalars.find(name); found != scope_.scalars.end())
-      return Value::Of(found->second);
+      return found->second;
     if (const auto found = scope_.arrays.find(name); found != scope_.arrays.end()) {
       inputs_.emplace_back(name);
       return names_.emplace(name, builder_.Input(found->second)).first->second;
     }
     if (name == "True" || name == "False") return Value::Of(name == "True");
-    if (name == "pi") return Value::Of(std::numbers::pi);
-    if (name == "inf") return Value::Of(std::numeric_limits<double>::infinity());
-    if (name == "nan") return Value::Of(std::numeric_limits<double>::quiet_NaN());
+    // Alone, "e" is more likely an operand that was left out.
+    if (absl::StatusOr<Value> constant = Constant(name); constant.ok() && name != "e")
+      return constant;
     return absl::InvalidArgumentError("no operand or earlier binding is called " + Quote(name));
   }
 
@@ -120,10 +132,19 @@ class Checker {
 
 }  // namespace
 
-absl::StatusOr<Checked> Check(std::string_view source, const Scope& scope) {
+absl::StatusOr<Checked> Check(std::string_view source, const Scope& scope,
+                              std::optional<Dtype> output) {
   GF_RETURN_IF_ERROR(CheckScope(scope));
   GF_ASSIGN_OR_RETURN(const Tree tree, Parse(source));
-  return Checker(tree, scope).Run();
+  absl::StatusOr<Checked> typed = Checker(tree, scope).Run();
+  if (!output || (typed.ok() && typed->program.dtype == *output)) return typed;
+  Scope untyped = scope;
+  for (auto& [name, value] : untyped.scalars) value = value.Weakened();
+  absl::StatusOr<Checked> weak = Checker(tree, untyped).Run();
+  if (!weak.ok() || weak->program.dtype != *output) return typed;
+  // uint64 with an int64 scalar is float64, which would lose bits on the way back.
+  if (!typed.ok() || IsFloat(typed->program.dtype) != IsFloat(*output)) return weak;
+  return Checker(tree, scope).Run(output);
 }
 
 }  // namespace gpuferry::server

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,13 +10,14 @@
 #include "absl/status/statusor.h"
 
 #include "server/expr/program.h"
+#include "server/expr/value.h"
 
 namespace gpuferry::server {
 
 // What the names in an expression can stand for.
 struct Scope {
   std::map<std::string, Dtype, std::less<>> arrays;
-  std::map<std::string, Scalar, std::less<>> scalars;
+  std::map<std::string, Value, std::less<>> scalars;  // constants
 };
 
 // A program, and what to run it on.
@@ -25,6 +27,8 @@ struct Checked {
   std::vector<uint64_t> scalars;
 };
 
-absl::StatusOr<Checked> Check(std::string_view source, const Scope& scope);
+// `output` is gpuferry.v1.Expression.output_dtype.
+absl::StatusOr<Checked> Check(std::string_view source, const Scope& scope,
+                              std::optional<Dtype> output = {});
 
 }  // namespace gpuferry::server

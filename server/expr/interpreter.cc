@@ -1,6 +1,7 @@
 #include "server/expr/interpreter.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 
@@ -11,6 +12,10 @@ namespace {
 
 // Small enough for the registers of a usual expression to stay in the first-level cache.
 constexpr uint64_t kBlock = 512;
+
+using operations::StoredBfloat;
+using operations::StoredBool;
+using operations::StoredHalf;
 
 using Arguments = std::array<const std::byte*, 3>;
 
@@ -28,63 +33,72 @@ void Put(std::byte* values, size_t i, T value) {
 
 // Calls `use` with a value of the type in which `dtype` lies in memory.
 template <typename Use>
-void WithStored(Dtype dtype, Use use) {
+auto WithStored(Dtype dtype, Use use) {
   switch (dtype) {
-    case Dtype::kBool:
-      return use(operations::StoredBool{});
-    case Dtype::kUint8:
-      return use(uint8_t{});
-    case Dtype::kInt32:
-      return use(int32_t{});
-    case Dtype::kInt64:
-      return use(int64_t{});
-    case Dtype::kFloat16:
-      return use(operations::StoredHalf{});
-    case Dtype::kBfloat16:
-      return use(operations::StoredBfloat{});
-    case Dtype::kFloat32:
-      return use(float{});
-    default:
-      return use(double{});
+#define GF_CASE(enumerator, Stored) \
+  case Dtype::enumerator:           \
+    return use(std::type_identity_t<Stored>{});
+    GF_DTYPES(GF_CASE)
+#undef GF_CASE
+    case Dtype::kComplex64:
+    case Dtype::kComplex128:
+      break;
+  }
+  std::abort();
+}
+
+using Loop = void (*)(const Arguments& in, std::byte* __restrict out, size_t count);
+
+// Null if `Function` does not take these types.
+template <typename Function, typename... T, size_t... kIndex>
+Loop LoopOver(std::index_sequence<kIndex...>) {
+  if constexpr (std::is_invocable_v<Function, T...>) {
+    return [](const Arguments& arguments, std::byte* __restrict out, size_t count) {
+      const Arguments in = arguments;  // A copy, which no store can change.
+      for (size_t i = 0; i < count; ++i) Put(out, i, Function()(Get<T>(in[kIndex], i)...));
+    };
+  } else {
+    return nullptr;
   }
 }
 
-// The checker emits only pairs of operation and type that exist, so the others do nothing.
-template <Op kOp, int kArity, typename T, typename Function>
-void Map(Function function, const Arguments& in, std::byte* __restrict out, size_t count) {
-  using First = std::conditional_t<kOp == Op::kWhere, bool, T>;
-  const auto [a, b, c] = in;
-  for (size_t i = 0; i < count; ++i) {
-    if constexpr (kArity == 1) {
-      if constexpr (std::is_invocable_v<Function, T>) Put(out, i, function(Get<T>(a, i)));
-    } else if constexpr (kArity == 2) {
-      if constexpr (std::is_invocable_v<Function, T, T>)
-        Put(out, i, function(Get<T>(a, i), Get<T>(b, i)));
-    } else if constexpr (std::is_invocable_v<Function, First, T, T>) {
-      Put(out, i, function(Get<First>(a, i), Get<T>(b, i), Get<T>(c, i)));
-    }
+template <Op kOp, size_t kArity, typename T, typename Function>
+Loop LoopOf(Function) {
+  constexpr std::make_index_sequence<kArity> kIndices;
+  if constexpr (kArity == 1) {
+    return LoopOver<Function, T>(kIndices);
+  } else if constexpr (kArity == 2) {
+    return LoopOver<Function, T, T>(kIndices);
+  } else {
+    return LoopOver<Function, std::conditional_t<kOp == Op::kWhere, bool, T>, T, T>(kIndices);
   }
 }
 
 template <typename T>
-void ApplyAs(Op op, const Arguments& in, std::byte* out, size_t count) {
+Loop FindLoopFor(Op op) {
   switch (op) {
-#define GF_CASE(Name, text, arity, rule)                                                          \
-  case Op::k##Name:                                                                               \
-    return Map<Op::k##Name, arity, T>(                                                            \
-        [](auto... x) -> decltype(operations::Name(x...)) { return operations::Name(x...); }, in, \
-        out, count);
+#define GF_CASE(Name, text, arity, rule)  \
+  case Op::k##Name:                       \
+    return LoopOf<Op::k##Name, arity, T>( \
+        [](auto... x) -> decltype(operations::Name(x...)) { return operations::Name(x...); });
     GF_OPERATIONS(GF_CASE)
 #undef GF_CASE
-    default:
-      return;
+    case Op::kInput:
+    case Op::kScalar:
+      break;
   }
+  return nullptr;
+}
+
+Loop FindLoop(Op op, Dtype type) {
+  return WithStored(
+      type, [&](auto stored) { return FindLoopFor<decltype(operations::Load(stored))>(op); });
 }
 
 void Apply(const Instruction& instruction, const Arguments& in, std::byte* out, size_t count) {
-  WithStored(instruction.type, [&](auto stored) {
-    ApplyAs<decltype(operations::Load(stored))>(instruction.op, in, out, count);
-  });
+  const Loop loop = FindLoop(instruction.op, instruction.type);
+  if (loop == nullptr) std::abort();  // Going on would send bytes that nothing wrote.
+  loop(in, out, count);
 }
 
 void LoadBlock(Dtype dtype, const std::byte* from, std::byte* to, size_t count) {
@@ -136,6 +150,8 @@ void Interpret(const Program& program, std::span<const std::byte* const> inputs,
   if (program.reduction == Reduction::kNone) return;
   IsFloat(program.dtype) ? Put(output, 0, total.real) : Put(output, 0, total.integer);
 }
+
+bool IsDefined(Op op, Dtype type) { return FindLoop(op, type) != nullptr; }
 
 uint64_t Fold(const Instruction& instruction, std::span<const uint64_t> args) {
   Arguments in{};

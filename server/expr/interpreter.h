@@ -15,6 +15,9 @@ namespace gpuferry::server {
 void Interpret(const Program& program, std::span<const std::byte* const> inputs,
                std::span<const uint64_t> scalars, std::byte* output, uint64_t count);
 
+// Whether operations.h has `op` for arguments of a register type. A program holds no others.
+bool IsDefined(Op op, Dtype type);
+
 // Applies one operation to scalars. The instruction's `args` are ignored.
 uint64_t Fold(const Instruction& instruction, std::span<const uint64_t> args);
 

@@ -19,6 +19,17 @@ template <typename T>
 concept Numeric = Real<T> || Whole<T>;
 template <typename T>
 concept Bits = !Real<T>;
+template <typename T>
+concept Signed = static_cast<T>(-1) < T{0};
+
+template <Whole T>
+bool IsNegative(T a) {
+  return Signed<T> && static_cast<int64_t>(a) < 0;
+}
+template <Whole T>
+bool IsMinusOne(T a) {
+  return Signed<T> && a == static_cast<T>(-1);
+}
 
 // Integers are computed in this type, where overflow wraps.
 template <Numeric T>
@@ -54,15 +65,15 @@ T Divide(T a, T b) {
 // These two round down, as Python's do.
 template <Whole T>
 T Remainder(T a, T b) {
-  if (b == 0 || int64_t{b} == -1) return 0;
+  if (b == 0 || IsMinusOne(b)) return 0;
   const auto rest = static_cast<T>(a % b);
-  return rest != 0 && (int64_t{rest} ^ b) < 0 ? static_cast<T>(rest + b) : rest;
+  return rest != 0 && IsNegative(rest) != IsNegative(b) ? static_cast<T>(rest + b) : rest;
 }
 template <Whole T>
 T FloorDivide(T a, T b) {
   if (b == 0) return 0;
-  if (int64_t{b} == -1) return Negative(a);
-  return static_cast<T>(a / b - (a % b != 0 && (int64_t{a} ^ b) < 0 ? 1 : 0));
+  if (IsMinusOne(b)) return Negative(a);
+  return static_cast<T>(a / b - (a % b != 0 && IsNegative(a) != IsNegative(b) ? 1 : 0));
 }
 template <Real T>
 T Remainder(T a, T b) {
@@ -92,7 +103,7 @@ T PowerOfScalar(T a, T b) {
 // A negative exponent gives the whole part of the exact result, and 0 for a base of 0.
 template <Whole T>
 T Power(T a, T b) {
-  if (int64_t{b} < 0 && a != 1 && int64_t{a} != -1) return 0;
+  if (IsNegative(b) && a != 1 && !IsMinusOne(a)) return 0;
   T result = 1;
   for (auto rest = static_cast<uint64_t>(b); rest != 0; rest >>= 1, a = Multiply(a, a)) {
     if ((rest & 1) != 0) result = Multiply(result, a);
@@ -106,7 +117,7 @@ T Abs(T a) {
 }
 template <Whole T>
 T Abs(T a) {
-  return int64_t{a} < 0 ? Negative(a) : a;
+  return IsNegative(a) ? Negative(a) : a;
 }
 template <Numeric T>
 T Sign(T a) {
@@ -175,11 +186,19 @@ template <Bits T>
 T Xor(T a, T b) {
   return static_cast<T>(a ^ b);
 }
-template <Whole T>
+template <Bits T>
 T Invert(T a) {
-  return static_cast<T>(~a);
+  return Xor(a, static_cast<T>(-1));
 }
-inline bool Invert(bool a) { return !a; }
+// A count that is negative, or too large, shifts every bit out.
+template <Whole T>
+T LeftShift(T a, T b) {
+  return Wrapping(b) < 8 * sizeof(T) ? static_cast<T>(Wrapping(a) << b) : T{0};
+}
+template <Whole T>
+T RightShift(T a, T b) {
+  return static_cast<T>(Wrapping(b) < 8 * sizeof(T) ? a >> b : IsNegative(a) ? -1 : 0);
+}
 
 template <typename T>
 T Where(bool condition, T a, T b) {
@@ -228,43 +247,40 @@ GF_MATH(Fma, fma)
 template <typename To, typename From>
 To Convert(From a) {
   if constexpr (Real<From> && Whole<To>) {
-    constexpr To kMost = sizeof(To) == 1 ? 255 : ~uint64_t{0} >> (65 - 8 * sizeof(To));
-    constexpr To kLeast = sizeof(To) == 1 ? 0 : -kMost - 1;
+    constexpr To kMost = ~uint64_t{0} >> (64 - 8 * sizeof(To) + Signed<To>);
+    constexpr auto kLeast = static_cast<To>(~kMost);
     if (isnan(a)) return 0;
     if (a >= static_cast<From>(kMost)) return kMost;
     if (a <= static_cast<From>(kLeast)) return kLeast;
   }
   return static_cast<To>(a);
 }
-template <typename T>
-bool ToBool(T a) {
-  return Convert<bool>(a);
-}
-template <typename T>
-uint8_t ToUint8(T a) {
-  return Convert<uint8_t>(a);
-}
-template <typename T>
-int32_t ToInt32(T a) {
-  return Convert<int32_t>(a);
-}
-template <typename T>
-int64_t ToInt64(T a) {
-  return Convert<int64_t>(a);
-}
-template <typename T>
-float ToFloat32(T a) {
-  return Convert<float>(a);
-}
-template <typename T>
-double ToFloat64(T a) {
-  return Convert<double>(a);
-}
+#define GF_CAST(Name, To)  \
+  template <typename T>    \
+  auto Name(T a) {         \
+    return Convert<To>(a); \
+  }
+GF_CAST(ToBool, bool)
+GF_CAST(ToInt8, int8_t)
+GF_CAST(ToInt16, int16_t)
+GF_CAST(ToInt32, int32_t)
+GF_CAST(ToInt64, int64_t)
+GF_CAST(ToUint8, uint8_t)
+GF_CAST(ToUint16, uint16_t)
+GF_CAST(ToUint32, uint32_t)
+GF_CAST(ToUint64, uint64_t)
+GF_CAST(ToFloat32, float)
+GF_CAST(ToFloat64, double)
+#undef GF_CAST
 template <Real T>
 float ToFloat16(T a) {
   return FromHalf(ToHalf(a));
 }
-template <Real T>
+template <Bits T>
+float ToFloat16(T a) {
+  return ToFloat16(static_cast<float>(a));
+}
+template <typename T>
 float ToBfloat16(T a) {
   return FromBfloat(ToBfloat(static_cast<float>(a)));
 }

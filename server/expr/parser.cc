@@ -1,55 +1,43 @@
 #include "server/expr/parser.h"
 
 #include <algorithm>
-#include <charconv>
 #include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
+#include "server/expr/lexer.h"
 
 namespace gpuferry::server {
 namespace {
 
 // Python's, from loosest to tightest.
-enum Precedence { kNone, kComparison, kOr, kXor, kAnd, kSum, kProduct, kUnary, kPower };
+enum Precedence { kNone, kComparison, kOr, kXor, kAnd, kShift, kSum, kProduct, kUnary, kPower };
 
 Precedence PrecedenceOf(std::string_view token) {
   constexpr std::pair<std::string_view, Precedence> kInfix[] = {
       {"<", kComparison},  {"<=", kComparison}, {">", kComparison}, {">=", kComparison},
       {"==", kComparison}, {"!=", kComparison}, {"|", kOr},         {"^", kXor},
-      {"&", kAnd},         {"+", kSum},         {"-", kSum},        {"*", kProduct},
-      {"/", kProduct},     {"//", kProduct},    {"%", kProduct},    {"**", kPower}};
+      {"&", kAnd},         {"<<", kShift},      {">>", kShift},     {"+", kSum},
+      {"-", kSum},         {"*", kProduct},     {"/", kProduct},    {"//", kProduct},
+      {"%", kProduct},     {"**", kPower}};
   for (const auto& [text, precedence] : kInfix) {
     if (text == token) return precedence;
   }
   return kNone;
 }
 
-bool IsWordByte(char c) { return absl::ascii_isalnum(c) || c == '_'; }
-
-bool StartsNumber(std::string_view text) {
-  const size_t digit = text.starts_with('.') ? 1 : 0;
-  return digit < text.size() && absl::ascii_isdigit(text[digit]);
-}
-
-// A number takes in any letters that follow it, so that "2x" is one bad token.
-size_t TokenLength(std::string_view rest) {
-  if (rest.empty()) return 0;
-  const bool number = StartsNumber(rest);
-  if (!number && !IsWordByte(rest[0])) {
-    return rest.size() > 1 && PrecedenceOf(rest.substr(0, 2)) != kNone ? 2 : 1;
-  }
-  size_t length = 1;
-  for (; length < rest.size(); ++length) {
-    const char c = rest[length];
-    const bool sign = (c == '+' || c == '-') && absl::ascii_tolower(rest[length - 1]) == 'e';
-    const bool in_number = number && (c == '.' || sign);
-    if (!IsWordByte(c) && !in_number) break;
-  }
-  return length;
+// What to write for a token that Python has and expressions lack, or that only looks like an
+// operator.
+std::string AdviceOn(std::string_view token) {
+  if (token == "and" || token == "or" || token == "not" || token == "!") return "; write &, | or ~";
+  if (token == "if") return "; write where()";
+  const char32_t code = token.empty() ? 0 : FirstCharacter(token).code;
+  if (code < 0x80 || IsName(token)) return "";
+  return absl::StrFormat(" (U+%04X); operators and spaces are ASCII", uint32_t{code});
 }
 
 class Parser {
@@ -67,6 +55,7 @@ class Parser {
       GF_RETURN_IF_ERROR(Expect(";", "\";\" and then the result"));
     }
     GF_RETURN_IF_ERROR(Expression(kComparison));
+    if (token_ == ";" && TokenAfter(token_).empty()) Advance();
     if (!token_.empty()) return Unexpected("an operator or the end");
     return std::move(tree_);
   }
@@ -77,22 +66,22 @@ class Parser {
     while (!rest.empty() && absl::ascii_isspace(rest[0])) rest.remove_prefix(1);
     return rest.substr(0, TokenLength(rest));
   }
-  void Advance() { token_ = TokenAfter(token_); }
-  size_t column() const { return token_.data() - source_.data() + 1; }
+  void Advance() {
+    const char* const from = token_.data();
+    token_ = TokenAfter(token_);
+    column_ += std::count_if(from, token_.data(), [](char byte) { return (byte & 0xC0) != 0x80; });
+  }
 
   Node Take(Node::Kind kind) {
-    Node node = {kind, token_, column()};
+    Node node = {kind, token_, column_};
     Advance();
     return node;
   }
 
   absl::Status Unexpected(const char* wanted) const {
-    const bool logic = token_ == "and" || token_ == "or" || token_ == "not" || token_ == "!";
-    return ErrorAt(column(), absl::StrCat("expected ", wanted, ", not ",
-                                          token_.empty() ? "the end" : Quote(token_),
-                                          logic            ? "; write &, | or ~"
-                                          : token_ == "if" ? "; write where()"
-                                                           : ""));
+    return ErrorAt(column_,
+                   absl::StrCat("expected ", wanted, ", not ",
+                                token_.empty() ? "the end" : Quote(token_), AdviceOn(token_)));
   }
 
   absl::Status Expect(std::string_view token, const char* wanted) {
@@ -110,13 +99,13 @@ class Parser {
   // Takes operators that bind at least as tightly as `least`. The root ends up last in the tree.
   absl::Status Expression(int least) {
     if (++depth_ > kMaxNesting) {
-      return ErrorAt(column(), absl::StrCat("the expression nests deeper than ", kMaxNesting));
+      return ErrorAt(column_, absl::StrCat("the expression nests deeper than ", kMaxNesting));
     }
     GF_RETURN_IF_ERROR(Operand());
     for (bool compared = false; PrecedenceOf(token_) >= least;) {
       const Precedence precedence = PrecedenceOf(token_);
       if (precedence == kComparison && std::exchange(compared, true)) {
-        return ErrorAt(column(), "comparisons do not chain; write (a < b) & (b < c)");
+        return ErrorAt(column_, "comparisons do not chain; write (a < b) & (b < c)");
       }
       Node node = Take(Node::kOperator);
       node.children = {tree_.size() - 1};
@@ -134,6 +123,9 @@ class Parser {
       GF_RETURN_IF_ERROR(Expression(kComparison));
       return Expect(")", "\")\"");
     }
+    const bool of_numpy = (token_ == "np" || token_ == "numpy") && TokenAfter(token_) == "." &&
+                          IsName(TokenAfter(TokenAfter(token_)));
+    for (int skipped = 0; of_numpy && skipped < 2; ++skipped) Advance();
     Node node;
     if (token_ == "-" || token_ == "+" || token_ == "~") {
       node = Take(Node::kOperator);
@@ -141,11 +133,12 @@ class Parser {
     } else if (!IsName(token_) || token_ == "not") {
       return Unexpected("a name, a number or \"(\"");
     } else if (TokenAfter(token_) != "(") {
-      node = Take(Node::kName);
+      node = Take(of_numpy ? Node::kConstant : Node::kName);
     } else {
       node = Take(Node::kCall);
       do {
         Advance();
+        if (token_ == ")" && !node.children.empty()) break;
         GF_RETURN_IF_ERROR(AddChild(node, kComparison));
       } while (token_ == ",");
       GF_RETURN_IF_ERROR(Expect(")", "\",\" or \")\""));
@@ -156,22 +149,15 @@ class Parser {
 
   absl::Status Literal() {
     Node node = Take(Node::kNumber);
-    const char* const begin = node.text.data();
-    const char* const end = begin + node.text.size();
-    const bool whole = std::ranges::all_of(node.text, absl::ascii_isdigit);
-    const auto [rest, error] = whole ? std::from_chars(begin, end, node.number.emplace<int64_t>())
-                                     : std::from_chars(begin, end, node.number.emplace<double>());
-    if (rest != end) return ErrorAt(node.column, Quote(node.text) + " is not a number");
-    if (error != std::errc()) {
-      return ErrorAt(node.column,
-                     absl::StrCat(Quote(node.text), " does not fit ", whole ? "int64" : "float64"));
-    }
+    node.number = ParseNumber(node.text);
+    if (!node.number) return ErrorAt(node.column, Quote(node.text) + " is not a number");
     tree_.push_back(std::move(node));
     return absl::OkStatus();
   }
 
   const std::string_view source_;
   std::string_view token_;
+  size_t column_ = 1;
   Tree tree_;
   int depth_ = 0;
 };
@@ -184,10 +170,6 @@ absl::StatusOr<Tree> Parse(std::string_view source) {
                    absl::StrCat("the expression is longer than ", kMaxExpressionBytes, " bytes"));
   }
   return Parser(source).Run();
-}
-
-bool IsName(std::string_view text) {
-  return !text.empty() && !absl::ascii_isdigit(text[0]) && std::ranges::all_of(text, IsWordByte);
 }
 
 absl::Status ErrorAt(size_t column, std::string_view message) {

@@ -39,6 +39,8 @@ inline constexpr size_t kMaxInstructions = 512;
   X(Or, "|", 2, kBitwise)                \
   X(Xor, "^", 2, kBitwise)               \
   X(Invert, "~", 1, kBitwise)            \
+  X(LeftShift, "<<", 2, kArithmetic)     \
+  X(RightShift, ">>", 2, kArithmetic)    \
   X(Abs, "abs", 1, kArithmetic)          \
   X(Sign, "sign", 1, kArithmetic)        \
   X(Minimum, "minimum", 2, kChoice)      \
@@ -79,13 +81,34 @@ inline constexpr size_t kMaxInstructions = 512;
   X(Isinf, "isinf", 1, kPredicate)       \
   X(Isfinite, "isfinite", 1, kPredicate) \
   X(ToBool, "bool", 1, kCast)            \
-  X(ToUint8, "uint8", 1, kCast)          \
+  X(ToInt8, "int8", 1, kCast)            \
+  X(ToInt16, "int16", 1, kCast)          \
   X(ToInt32, "int32", 1, kCast)          \
   X(ToInt64, "int64", 1, kCast)          \
+  X(ToUint8, "uint8", 1, kCast)          \
+  X(ToUint16, "uint16", 1, kCast)        \
+  X(ToUint32, "uint32", 1, kCast)        \
+  X(ToUint64, "uint64", 1, kCast)        \
   X(ToFloat16, "float16", 1, kCast)      \
   X(ToBfloat16, "bfloat16", 1, kCast)    \
   X(ToFloat32, "float32", 1, kCast)      \
   X(ToFloat64, "float64", 1, kCast)
+
+// X(enumerator of Dtype, the type in operations.h as which it lies in memory)
+#define GF_DTYPES(X)         \
+  X(kBool, StoredBool)       \
+  X(kInt8, int8_t)           \
+  X(kInt16, int16_t)         \
+  X(kInt32, int32_t)         \
+  X(kInt64, int64_t)         \
+  X(kUint8, uint8_t)         \
+  X(kUint16, uint16_t)       \
+  X(kUint32, uint32_t)       \
+  X(kUint64, uint64_t)       \
+  X(kFloat16, StoredHalf)    \
+  X(kBfloat16, StoredBfloat) \
+  X(kFloat32, float)         \
+  X(kFloat64, double)
 
 enum class Op : uint8_t {
 #define GF_ENUMERATOR(Name, ...) k##Name,
@@ -153,7 +176,7 @@ struct Program {
 
   // What the result is stored or accumulated as.
   Dtype OutputType() const {
-    if (reduction == Reduction::kNone) return dtype;
+    if (reduction == Reduction::kNone || dtype == Dtype::kUint64) return dtype;
     return IsFloat(dtype) ? Dtype::kFloat64 : Dtype::kInt64;
   }
 

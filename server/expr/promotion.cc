@@ -1,5 +1,6 @@
 #include "server/expr/promotion.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "gpuferry/status_macros.h"
@@ -9,13 +10,25 @@ namespace {
 
 int KindOf(Dtype dtype) { return IsFloat(dtype) ? 2 : dtype == Dtype::kBool ? 0 : 1; }
 
+// The narrowest float that holds every value of an integer or bool, or else the widest.
+Dtype FloatFor(Dtype dtype) {
+  const size_t size = SizeOf(dtype);
+  return size == 1 ? Dtype::kFloat16 : size == 2 ? Dtype::kFloat32 : Dtype::kFloat64;
+}
+
 absl::StatusOr<Dtype> Promote(Dtype a, Dtype b) {
   if (KindOf(a) < KindOf(b)) std::swap(a, b);
-  if (KindOf(a) != KindOf(b)) return IsFloat(a) && SizeOf(b) > 1 ? Dtype::kFloat64 : a;
-  if (a != b && SizeOf(a) == SizeOf(b)) {
+  if (a == b || b == Dtype::kBool) return a;
+  if (KindOf(a) != KindOf(b)) return SizeOf(a) > SizeOf(b) ? a : FloatFor(b);
+  if (IsFloat(a) && SizeOf(a) == SizeOf(b)) {
     return absl::InvalidArgumentError("float16 and bfloat16 have no common type; cast one of them");
   }
-  return SizeOf(a) > SizeOf(b) ? a : b;
+  if (IsFloat(a) || Traits(a).kind == Traits(b).kind) return SizeOf(a) > SizeOf(b) ? a : b;
+  if (Traits(a).kind == 'u') std::swap(a, b);
+  for (const Dtype wider : {a, Dtype::kInt16, Dtype::kInt32, Dtype::kInt64}) {
+    if (SizeOf(wider) > SizeOf(b)) return wider;
+  }
+  return Dtype::kFloat64;
 }
 
 }  // namespace
@@ -23,23 +36,31 @@ absl::StatusOr<Dtype> Promote(Dtype a, Dtype b) {
 absl::StatusOr<Dtype> CommonType(std::span<const Value> values) {
   Dtype strong = Dtype::kBool;
   Dtype weak = Dtype::kBool;
-  for (const Value& value : values) {
-    Dtype& common = value.weak ? weak : strong;
-    GF_ASSIGN_OR_RETURN(common, Promote(common, value.dtype));
+  // Floats go first: int8 with uint8 is int16, but float16 holds both.
+  for (const bool floats : {true, false}) {
+    for (const Value& value : values) {
+      if (IsFloat(value.dtype) != floats) continue;
+      Dtype& common = value.weak ? weak : strong;
+      const bool plain_int = value.integer && values.size() > 1;
+      GF_ASSIGN_OR_RETURN(common, Promote(common, plain_int ? Dtype::kInt64 : value.dtype));
+    }
   }
   return KindOf(weak) > KindOf(strong) ? weak : strong;
 }
 
 absl::StatusOr<Dtype> CommonFloatType(std::span<const Value> values) {
   GF_ASSIGN_OR_RETURN(const Dtype common, CommonType(values));
-  return IsFloat(common) ? common : SizeOf(common) == 1 ? Dtype::kFloat16 : Dtype::kFloat64;
+  if (IsFloat(common)) return common;
+  if (std::ranges::any_of(values, &Value::weak)) return FloatFor(common);
+  return FloatFor(
+      std::ranges::max(values, {}, [](const Value& value) { return SizeOf(value.dtype); }).dtype);
 }
 
 Dtype ReducedType(Reduction reduction, Dtype dtype) {
   if (IsFloat(dtype)) return dtype;
   if (reduction == Reduction::kMean) return Dtype::kFloat64;
-  if (reduction == Reduction::kSum) return dtype == Dtype::kUint8 ? Dtype::kUint64 : Dtype::kInt64;
-  return dtype;
+  if (reduction != Reduction::kSum) return dtype;
+  return Traits(dtype).kind == 'u' ? Dtype::kUint64 : Dtype::kInt64;
 }
 
 }  // namespace gpuferry::server

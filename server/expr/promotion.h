@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "server/expr/builder.h"
+#include "server/expr/value.h"
 
 namespace gpuferry::server {
 

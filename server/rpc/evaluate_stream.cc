@@ -4,9 +4,8 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/text.h"
+#include "server/rpc/computation.h"
 #include "server/rpc/evaluate.h"
-#include "server/rpc/evaluation.h"
-#include "server/rpc/operands.h"
 #include "server/rpc/stream_job.h"
 
 namespace gpuferry::server {
@@ -19,7 +18,8 @@ constexpr std::array<int, 1> kPayload = {Request::kDataFieldNumber};
 
 class ItemStream {
  public:
-  ItemStream(const Caller& caller, StreamCall& call) : call_(call), job_(caller, call) {}
+  ItemStream(const Caller& caller, StreamCall& call)
+      : call_(call), job_(caller, call), buffer_(caller, job_) {}
 
   absl::Status Run() {
     Request request;
@@ -49,13 +49,17 @@ class ItemStream {
 
   absl::Status Open(const v1::StreamEvaluateHeader& header) {
     GF_ASSIGN_OR_RETURN(resident_, Operands::Resolve(job_, header.resident()));
-    Scope scope;
     for (const auto& [name, operand] : resident_.by_name) {
       if (!operand.resident)
         return absl::InvalidArgumentError(Quote(name) + " must be a buffer or a view");
-      scope.arrays.emplace(name, operand.spec.dtype);
-      length_ = operand.spec.ElementCount();
     }
+    // Items of one element need no broadcast, and each may read what the last wrote.
+    const bool single =
+        header.has_output() && std::ranges::all_of(header.output().spec().shape(),
+                                                   [](uint64_t extent) { return extent == 1; });
+    GF_RETURN_IF_ERROR(resident_.Broadcast(job_, !header.streamed().empty() && !single));
+    if (!resident_.by_name.empty()) length_ = ArraySpec{.shape = resident_.shape}.ElementCount();
+    Scope scope = std::move(resident_.scope);
     for (const v1::StreamedArray& array : header.streamed()) {
       GF_ASSIGN_OR_RETURN(const Dtype dtype, FromProto(array.dtype()));
       if (!scope.arrays.emplace(array.name(), dtype).second)
@@ -65,16 +69,16 @@ class ItemStream {
     }
     if (scope.arrays.empty()) return absl::InvalidArgumentError("the header names no array");
     GF_ASSIGN_OR_RETURN(checked_,
-                        CheckExpression(header.expression(), std::move(scope),
+                        Computation::Of(header.expression(), std::move(scope),
                                         header.has_expected() ? &header.expected() : nullptr));
-    if (checked_.program.reduction != Reduction::kNone) reducer_.emplace(checked_.program);
+    if (checked_.reduces()) reducer_.emplace(checked_.program);
     if (header.has_output()) GF_RETURN_IF_ERROR(Annotate(OpenOutput(header.output()), "output"));
-    GF_ASSIGN_OR_RETURN(kernel_, job_.GetKernel(checked_.program));
+    GF_ASSIGN_OR_RETURN(kernel_, checked_.GetKernel(job_));
     return call_.Poll();
   }
 
   absl::Status OpenOutput(const v1::BufferView& view) {
-    GF_ASSIGN_OR_RETURN(output_, Resident::Part(job_, view));
+    GF_ASSIGN_OR_RETURN(output_, buffer_.OpenPart(view));
     const uint64_t count = output_->spec.ElementCount();
     if (reducer_ || output_->spec.dtype != checked_.program.dtype ||
         length_.value_or(count) != count) {
@@ -137,6 +141,7 @@ class ItemStream {
     }
     // The next item may read what this one writes; and empty items must not pile up behind a step.
     if (output_ || count == 0) GF_RETURN_IF_ERROR(job_.Settle());
+    if (output_) GF_RETURN_IF_ERROR(buffer_.Finish(*output_).status());
     job_.Then([this, total = std::exchange(done_, 0)] { EndItem(total); });
     ++item_;
     return absl::OkStatus();
@@ -171,7 +176,8 @@ class ItemStream {
 
   StreamCall& call_;
   StreamJob job_;
-  Checked checked_;
+  OutputBuffer buffer_;
+  Computation checked_;
   const Kernel* kernel_ = nullptr;
   std::vector<Streamed> streamed_;
   uint64_t element_bytes_ = 0;

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/text.h"
-#include "server/rpc/operands.h"
+#include "server/rpc/computation.h"
 #include "server/rpc/stream_job.h"
 
 namespace gpuferry::server {
@@ -17,8 +17,7 @@ using StreamRequest = v1::StreamFusedMultiplyAddRequest;
 constexpr std::array<int, 3> kStreamPayloads = {
     StreamRequest::kAFieldNumber, StreamRequest::kBFieldNumber, StreamRequest::kCFieldNumber};
 
-absl::StatusOr<std::array<Operand, 3>> ResolveOperands(Job& job,
-                                                       const v1::FusedMultiplyAddRequest& request) {
+absl::StatusOr<Operands> ResolveOperands(Job& job, const v1::FusedMultiplyAddRequest& request) {
   const std::array present = {request.has_a(), request.has_b(), request.has_c()};
   const std::array protos = {&request.a(), &request.b(), &request.c()};
   std::array<Operand, 3> operands;
@@ -31,11 +30,16 @@ absl::StatusOr<std::array<Operand, 3>> ResolveOperands(Job& job,
     operands[i] = *std::move(operand);
   }
   const auto* typed = std::ranges::find_if(operands, &Operand::typed);
+  const Dtype implied = (typed == operands.end() ? operands[0] : *typed).spec.dtype;
+  Operands all;
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (!operands[i].typed && typed != operands.end()) operands[i].spec.dtype = typed->spec.dtype;
-    GF_RETURN_IF_ERROR(CheckFmaOperand(operands[0].spec, kFmaOperandNames[i], operands[i].spec));
+    Dtype& dtype = operands[i].spec.dtype;
+    if (!operands[i].typed) dtype = implied;
+    GF_RETURN_IF_ERROR(CheckFmaOperand({implied}, kFmaOperandNames[i], {dtype}));
+    all.by_name.emplace(kFmaOperandNames[i], std::move(operands[i]));
   }
-  return operands;
+  GF_RETURN_IF_ERROR(all.Broadcast(job));
+  return all;
 }
 
 v1::ResultForm FormOf(const v1::FusedMultiplyAddRequest& request) {
@@ -46,15 +50,15 @@ v1::ResultForm FormOf(const v1::FusedMultiplyAddRequest& request) {
 }
 
 // Finds the flat array `spec` in a buffer of the same dtype.
-absl::StatusOr<Resident> Locate(Job& job, const char* name, const v1::BufferPosition& position,
-                                const ArraySpec& spec) {
+absl::StatusOr<Resident> Locate(const absl::StatusOr<const Buffer*>& opened, const char* name,
+                                const v1::BufferPosition& position, const ArraySpec& spec) {
   const auto locate = [&]() -> absl::StatusOr<Resident> {
-    GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(position.buffer_id()));
+    GF_ASSIGN_OR_RETURN(const Buffer* buffer, opened);
     if (buffer->spec.dtype != spec.dtype) {
       return absl::InvalidArgumentError(absl::StrCat("its buffer is ", NameOf(buffer->spec.dtype),
                                                      " but the header says ", NameOf(spec.dtype)));
     }
-    return Resident::Part(job, position.buffer_id(), position.offset_bytes(), spec);
+    return Resident::Part(*buffer, position.offset_bytes(), spec);
   };
   absl::StatusOr<Resident> resident = locate();
   if (!resident.ok()) return Annotate(resident.status(), name);
@@ -89,6 +93,7 @@ class FmaStream {
  public:
   FmaStream(const Caller& caller, StreamCall& call)
       : job_(caller, call),
+        buffer_(caller, job_),
         sink_(job_.SendAs(v1::StreamFusedMultiplyAddResponse::kDataFieldNumber)) {}
 
   absl::Status Run() {
@@ -128,6 +133,8 @@ class FmaStream {
       return absl::InvalidArgumentError(
           absl::StrCat("the stream ended after ", done, " of ", total, " elements"));
     }
+    GF_RETURN_IF_ERROR(job_.Settle());
+    if (output_) GF_RETURN_IF_ERROR(buffer_.Finish(*output_).status());
     return job_.SendLast(v1::StreamFusedMultiplyAddResponse());
   }
 
@@ -138,19 +145,19 @@ class FmaStream {
     const ArraySpec spec = {dtype, {header.element_count()}};
     GF_RETURN_IF_ERROR(spec.SizeBytes().status());
     GF_ASSIGN_OR_RETURN(kernel_, job_.GetKernel(FmaKernel{dtype}));
-    std::optional<Resident> output;
     if (header.has_output()) {
-      GF_ASSIGN_OR_RETURN(output, Locate(job_, "output", header.output(), spec));
+      GF_ASSIGN_OR_RETURN(output_, Locate(buffer_.Open(header.output().buffer_id()), "output",
+                                          header.output(), spec));
     }
-    target_ = output ? output->AsTarget() : Target{SizeOf(dtype), &sink_};
+    target_ = output_ ? output_->AsTarget() : Target{SizeOf(dtype), &sink_};
     resident_ = {header.has_a(), header.has_b(), header.has_c()};
     const std::array positions = {&header.a(), &header.b(), &header.c()};
     for (size_t i = 0; i < sources_.size(); ++i) {
       sources_[i].element_size = SizeOf(dtype);
       if (!resident_[i]) continue;
-      GF_ASSIGN_OR_RETURN(const Resident operand,
-                          Locate(job_, kFmaOperandNames[i], *positions[i], spec));
-      if (output) GF_RETURN_IF_ERROR(output->CheckApart(kFmaOperandNames[i], operand));
+      GF_ASSIGN_OR_RETURN(const Resident operand, Locate(job_.Open(positions[i]->buffer_id()),
+                                                         kFmaOperandNames[i], *positions[i], spec));
+      if (output_) GF_RETURN_IF_ERROR(output_->CheckApart(kFmaOperandNames[i], operand));
       sources_[i] = operand.AsSource();
     }
     return absl::OkStatus();
@@ -161,6 +168,8 @@ class FmaStream {
   }
 
   StreamJob job_;
+  OutputBuffer buffer_;
+  std::optional<Resident> output_;
   const Sink sink_;
   const Kernel* kernel_ = nullptr;
   std::array<bool, 3> resident_{};
@@ -173,30 +182,15 @@ class FmaStream {
 absl::Status ServeFma(const Caller& caller, const v1::FusedMultiplyAddRequest& request,
                       v1::FusedMultiplyAddResponse& response) {
   Job job(caller);
-  GF_ASSIGN_OR_RETURN(auto operands, ResolveOperands(job, request));
-  const ArraySpec& spec = operands[0].spec;
+  GF_ASSIGN_OR_RETURN(Operands operands, ResolveOperands(job, request));
+  const ArraySpec& spec = operands.by_name.begin()->second.spec;
   Result result(caller, job, *response.mutable_result());
-  Target target;
-  GF_ASSIGN_OR_RETURN(const std::optional<Resident> output, Resident::OutputOf(job, request));
-  if (output) {
-    GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", output->spec));
-    for (size_t i = 0; i < operands.size(); ++i) {
-      if (!operands[i].resident) continue;
-      GF_RETURN_IF_ERROR(output->CheckApart(kFmaOperandNames[i], *operands[i].resident));
-    }
-    target = result.Reuse(*output);
-  } else {
-    GF_ASSIGN_OR_RETURN(target, result.Create(FormOf(request), spec));
-  }
-
-  GF_ASSIGN_OR_RETURN(const Kernel* kernel, job.GetKernel(FmaKernel{spec.dtype}));
-  std::array sources = {operands[0].AsSource(), operands[1].AsSource(), operands[2].AsSource()};
-  GF_RETURN_IF_ERROR(job.Compute(*kernel, sources, target, spec.ElementCount()));
-  GF_RETURN_IF_ERROR(job.Settle());
-  if (request.result_form() == v1::RESULT_FORM_NEW_BUFFER) GF_RETURN_IF_ERROR(caller.interrupt());
-  if (const auto buffer = result.Commit()) *response.mutable_buffer() = ToProto(*buffer);
-  *response.mutable_timing() = ToProto(job.timing());
-  return absl::OkStatus();
+  GF_RETURN_IF_ERROR(result.OpenOutput(request));
+  if (result.output())
+    GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", result.output()->spec));
+  GF_ASSIGN_OR_RETURN(const Computation computation, Computation::Fma(spec.dtype, operands.scope));
+  GF_RETURN_IF_ERROR(Compute(job, computation, operands, FormOf(request), result).status());
+  return Respond(job, result, response);
 }
 
 absl::Status ServeStreamFma(const Caller& caller, StreamCall& call) {

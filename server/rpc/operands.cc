@@ -1,46 +1,29 @@
 #include "server/rpc/operands.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/status_macros.h"
 #include "gpuferry/text.h"
-#include "gpuferry/transport.h"
 #include "gpuferry/wire.h"
+#include "server/rpc/number_lists.h"
 
 namespace gpuferry::server {
 namespace {
 
-template <typename Container>
-std::span<const std::byte> BytesOf(const Container& values) {
-  return std::as_bytes(std::span(values.data(), values.size()));
-}
-
-template <typename T>
-std::byte* Resize(google::protobuf::RepeatedField<T>& values, uint64_t size) {
-  values.resize(static_cast<int>(size / sizeof(T)));
-  return reinterpret_cast<std::byte*>(values.mutable_data());
-}
-
 absl::StatusOr<Operand> ResolveInline(const v1::Operand& proto) {
-  std::span<const std::byte> bytes = BytesOf(proto.raw());
   std::optional<Dtype> dtype;
-  if (!proto.floats().empty()) {
-    bytes = BytesOf(proto.floats());
-    dtype = Dtype::kFloat32;
-  } else if (!proto.doubles().empty()) {
-    bytes = BytesOf(proto.doubles());
-    dtype = Dtype::kFloat64;
-  }
   if (proto.dtype() != v1::DTYPE_UNSPECIFIED || !proto.raw().empty()) {
-    GF_ASSIGN_OR_RETURN(const Dtype named, FromProto(proto.dtype()));
-    if (dtype.value_or(named) != named) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("its values are ", NameOf(*dtype), " but its dtype is ", NameOf(named)));
-    }
-    dtype = named;
+    GF_ASSIGN_OR_RETURN(dtype, FromProto(proto.dtype()));
   }
+  std::shared_ptr<const std::string> listed;
+  if (CountLists(proto) > 0) {
+    GF_ASSIGN_OR_RETURN(Elements elements, ReadList(proto, dtype));
+    dtype = elements.dtype;
+    listed = std::make_shared<std::string>(std::move(elements.bytes));
+  }
+  const auto bytes = std::as_bytes(std::span(listed ? *listed : proto.raw()));
 
   ArraySpec spec = {dtype.value_or(Dtype::kFloat32), {proto.shape().begin(), proto.shape().end()}};
   if (proto.zero_dim() && !spec.shape.empty()) {
@@ -58,31 +41,28 @@ absl::StatusOr<Operand> ResolveInline(const v1::Operand& proto) {
                                                    size / SizeOf(spec.dtype), " values, not ",
                                                    count));
   }
-  return Operand{.spec = std::move(spec), .typed = dtype.has_value(), .values = ByteReader(bytes)};
+  return Operand{std::move(spec), dtype.has_value(), ByteReader(bytes), std::move(listed)};
 }
 
 }  // namespace
 
-absl::StatusOr<Resident> Resident::Whole(Job& job, std::string_view buffer_id) {
-  GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(buffer_id));
-  return Resident{buffer, buffer->spec, {buffer->data(), buffer->size()}};
+Resident Resident::Whole(const Buffer& buffer) {
+  return {&buffer, buffer.spec, {buffer.data(), buffer.size()}};
 }
 
-absl::StatusOr<Resident> Resident::Part(Job& job, std::string_view buffer_id, uint64_t offset,
-                                        ArraySpec spec) {
+absl::StatusOr<Resident> Resident::Part(const Buffer& buffer, uint64_t offset, ArraySpec spec) {
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
-  GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(buffer_id));
   if (offset % SizeOf(spec.dtype) != 0) {
     return absl::InvalidArgumentError(
         absl::StrCat("offset ", offset, " is not a multiple of ", SizeOf(spec.dtype)));
   }
-  GF_RETURN_IF_ERROR(buffer->CheckRange(offset, size));
-  return Resident{buffer, std::move(spec), {buffer->data() + offset, size}};
+  GF_RETURN_IF_ERROR(buffer.CheckRange(offset, size));
+  return Resident{&buffer, std::move(spec), {buffer.data() + offset, size}};
 }
 
-absl::StatusOr<Resident> Resident::Part(Job& job, const v1::BufferView& view) {
+absl::StatusOr<Resident> Resident::Part(const Buffer& buffer, const v1::BufferView& view) {
   GF_ASSIGN_OR_RETURN(ArraySpec spec, FromProto(view.spec()));
-  return Part(job, view.buffer_id(), view.offset_bytes(), std::move(spec));
+  return Part(buffer, view.offset_bytes(), std::move(spec));
 }
 
 absl::Status Resident::CheckApart(std::string_view name, const Resident& operand) const {
@@ -91,24 +71,38 @@ absl::Status Resident::CheckApart(std::string_view name, const Resident& operand
 }
 
 absl::StatusOr<Operand> Operand::Resolve(Job& job, const v1::Operand& proto) {
-  if (!proto.floats().empty() + !proto.doubles().empty() + !proto.raw().empty() +
-          !proto.buffer_id().empty() + proto.has_view() >
+  if (CountLists(proto) + !proto.raw().empty() + !proto.buffer_id().empty() + proto.has_view() >
       1) {
     return absl::InvalidArgumentError(
-        "set only one of `floats`, `doubles`, `raw`, `buffer_id` and `view`");
+        "set only one of `floats`, `doubles`, `ints`, `uints`, `bools`, `raw`, `buffer_id` and "
+        "`view`");
   }
   if (proto.buffer_id().empty() && !proto.has_view()) return ResolveInline(proto);
   if (proto.dtype() != v1::DTYPE_UNSPECIFIED || !proto.shape().empty() || proto.zero_dim()) {
     return absl::InvalidArgumentError("a buffer brings its own dtype and shape; leave them out");
   }
+  GF_ASSIGN_OR_RETURN(const Buffer* buffer,
+                      job.Open(proto.has_view() ? proto.view().buffer_id() : proto.buffer_id()));
   GF_ASSIGN_OR_RETURN(const Resident resident, proto.has_view()
-                                                   ? Resident::Part(job, proto.view())
-                                                   : Resident::Whole(job, proto.buffer_id()));
+                                                   ? Resident::Part(*buffer, proto.view())
+                                                   : Resident::Whole(*buffer));
   return Operand{.spec = resident.spec, .resident = resident};
 }
 
 Source Operand::AsSource() {
   return resident ? resident->AsSource() : Source{SizeOf(spec.dtype), &*values};
+}
+
+absl::StatusOr<Number> Operand::Read(Job& job) {
+  if (!resident) return Number::Read(spec.dtype, values->Next(SizeOf(spec.dtype)).data());
+  if (resident->buffer->on_host()) return Number::Read(spec.dtype, resident->bytes.data());
+  std::optional<Number> number;
+  const Sink sink = [&](std::span<const std::byte> bytes, Slot&) {
+    number = Number::Read(spec.dtype, bytes.data());
+  };
+  GF_RETURN_IF_ERROR(job.CopyOut(resident->bytes.data(), resident->bytes.size(), sink));
+  GF_RETURN_IF_ERROR(job.Settle());
+  return *number;
 }
 
 absl::StatusOr<Operands> Operands::Resolve(
@@ -123,12 +117,27 @@ absl::StatusOr<Operands> Operands::Resolve(
     if (!operand.ok()) return Annotate(operand.status(), "operand " + Quote(name));
     all.by_name.emplace(name, *std::move(operand));
   }
-  for (const auto& [name, operand] : all.by_name) {
-    const auto& [first_name, first] = *all.by_name.begin();
-    GF_RETURN_IF_ERROR(CheckSameShape(first_name, first.spec.shape, name, operand.spec.shape));
-    all.shape = first.spec.shape;
-  }
   return all;
+}
+
+absl::Status Operands::Broadcast(Job& job, bool elsewhere) {
+  const auto is_scalar = [](const auto& entry) { return entry.second.spec.shape.empty(); };
+  if (elsewhere || !std::ranges::all_of(by_name, is_scalar)) {
+    for (auto& [name, operand] : by_name) {
+      if (!operand.spec.shape.empty()) continue;
+      GF_RETURN_IF_ERROR(CheckExpressionDtype(Quote(name), operand.spec.dtype));
+      GF_ASSIGN_OR_RETURN(const Number number, operand.Read(job));
+      scope.scalars.emplace(name, Value::Of(number));
+    }
+    std::erase_if(by_name, is_scalar);
+  }
+  for (const auto& [name, operand] : by_name) {
+    const auto& [first_name, first] = *by_name.begin();
+    GF_RETURN_IF_ERROR(CheckSameShape(first_name, first.spec.shape, name, operand.spec.shape));
+    shape = first.spec.shape;
+    scope.arrays.emplace(name, operand.spec.dtype);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Operands::CheckApartFrom(const Resident& output) const {
@@ -136,66 +145,6 @@ absl::Status Operands::CheckApartFrom(const Resident& output) const {
     if (operand.resident) GF_RETURN_IF_ERROR(output.CheckApart(name, *operand.resident));
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<Target> Result::Create(v1::ResultForm form, const ArraySpec& spec) {
-  if (form == v1::RESULT_FORM_NUMBERS || form == v1::RESULT_FORM_RAW) {
-    return CreateInline(form, spec);
-  }
-  if (form != v1::RESULT_FORM_NEW_BUFFER) {
-    return absl::InvalidArgumentError(absl::StrCat("unknown result form ", static_cast<int>(form)));
-  }
-  GF_ASSIGN_OR_RETURN(created_, caller_.engine.buffers().Allocate(caller_.account, spec));
-  return Target{.element_size = SizeOf(spec.dtype), .resident = job_.Hold(created_).data()};
-}
-
-Target Result::Reuse(const Resident& output) {
-  reused_ = output;
-  return output.AsTarget();
-}
-
-absl::StatusOr<Target> Result::CreateInline(v1::ResultForm form, const ArraySpec& spec) {
-  GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
-  if (size > kMaxInlineResultBytes) {
-    return absl::OutOfRangeError(absl::StrCat("the result has ", size, " bytes, but only ",
-                                              kMaxInlineResultBytes,
-                                              " fit in a reply; ask for a buffer and download it"));
-  }
-  if (form == v1::RESULT_FORM_NUMBERS && !CheckFmaDtype(spec.dtype).ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the result is ", NameOf(spec.dtype), ", which can only come back raw"));
-  }
-  SetShape(spec.shape, proto_);
-  if (form == v1::RESULT_FORM_RAW || size == 0) proto_.set_dtype(ToProto(spec.dtype));
-  std::byte* next = nullptr;
-  if (form == v1::RESULT_FORM_RAW) {
-    proto_.mutable_raw()->resize(size);
-    next = reinterpret_cast<std::byte*>(proto_.mutable_raw()->data());
-  } else if (spec.dtype == Dtype::kFloat32) {
-    next = Resize(*proto_.mutable_floats(), size);
-  } else {
-    next = Resize(*proto_.mutable_doubles(), size);
-  }
-  sink_ = [next](std::span<const std::byte> bytes, Slot&) mutable {
-    std::memcpy(next, bytes.data(), bytes.size());
-    next += bytes.size();
-  };
-  return Target{.element_size = SizeOf(spec.dtype), .sink = &sink_};
-}
-
-std::optional<BufferInfo> Result::Commit() {
-  if (!created_ && !reused_) return std::nullopt;
-  BufferInfo info = created_ ? caller_.engine.buffers().Publish(created_)
-                             : caller_.engine.buffers().Describe(*reused_->buffer);
-  if (created_ || reused_->spec == info.spec) {
-    proto_.set_buffer_id(info.id);
-  } else {
-    v1::BufferView& view = *proto_.mutable_view();
-    view.set_buffer_id(info.id);
-    view.set_offset_bytes(reused_->bytes.data() - reused_->buffer->data());
-    *view.mutable_spec() = ToProto(reused_->spec);
-  }
-  return info;
 }
 
 }  // namespace gpuferry::server

@@ -1,8 +1,9 @@
 #pragma once
 
-// The operands and the result of a unary computation.
+// The arrays that a computation reads.
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,26 +13,17 @@
 #include "gpuferry/text.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "server/engine/job.h"
+#include "server/expr/checker.h"
 
 namespace gpuferry::server {
 
 // An array that lies in a buffer, which the job holds.
 struct Resident {
-  static absl::StatusOr<Resident> Whole(Job& job, std::string_view buffer_id);
-  static absl::StatusOr<Resident> Part(Job& job, std::string_view buffer_id, uint64_t offset,
-                                       ArraySpec spec);
-  static absl::StatusOr<Resident> Part(Job& job, const v1::BufferView& view);
-  // The request's `output_buffer_id` or `output_view`, if it has one.
-  template <typename Request>
-  static absl::StatusOr<std::optional<Resident>> OutputOf(Job& job, const Request& request) {
-    if (!request.has_output_view() && !request.has_output_buffer_id()) return std::nullopt;
-    absl::StatusOr<Resident> output = request.has_output_view()
-                                          ? Part(job, request.output_view())
-                                          : Whole(job, request.output_buffer_id());
-    if (!output.ok()) return Annotate(output.status(), "output");
-    return *std::move(output);
-  }
+  static Resident Whole(const Buffer& buffer);
+  static absl::StatusOr<Resident> Part(const Buffer& buffer, uint64_t offset, ArraySpec spec);
+  static absl::StatusOr<Resident> Part(const Buffer& buffer, const v1::BufferView& view);
 
+  uint64_t offset() const { return bytes.data() - buffer->data(); }
   Source AsSource() const {
     return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host(), buffer->shared()};
   }
@@ -52,48 +44,30 @@ struct Operand {
   static absl::StatusOr<Operand> Resolve(Job& job, const v1::Operand& proto);
 
   Source AsSource();
+  // The value of a 0-d operand.
+  absl::StatusOr<Number> Read(Job& job);
 
   ArraySpec spec;
   bool typed = true;  // false for an empty list that names no dtype
   std::optional<ByteReader> values;
+  std::shared_ptr<const std::string> listed;  // what `values` reads, unless they came raw
   std::optional<Resident> resident;
 };
 
-// Named operands of one shape.
+// Named operands.
 struct Operands {
   static absl::StatusOr<Operands> Resolve(
       Job& job, const google::protobuf::Map<std::string, v1::Operand>& protos);
 
+  // Makes a scalar of each 0-d operand, if there are other arrays here or `elsewhere`. Those that
+  // remain must have one shape.
+  absl::Status Broadcast(Job& job, bool elsewhere = false);
   absl::Status CheckApartFrom(const Resident& output) const;
 
   std::map<std::string, Operand> by_name;
+  // These are known after Broadcast.
   Shape shape;
-};
-
-// Where a result goes: into the response, or into a buffer that the response names.
-class Result {
- public:
-  Result(const Caller& caller, Job& job, v1::Operand& proto)
-      : caller_(caller), job_(job), proto_(proto) {}
-  Result(const Result&) = delete;
-  Result& operator=(const Result&) = delete;
-
-  // Call one of these. `form` must be specified.
-  absl::StatusOr<Target> Create(v1::ResultForm form, const ArraySpec& spec);
-  Target Reuse(const Resident& output);
-
-  // Call this once the job has settled. Publishes a new buffer; describes the buffer, if any.
-  std::optional<BufferInfo> Commit();
-
- private:
-  absl::StatusOr<Target> CreateInline(v1::ResultForm form, const ArraySpec& spec);
-
-  const Caller& caller_;
-  Job& job_;
-  v1::Operand& proto_;
-  Sink sink_;
-  std::optional<Resident> reused_;
-  BufferRef created_;
+  Scope scope;
 };
 
 }  // namespace gpuferry::server

@@ -23,6 +23,7 @@ TEST(Codegen, EveryOperationCompilesForEveryDtype) {
         if (Check(text, scope).ok()) all += "y = " + text + "; ";
       }
     }
+    all += "y = x < -1; y = x < int8(x); ";
     for (const auto& [last, architecture] :
          {std::pair("float32(x) ** 1.5", 75), {"sum(x)", 90}, {"min(x)", 999}}) {
       EXPECT_OK(CompileProgram(Check(all + last, scope)->program, architecture)) << traits.name;

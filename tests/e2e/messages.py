@@ -51,17 +51,25 @@ def dtype_number(dtype):
     return pb.Dtype.Value(f"DTYPE_{np.dtype(dtype).name.upper()}")
 
 
+def scalar(value):
+    if isinstance(value, np.generic):
+        return {**scalar(value.item()), "dtype": dtype_number(value.dtype)}
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return {"big_int_value": str(value)}
+    return {f"{type(value).__name__}_value": value}
+
+
 def expression(text, **scalars):
-    values = {name: {f"{type(value).__name__}_value": value} for name, value in scalars.items()}
-    return {"text": text, "scalars": values}
+    return {"text": text, "scalars": {name: scalar(value) for name, value in scalars.items()}}
+
+
+def inline(x):
+    dtype = dtype_number(x.dtype)
+    return {"raw": x.tobytes(), "dtype": dtype, "shape": x.shape, "zero_dim": x.ndim == 0}
 
 
 def evaluate(stub, text, **operands):
-    arrays = {
-        name: {"raw": x.tobytes(), "dtype": dtype_number(x.dtype), "shape": x.shape}
-        for name, x in operands.items()
-        if isinstance(x, np.ndarray)
-    }
+    arrays = {name: inline(x) for name, x in operands.items() if isinstance(x, np.ndarray)}
     scalars = {name: value for name, value in operands.items() if name not in arrays}
     request = pb.EvaluateRequest(
         expression=expression(text, **scalars), arrays=arrays, result_form=pb.RESULT_FORM_RAW

@@ -14,10 +14,14 @@ from messages import dtype_number, evaluate
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 DTYPES = {"b": "bool", "u": "uint8", "i": "int32", "l": "int64"}
+DTYPES |= {"c": "int8", "s": "int16", "w": "uint16", "v": "uint32", "q": "uint64"}
 DTYPES |= {"h": "float16", "f": "float32", "d": "float64"}
-SCALARS = {"k": 3, "r": -0.3, "t": True}
+INTEGERS = [name for name, dtype in DTYPES.items() if "int" in dtype]
+SCALARS = {"k": 3, "r": -0.3, "t": True, "n": np.int8(-3), "m": np.uint64(5), "p": np.float32(0.1)}
 OPERATORS = ["+", "-", "*", "/", "//", "%", "<", "<=", ">", ">=", "==", "!=", "&", "|", "^"]
+OPERATORS += ["<<", ">>"]
 EXACT = ["abs", "sign", "sqrt", "floor", "ceil", "trunc", "rint", "isnan", "isinf", "isfinite"]
+EXACT += ["round", "square"]
 EXACT += list(DTYPES.values())
 INEXACT = ["cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"]
 INEXACT += [
@@ -36,8 +40,9 @@ def sample(dtype, seed, count=1003):
         values = rng.normal(size=count) * 10 ** rng.uniform(-2, 3, count)
     else:
         info = np.iinfo(dtype)
-        special = [0, 1, 2, info.min, info.max, info.max - 1, max(info.min, -1)]
-        values = rng.integers(max(info.min, -200), 200, count)
+        special = [0, 1, 2, info.min, info.max, info.max - 1, max(info.min, -1), info.bits]
+        special += [info.bits - 1, info.max // 2, info.max // 2 + 1]
+        values = rng.integers(max(info.min, -200), min(info.max, 200), count)
     return np.where(
         rng.random(count) < 0.3, rng.choice(np.array(special, dtype), count), values.astype(dtype)
     )
@@ -64,12 +69,12 @@ def by_element(function):
 
 
 NUMPY = {**vars(np), "erf": by_element(math.erf), "erfc": by_element(math.erfc)}
-NUMPY |= {name: saturating(name) for name in ["uint8", "int32", "int64"]}
-NUMPY |= {"bool": lambda x: np.asarray(x).astype(bool)}
+NUMPY |= {name: saturating(name) for name in map(DTYPES.get, INTEGERS)}
+NUMPY |= {"bool": lambda x: np.asarray(x).astype(bool), "pow": pow, "np": np}
 
 
 def by_numpy(text):
-    """The result, or None where NumPy refuses or uses a dtype that expressions do not have."""
+    """The result, or None where NumPy refuses."""
     names = {**NUMPY, **ARRAYS, **SCALARS}
     *bindings, last = text.split("; ")
     try:
@@ -78,7 +83,7 @@ def by_numpy(text):
             result = np.asarray(eval(last, names))
     except (TypeError, OverflowError, ValueError):
         return None
-    return None if result.dtype == np.int8 else result
+    return None if result.dtype == object else result
 
 
 def used_by(text):
@@ -89,8 +94,12 @@ def used_by(text):
 def check(stub, text, ulps=0):
     want = by_numpy(text)
     if want is None:
-        with pytest.raises(grpc.RpcError, match="column"):
+        try:
             evaluate(stub, text, **used_by(text), **SCALARS)
+            raise AssertionError(f"NumPy refuses {text}")
+        except grpc.RpcError as error:
+            if not error.details().startswith("column"):
+                raise
         return
     got = evaluate(stub, text, **used_by(text), **SCALARS)
     assert (got.dtype, got.shape) == (want.dtype, want.shape), text
@@ -113,15 +122,18 @@ def check_all(daemon, texts, ulps=0):
     assert not failures, "\n".join(failures)
 
 
+BINARY = [f"({{}} {operator} {{}})" for operator in OPERATORS]
+BINARY += [f"{name}({{}}, {{}})" for name in ["minimum", "maximum", "copysign"]]
+BINARY += ["where(b2, {}, {})"]
+BINARY_INEXACT = ["({} ** {})", "hypot({}, {})", "arctan2({}, {})"]
+
+
 def test_every_pair_of_types_promotes_as_in_numpy(daemon):
-    forms = [f"{{}} {operator} {{}}" for operator in OPERATORS]
-    forms += ["{} ** ({} * 0)", "hypot({}, {})", "maximum({}, {})", "where(b, {}, {})"]
-    arrays = {name: dtype_number(dtype) for name, dtype in DTYPES.items()}
-    names = [*DTYPES, "3", "0.5", "True"]
+    forms = [*BINARY, "{} ** ({} & False)", "{} ** ({} * 0)", "hypot({}, {})", "clip(c, {}, {})"]
+    arrays = {name: dtype_number(dtype) for name, dtype in {**DTYPES, "b2": "bool"}.items()}
+    names = [*DTYPES, "3", "0.5", "True", "int16(3)", "float32(3)"]
     for form, x, y in itertools.product(forms, names, names):
         text = form.format(x, y)
-        if x == "b" and "**" in form:
-            continue  # refused
         request = pb.CheckExpressionRequest(expression={"text": text}, arrays=arrays)
         try:
             got = daemon.stub.CheckExpression(request).dtype
@@ -129,6 +141,55 @@ def test_every_pair_of_types_promotes_as_in_numpy(daemon):
             got = None if error.details().startswith("column") else error
         want = by_numpy(text)
         assert got == (None if want is None else dtype_number(want.dtype)), text
+
+
+@pytest.mark.parametrize("first", DTYPES)
+def test_every_operation_on_every_pair_of_dtypes(daemon, first):
+    """To spare compiles, one kernel compares many results with NumPy's and flags each wrong one."""
+
+    def wrong(second):
+        pair = {"x": ARRAYS[first], "y": ARRAYS[second + "2"], "b2": ARRAYS["b2"]}
+        texts = {form.format("x", "y"): form.format(first, second + "2") for form in BINARY}
+        wants = {text: by_numpy(same) for text, same in texts.items()}
+        wants = [(text, want) for text, want in wants.items() if want is not None]
+        found = []
+        for at in range(0, len(wants), 13):  # An expression takes 16 arrays.
+            batch = wants[at : at + 13]
+            steps = "".join(
+                f"z = {text}; bad = bad | ((z != w{i}) & ((z == z) | (w{i} == w{i}))) << {i}; "
+                for i, (text, _) in enumerate(batch)
+            )
+            expected = {f"w{i}": want for i, (_, want) in enumerate(batch)}
+            bad = evaluate(daemon.stub, f"bad = 0; {steps}bad", **pair, **expected)
+            found += [(second, text) for i, (text, _) in enumerate(batch) if (bad >> i & 1).any()]
+        return found
+
+    with ThreadPoolExecutor(8) as pool:
+        assert not list(itertools.chain(*pool.map(wrong, DTYPES)))
+
+
+def test_inexact_operations_on_every_pair_of_dtypes(daemon):
+    texts = [form.format(x, y + "2") for form in BINARY_INEXACT for x in DTYPES for y in DTYPES]
+    # NumPy refuses negative powers of integers.
+    texts = [re.sub(r"\*\* ([csil]2)", r"** (\1 & 63)", text) for text in texts]
+    check_all(daemon, texts, ULPS)
+
+
+def test_numbers_are_read_and_combined_as_in_python(daemon):
+    texts = """
+        d * 10**-5; f * 10**-k; d + 2**63; f / 2**64; d * 10**30; d * 10**40; d * -(7**60);
+        q + 2**63; q & 0xFFFFFFFFFFFFFFFF; u & 0xFF; u | 0b1_01; s ^ 0o17; l + 1_000;
+        d * 1_0.2_5e-0_1; i - 0xE+1; i << 2; i >> 1 + 1 & 3; l + (1 << 62); l + (2**100 >> 60);
+        l + 2**100 // -3**40; l + -(2**70) % 1000; l + -9223372036854775808; d * (10**20 / 3);
+        d * (2**53 + 1); f * 1e999; d + 1e-999; d + (2**64 + 1 > 2**64); l < 2**63;
+        l >= -(2**70); q > -1; 2**64 != q; -1 < q; q == 2**64 - 1; c < 300; sum(u < 2**80);
+        l + 2**63; q + -1; c + 128; l & ~5; l + (t << 4); pow(i, 2); pow(u, k); f * pow(2, -1);
+        power(s, 2); b ** 2; b ** 3; b ** (k - 1); mod(i, 7); round(d, 2); round(f, 1);
+        round(h, -1); round(s // 2, -1); round(i, 2); round(d, -2); 2**63; clip(u, -5, 300);
+        clip(c, -500, u); clip(u, 300, 400); np.sqrt(f) * np.pi * np.e; maximum(i, 2,); u + m;
+        u * n; h * p; d * p; q < n; l // m; bool(2**80) & b; d + float64(2**80)
+    """
+    check_all(daemon, [text.strip() for text in texts.split(";")])
 
 
 def test_each_exact_operation_on_each_dtype(daemon):
@@ -152,7 +213,7 @@ def test_each_function_is_within_the_tolerance(daemon):
     check_all(
         daemon,
         [form.format(name) for form in forms for name in "hfd"]
-        + ["u ** u2", "l ** u", "exp(u)", "log(i)"],
+        + [f"{name}({x})" for name in ["exp", "log", "sin"] for x in ["b", *INTEGERS]],
         ULPS,
     )
 
@@ -199,8 +260,9 @@ def test_a_long_expression(daemon):
 
 
 def test_reductions(daemon):
-    texts = [f"{kind}({name})" for kind in ["min", "max", "sum"] for name in "builhfd"]
-    check_all(daemon, [*texts, "mean(b)", "mean(u)", "mean(i)", "mean(f)", "max(clip(i, -9, -5))"])
+    texts = [f"{kind}({name})" for kind in ["min", "max", "sum"] for name in DTYPES]
+    texts += [f"mean({name})" for name in "bcsiuwvf"]
+    check_all(daemon, [*texts, "max(clip(i, -9, -5))", "min(q | 2**63)", "max(q & 7)"])
     for name in "hfd":
         x = (np.random.default_rng(1).random(50_001) - 1.1).astype(DTYPES[name])
         exact = math.fsum(x.astype(float))

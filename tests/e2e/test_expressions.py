@@ -60,14 +60,13 @@ def test_results_go_where_those_of_fma_can(daemon):
     )
     run("x * x", output_buffer_id=x)
     assert download(stub, x) == floats(1, 4, 9)
-    with fails(Code.INVALID_ARGUMENT, "only come back raw"):
-        run("x > y", result_form=pb.RESULT_FORM_NUMBERS)
+    assert run("x > y", result_form=pb.RESULT_FORM_NUMBERS).result.bools == [False, True, True]
     with fails(Code.INVALID_ARGUMENT, "the result is bool (3,) but the output is float32"):
         run("x > y", output_buffer_id=x)
     with fails(Code.INVALID_ARGUMENT, "is no name"):
         evaluate(stub, "1", **{"x; y": 1})
-    with fails(Code.INVALID_ARGUMENT, "x is int16"):
-        evaluate(stub, "x", x=np.int16([1]))
+    with fails(Code.INVALID_ARGUMENT, "x is complex64"):
+        evaluate(stub, "x", x=np.complex64([1]))
 
 
 def test_items_may_come_in_pieces(daemon):

@@ -9,16 +9,24 @@ namespace gpuferry::server {
 namespace {
 
 void Run(std::string_view text) {
-  static const Scope scope = {
-      .arrays = {{"b", Dtype::kBool},
-                 {"u", Dtype::kUint8},
-                 {"i", Dtype::kInt32},
-                 {"l", Dtype::kInt64},
-                 {"h", Dtype::kFloat16},
-                 {"g", Dtype::kBfloat16},
-                 {"f", Dtype::kFloat32},
-                 {"d", Dtype::kFloat64}},
-      .scalars = {{"k", int64_t{-1}}, {"m", INT64_MIN}, {"r", 0.5}, {"t", true}}};
+  static const Scope scope = {.arrays = {{"b", Dtype::kBool},
+                                         {"u", Dtype::kUint8},
+                                         {"c", Dtype::kInt8},
+                                         {"s", Dtype::kInt16},
+                                         {"w", Dtype::kUint16},
+                                         {"v", Dtype::kUint32},
+                                         {"q", Dtype::kUint64},
+                                         {"i", Dtype::kInt32},
+                                         {"l", Dtype::kInt64},
+                                         {"h", Dtype::kFloat16},
+                                         {"g", Dtype::kBfloat16},
+                                         {"f", Dtype::kFloat32},
+                                         {"d", Dtype::kFloat64}},
+                              .scalars = {{"k", Value::Of(int64_t{-1})},
+                                          {"m", Value::Of(INT64_MIN)},
+                                          {"r", Value::Of(0.5)},
+                                          {"t", Value::Of(true)},
+                                          {"n", Value::Of(Number::Exactly(Dtype::kInt8, -128))}}};
   const absl::StatusOr<Checked> checked = Check(text, scope);
   if (!checked.ok()) {
     if (!checked.status().message().starts_with("column ")) std::abort();

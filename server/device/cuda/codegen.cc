@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <memory>
 #include <set>
 #include <vector>
@@ -35,23 +36,16 @@ bool IsBulky(const Instruction& one) {
 
 const char* StoredName(Dtype dtype) {
   switch (dtype) {
-    case Dtype::kBool:
-      return "StoredBool";
-    case Dtype::kUint8:
-      return "uint8_t";
-    case Dtype::kInt32:
-      return "int32_t";
-    case Dtype::kInt64:
-      return "int64_t";
-    case Dtype::kFloat16:
-      return "StoredHalf";
-    case Dtype::kBfloat16:
-      return "StoredBfloat";
-    case Dtype::kFloat32:
-      return "float";
-    default:
-      return "double";
+#define GF_CASE(enumerator, Stored) \
+  case Dtype::enumerator:           \
+    return #Stored;
+    GF_DTYPES(GF_CASE)
+#undef GF_CASE
+    case Dtype::kComplex64:
+    case Dtype::kComplex128:
+      break;
   }
+  std::abort();
 }
 
 std::string Expression(const Instruction& one, bool called) {
