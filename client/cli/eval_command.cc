@@ -19,19 +19,18 @@ absl::Status PointAt(const absl::Status& status, std::string expression) {
   const std::string message(status.message());
   const size_t at = message.starts_with("item 0: ") ? 8 : 0;
   if (!absl::IsInvalidArgument(status) || message.compare(at, 7, "column ") != 0) return status;
-  const size_t column =
-      std::clamp<size_t>(std::strtoul(&message[at + 7], nullptr, 10), 1, expression.size() + 1);
   std::ranges::replace_if(expression, absl::ascii_iscntrl, ' ');
-  // The column counts bytes, and a character may have several.
-  const auto begins_character = [](char c) { return (c & 0xc0) != 0x80; };
-  size_t start = column > 70 ? column - 50 : 0;
-  while (start > 0 && !begins_character(expression[start])) --start;
-  size_t end = std::min(start + 90, expression.size());
-  while (!begins_character(expression[end])) ++end;
-  const auto indent = std::count_if(&expression[start], &expression[column - 1], begins_character);
+  std::vector<size_t> offsets;  // of each UTF-8 character, and of the end
+  for (size_t i = 0; i <= expression.size(); ++i) {
+    if ((expression[i] & 0xc0) != 0x80) offsets.push_back(i);
+  }
+  const size_t column =
+      std::clamp<size_t>(std::strtoul(&message[at + 7], nullptr, 10), 1, offsets.size());
+  const size_t start = column > 70 ? column - 50 : 0;
+  expression.resize(offsets[std::min(start + 90, offsets.size() - 1)]);
   return absl::InvalidArgumentError(absl::StrCat(message.substr(at), "\n  ",
-                                                 expression.substr(start, end - start), "\n  ",
-                                                 std::string(indent, ' '), "^"));
+                                                 expression.substr(offsets[start]), "\n  ",
+                                                 std::string(column - 1 - start, ' '), "^"));
 }
 
 Dtype DtypeFor(const ListText& list, std::optional<Dtype> flag) {

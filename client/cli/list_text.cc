@@ -219,10 +219,12 @@ class Reader {
 
 absl::StatusOr<ListText> ListText::Parse(std::string_view text) {
   // What comes along from web pages, documents and Windows.
-  const std::string plain = absl::StrReplaceAll(
+  std::string plain = absl::StrReplaceAll(
       text, {{"\u2212", "-"}, {"\u00a0", " "}, {"\ufeff", ""}, {"\u221e", "inf"}, {"\r", "\n"}});
   if (absl::StripAsciiWhitespace(plain).empty())
     return absl::InvalidArgumentError("it is empty; write [] for an empty list");
+  // A spreadsheet may save empty rows after the last.
+  plain.resize(std::min(plain.size(), plain.find('\n', plain.find_last_not_of(",; \t\n"))));
   ListText list;
   GF_ASSIGN_OR_RETURN(list.shape, Reader(list).Read(plain, /*enclosed=*/false, 0));
   return list;

@@ -61,8 +61,10 @@ bool IsList(const std::string& text) {
   const bool exists = std::filesystem::exists(text, error);
   if (ListText::Parse(text).ok()) return plain || !exists;
   // It is wrong either way. Choose the error that helps.
-  return !exists && text != "-" && !absl::StrContains(text, '/') &&
-         (text.find_first_of(",;[\n") != std::string::npos ||
+  if (exists || text == "-") return false;
+  if (text.starts_with('[') || absl::StrContains(text, '\n')) return true;
+  return !absl::StrContains(text, '/') &&
+         (text.find_first_of(",;[") != std::string::npos ||
           text.find_first_not_of("0123456789+-.eE_* \t") == std::string::npos);
 }
 

@@ -43,7 +43,10 @@ LISTS = [
             "0x1,-0b10,0o3",
         ]
     ],
-    *[(text, [[1.0, 2], [3, 4]]) for text in ["1, 2\n3, 4\n", "1 2\n3 4", "[1 2; 3 4]"]],
+    *[
+        (text, [[1.0, 2], [3, 4]])
+        for text in ["1, 2\n3, 4\n", "1 2\n3 4", "1.,2\n3,4\n,\n", "[1 2; 3 4]"]
+    ],
     ("1_000,2_000.5", [1000, 2000.5]),
     ("098\n099\n100", [98.0, 99, 100]),
 ]
@@ -67,12 +70,13 @@ def test_a_list_as_it_was_printed(daemon, text, want):
         ("1 000", "thousands"),
         ("[[1, 2], [3]]", "unequal length"),
         ("1,,2", '"" is not a number'),
+        ("1\nn/a", '"n/a" is not a number'),
         ("[1, 2", "not a number"),
         ("1__0", "not a number"),
         ("[np.int8(1), np.float32(2)]", "second dtype"),
         (5000 * "[" + 5000 * "]", "too deeply"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_list_is_never_guessed_at(daemon, text, cause):
     assert cause in daemon.cli("eval", "sum(x)", f"x={text}", status=1).stderr
