@@ -167,6 +167,20 @@ def test_a_frozen_daemon_ends_a_call_that_has_no_timeout(start, monkeypatch):
         assert time.monotonic() - begin < 20
 
 
+def test_a_result_is_not_listed_until_it_is_complete(start):
+    def look(method, request, context):
+        if method == "Evaluate":
+            listed.extend(
+                one.id for one in daemon.stub.ListBuffers(pb.ListBuffersRequest()).buffers
+            )
+
+    daemon, listed = start(), []
+    with hooked(daemon, look) as client:
+        x = client.zeros(3)
+        assert_array_equal(client.evaluate("x + 1", x=x), [1, 1, 1])
+    assert listed == [x.id]
+
+
 def test_an_upload_asks_for_the_heartbeat_that_a_slow_link_needs(start):
     def note(method, request, context):
         headers[method] = dict(context.invocation_metadata())

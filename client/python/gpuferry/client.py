@@ -447,9 +447,7 @@ class Client(Finalized):
     def _upload(
         self, daemon: Daemon, operation: Operation, source: Operand, kind: str
     ) -> DeviceArray:
-        if isinstance(source, np.ndarray) and source.nbytes >= MIN_LOCAL_BYTES:
-            with contextlib.suppress(ResourceExhaustedError), _if_it_can_share(daemon, operation):
-                daemon.local(operation)  # whose session the unfinished buffer then ends with
+        _open_session_for(daemon, operation, [source])
         array = self._create(daemon, operation, source.shape, wire_dtype(source.dtype), kind, True)
         _copy(daemon, operation, source, array._live())
         return array
@@ -463,7 +461,9 @@ class Client(Finalized):
         operands: Iterable[Operand],
     ) -> Array | DeviceArray:
         if any(isinstance(one, Resident) for one in operands):
-            return self._create(daemon, operation, shape, dtype, "device")
+            _open_session_for(daemon, operation, operands)
+            pending = daemon.revision >= 1  # so that nobody reads half of it
+            return self._create(daemon, operation, shape, dtype, "device", pending)
         return np.empty(shape, dtype)
 
     def _evaluate(
@@ -507,6 +507,13 @@ def _if_it_can_share(daemon: Daemon, operation: Operation) -> Iterator[None]:
             raise
         if daemon.transport == "auto":
             operation.report.fallback_reason = str(error)
+
+
+def _open_session_for(daemon: Daemon, operation: Operation, inputs: Iterable[Operand]) -> None:
+    """If they will take the ring, so that a buffer that they fill can end with its session."""
+    if sum(x.nbytes for x in inputs if isinstance(x, np.ndarray)) >= MIN_LOCAL_BYTES:
+        with contextlib.suppress(ResourceExhaustedError), _if_it_can_share(daemon, operation):
+            daemon.local(operation)
 
 
 def _copy_here(source: Operand, target: Operand) -> bool:
