@@ -68,7 +68,8 @@ class FaultTest : public ServiceTest {
 };
 
 TEST_P(FaultTest, RandomCancellationOnATinyPoolLosesNothing) {
-  Start({.pinned_pool_bytes = 256 * kKiB});
+  Start({.pinned_pool_bytes = 256 * kKiB, .buffer_ttl = absl::Seconds(6)});
+  std::atomic<bool> late = false;
   std::atomic<int> stopped = 0;
   std::vector<std::jthread> threads(32);
   for (int seed = 0; seed < 32; ++seed) {
@@ -83,7 +84,9 @@ TEST_P(FaultTest, RandomCancellationOnATinyPoolLosesNothing) {
           if (left-- == 0) source.request_stop();
         };
         if (round % 2 == 0) options.deadline = absl::Now() + absl::Milliseconds(random() % 200);
+        const Stopwatch watch;
         const absl::Status status = RunMainJob(client, data, options);
+        if (!status.ok() && watch.elapsed() > absl::Seconds(1)) late = true;
         stopped += !status.ok();
         EXPECT_TRUE(status.ok() || absl::IsCancelled(status) || absl::IsDeadlineExceeded(status))
             << status;
@@ -93,6 +96,8 @@ TEST_P(FaultTest, RandomCancellationOnATinyPoolLosesNothing) {
   }
   threads.clear();
   EXPECT_GT(stopped, 32);
+  // A reply that comes after the client's second of grace is lost, and its buffer can only expire.
+  EXPECT_TRUE(late || engine_->buffers().count() == 0);
   EXPECT_TRUE(EverythingIsBack());
 }
 

@@ -76,6 +76,7 @@ absl::Status Call::TryUnary(const grpc::ByteBuffer& request,
   rpc->StartCall();
   rpc->Finish(&reply, &status, &status);
   if (bool ok = false; !Spin(spin)) Next(ok);
+  connections_.SetSilent(!status.ok() && !operation_.Check().ok());
   if (!status.ok()) return Outcome(status);
   if (RingCrowd* crowd = operation_.crowd())
     crowd->busy = NumberIn(*context_, kBusyRingsTrailer).value_or(1);
@@ -134,6 +135,7 @@ absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   grpc::Status status;
   rpc->Finish(&status, &status);
   Next(ok);
+  connections_.SetSilent(!status.ok() && !operation_.Check().ok());
   if (status.ok()) {
     const std::optional<int> queue = NumberIn(*context_, kQueueTrailer);
     connections_.SetCrowding(queue ? crowding * *queue : crowding / 2);

@@ -33,6 +33,9 @@ class Connections {
   bool busy_wait() const { return busy_wait_; }
   // Grows when Take finds a connection down, after which another daemon may answer.
   uint64_t breaks() const { return breaks_; }
+  // Whether the last call that ended was given up on.
+  bool silent() const { return silent_; }
+  void SetSilent(bool silent) { silent_ = silent; }
 
   // What to divide the number of stripes by; see kQueueTrailer. It is forgotten after a while.
   int crowding() const {
@@ -56,6 +59,7 @@ class Connections {
   const Endpoint endpoint_;
   const std::shared_ptr<Credentials> credentials_;
   const bool busy_wait_;
+  std::atomic<bool> silent_ = false;
   std::atomic<uint64_t> breaks_ = 0;
   std::atomic<int> crowding_ = 1;
   std::atomic<std::chrono::steady_clock::time_point> crowded_until_;

@@ -106,11 +106,21 @@ absl::Status Fleet::Run(const Needs& needs, const CallOptions& options, Attempt 
     absl::SleepFor(time);
     return true;
   };
+  // A daemon that failed is asked first: if it is frozen, a new connection would take 20 s to fail.
+  const auto answers = [&](Session& session) {
+    if (!failing.contains(&session)) return absl::OkStatus();
+    const absl::Duration time =
+        std::max(retry_time_ - failing[&session].elapsed(), absl::Seconds(1));
+    const absl::Status status =
+        session.Greet({std::min(options.deadline, absl::Now() + time), options.stop}).status();
+    return Operation(options).Check().ok() ? status : absl::OkStatus();
+  };
   while (true) {
     GF_ASSIGN_OR_RETURN(const Member member, Choose(needs, options));
     const std::shared_ptr<Session::Local> local = member.session->local();
     Operation operation(options, needs.total_bytes);
-    absl::Status status = attempt(member.session, operation);
+    absl::Status status = answers(*member.session);
+    if (!absl::IsUnavailable(status)) status = attempt(member.session, operation);
     if (status.ok() && !member.up()) roster_->Note(*member.session, status);
     if (!absl::IsUnavailable(status)) return status;
     roster_->Note(*member.session, status);

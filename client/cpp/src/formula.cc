@@ -22,16 +22,6 @@ v1::BufferView PartOf(const ArrayRef<Byte>& array, uint64_t first, uint64_t coun
   return MakeView(position, array.spec.dtype, count);
 }
 
-// Protobuf's strings must be.
-bool IsUtf8(std::string_view text) {
-  while (!text.empty()) {
-    const Character first = FirstCharacter(text);
-    if (first.code == 0xFFFD) return false;
-    text.remove_prefix(first.bytes);
-  }
-  return true;
-}
-
 v1::Scalar ScalarOf(const Argument& argument) {
   v1::Scalar scalar = ToProto(std::get<Scalar>(argument.value));
   if (!argument.digits.empty()) scalar.set_big_int_value(argument.digits);

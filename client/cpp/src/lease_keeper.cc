@@ -10,10 +10,14 @@ namespace gpuferry {
 namespace {
 
 constexpr size_t kBatchIds = 1000;
-constexpr absl::Duration kPatience = absl::Seconds(1);
 constexpr std::chrono::milliseconds kRetryPause(100);
 
 }  // namespace
+
+LeaseKeeper::~LeaseKeeper() {
+  // What is left can only expire. But a program whose call has just timed out wants to end.
+  AwaitFrees({}, absl::Seconds(session_.connections().silent() ? 1 : 5));
+}
 
 void LeaseKeeper::Add(const std::string& id) {
   const std::lock_guard lock(mutex_);
@@ -38,12 +42,12 @@ bool LeaseKeeper::has_frees() const {
   return !dropped_.empty();
 }
 
-void LeaseKeeper::AwaitFrees(const CallOptions& options) {
+void LeaseKeeper::AwaitFrees(const CallOptions& options, absl::Duration patience) {
   std::unique_lock lock(mutex_);
   const uint64_t goal = freed_ + dropped_.size();
   for (const uint64_t failures = failures_; freed_ < goal && failures_ == failures;) {
     // The caller keeps time for its own call.
-    const absl::Duration time = std::min(kPatience, (options.deadline - absl::Now()) / 2);
+    const absl::Duration time = std::min(patience, (options.deadline - absl::Now()) / 2);
     const auto moved = [&, before = freed_] { return freed_ > before || failures_ > failures; };
     if (!changed_.wait_for(lock, options.stop, absl::ToChronoMicroseconds(std::max(time, {})),
                            moved))

@@ -21,7 +21,7 @@ class Session;
 class LeaseKeeper {
  public:
   LeaseKeeper(Session& session, absl::Duration ttl) : session_(session), ttl_(ttl) {}
-  ~LeaseKeeper() { AwaitFrees({}); }
+  ~LeaseKeeper();
 
   void Add(const std::string& id);
   void Remove(const std::string& id);
@@ -29,8 +29,8 @@ class LeaseKeeper {
   // The free stays queued until the daemon has answered it.
   void FreeLater(const std::string& id);
   bool has_frees() const;
-  // Waits for those queued so far, but not past a failure or a second of silence.
-  void AwaitFrees(const CallOptions& options);
+  // Waits for those queued so far, but not past a failure or `patience` of silence.
+  void AwaitFrees(const CallOptions& options, absl::Duration patience = absl::Seconds(1));
 
  private:
   void Start();

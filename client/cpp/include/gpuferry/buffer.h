@@ -15,8 +15,8 @@ class Session;
 struct SharedRegion;
 
 // Owns a buffer in the daemon: keeps it from expiring, and queues its free when destroyed. It may
-// outlive its Client; the last of them to go waits for the queue, unless the daemon is silent for a
-// second. Const use is thread-safe.
+// outlive its Client. The last of them to go waits for the queue, through up to 5 s of silence, or
+// 1 s after a call that was given up on. Const use is thread-safe.
 class Buffer {
  public:
   Buffer() = default;
