@@ -20,6 +20,8 @@ constexpr double kMinBytesPerSecond = 1000;
 // Pings and small calls travel in smaller segments.
 constexpr uint64_t kMinBytesPerSegment = 512;
 constexpr uint64_t kMaxCarriedBytes = 64 * kMiB;
+// The time to the next keepalive ping, and as long again for its answer.
+constexpr absl::Duration kFrozenAfter = absl::Seconds(40);
 
 // As gRPC writes it. Empty for anything but a connected IP socket.
 std::string PeerOf(int fd) {
@@ -57,10 +59,17 @@ bool LinkWatch::IsMoving() {
   if (!before || !last_) return false;
   const uint64_t bytes = last_->bytes - before->bytes;
   carried_ += bytes;
-  return static_cast<double>(bytes) >=
-             kMinBytesPerSecond * absl::ToDoubleSeconds(before->age.elapsed()) &&
-         bytes >= kMinBytesPerSegment * (last_->segments - before->segments) &&
-         carried_ < kMaxCarriedBytes && age_.elapsed() < kLongest;
+  if (static_cast<double>(bytes) <
+          kMinBytesPerSecond * absl::ToDoubleSeconds(before->age.elapsed()) ||
+      bytes < kMinBytesPerSegment * (last_->segments - before->segments)) {
+    return false;
+  }
+  since_bulk_ = Stopwatch();
+  return carried_ < kMaxCarriedBytes && age_.elapsed() < kLongest;
+}
+
+bool LinkWatch::IsFrozen() const {
+  return last_ && last_->silence >= kFrozenAfter && since_bulk_.elapsed() >= kFrozenAfter / 2;
 }
 
 std::optional<LinkWatch::Counters> LinkWatch::Sample() {
@@ -71,7 +80,8 @@ std::optional<LinkWatch::Counters> LinkWatch::Sample() {
   if (getsockopt(*socket_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 || PeerOf(*socket_) != peer_)
     return std::nullopt;
   return Counters{info.tcpi_bytes_received + info.tcpi_bytes_acked,
-                  info.tcpi_data_segs_in + info.tcpi_data_segs_out};
+                  info.tcpi_data_segs_in + info.tcpi_data_segs_out,
+                  absl::Milliseconds(info.tcpi_last_data_recv)};
 }
 
 }  // namespace gpuferry::server

@@ -24,10 +24,15 @@ class LinkWatch {
   // Unix socket, nor once so much has passed that it must have been other calls' data.
   bool IsMoving();
 
+  // As of the last IsMoving: the peer has not even answered the keepalive ping, and no bulk data
+  // that could hold the ping up is moving.
+  bool IsFrozen() const;
+
  private:
   struct Counters {
     uint64_t bytes = 0;
     uint32_t segments = 0;
+    absl::Duration silence;  // of the peer
     Stopwatch age;
   };
 
@@ -38,6 +43,7 @@ class LinkWatch {
   std::optional<int> socket_;  // gRPC's; -1 if none was found
   std::optional<Counters> last_;
   uint64_t carried_ = 0;
+  Stopwatch since_bulk_;
 };
 
 }  // namespace gpuferry::server

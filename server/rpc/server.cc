@@ -35,7 +35,7 @@ void SetTransportArguments(grpc::ServerBuilder& builder, int max_connections) {
       // Peers that never speak or have vanished must not use the connections up.
       {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000},
       {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
-      // On a slow link a ping queues behind a download. The stall timeout ends frozen streams.
+      // On a slow link a ping queues behind a download. LinkWatch finds the frozen clients.
       {"grpc.http2.ping_timeout_ms", absl::ToInt64Milliseconds(LinkWatch::kLongest)},
       {GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection},
       // These would refuse calls of a client that keeps to the limit above.

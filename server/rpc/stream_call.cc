@@ -192,6 +192,7 @@ absl::Status StreamCall::Await(const std::function<bool()>& ready, const char* s
       since_look = Stopwatch();
       if (!link) link.emplace(context_.peer());
       if (link->IsMoving()) link_moved_at = watch.elapsed();
+      if (link->IsFrozen()) context_.TryCancel();
     }
     BeatIfDue();
     moving = time_left() > absl::ZeroDuration();
