@@ -46,4 +46,5 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             raise pytest.UsageError(f"exceptions.txt: the release has no test {entry.test}")
         if entry.parts <= todays_parts:
             for item in listed:
-                item.add_marker(pytest.mark.xfail(reason=entry.reason, strict=True))
+                run = not entry.reason.startswith("Not run:")
+                item.add_marker(pytest.mark.xfail(reason=entry.reason, strict=True, run=run))

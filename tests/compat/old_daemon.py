@@ -153,6 +153,27 @@ def test_newer_expressions_in_the_cli(daemons, tmp_path, size, text, dtype, othe
         assert (tmp_path / "old.npy").read_bytes() == (tmp_path / "today.npy").read_bytes()
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fma 1,2 2 1",
+        "eval x*k x=1,2 k=2**63",
+        "eval x+x x=1,2 --dtype int16",
+        "eval x*λ x=1,2 λ=3",
+    ],
+)
+def test_newer_command_lines(daemons, command):
+    today, old = daemons
+    expected = today.cli(*command.split()).stdout
+    try:
+        got = old.cli(*command.split()).stdout
+    except AssertionError as failure:
+        if "too old" not in str(failure):
+            raise
+    else:
+        assert got == expected
+
+
 def test_the_daemon_really_is_old(old):
     error = old.cli("eval", "x << 2", "x=1,2", "--dtype", "int32", status=1).stderr
     assert "too old" in error

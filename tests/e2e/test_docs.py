@@ -75,7 +75,7 @@ MEASURED = [
     (r"\b(network|staging|PCIe|CPU copy|call overhead)\b", "STAGE"),
     (r"[\d.]{80}", "TIMELINE"),
     (r"\d+(\.\d+)?( ([KMG]iB|[mu]?s)\b)?", "N"),
-    (r"#+", ""),
+    (r"#+>?", ""),
 ]
 
 
