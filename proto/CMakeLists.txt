@@ -4,15 +4,15 @@ configure_file(gpuferry/version.h.in ${generated}/gpuferry/version.h)
 
 add_library(gpuferry_core
   gpuferry/array.cc
-  gpuferry/cgroup.cc
-  gpuferry/cpus.cc
-  gpuferry/credential_file.cc
-  gpuferry/local_socket.cc
+  gpuferry/base/cgroup.cc
+  gpuferry/base/cpus.cc
+  gpuferry/base/credential_file.cc
+  gpuferry/base/local_socket.cc
   gpuferry/measuring.cc
   gpuferry/number.cc
-  gpuferry/reduction.cc
+  gpuferry/base/reduction.cc
   gpuferry/statistics.cc
-  gpuferry/text.cc)
+  gpuferry/base/text.cc)
 target_include_directories(gpuferry_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_include_directories(gpuferry_core SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_features(gpuferry_core PUBLIC cxx_std_20)
@@ -31,7 +31,7 @@ add_custom_command(
 set_source_files_properties(${stem}.pb.cc ${stem}.grpc.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 
 add_library(gpuferry_wire
-  ${stem}.pb.cc ${stem}.grpc.pb.cc gpuferry/chunk_codec.cc gpuferry/transport.cc gpuferry/wire.cc)
+  ${stem}.pb.cc ${stem}.grpc.pb.cc gpuferry/wire/chunk_codec.cc gpuferry/wire/transport.cc gpuferry/wire/conversions.cc)
 target_link_libraries(gpuferry_wire PUBLIC gpuferry_core gRPC::grpc++ protobuf::libprotobuf)
 
 gpuferry_install_library(core)

@@ -13,7 +13,7 @@ target_link_libraries(gpuferry_expr PUBLIC gpuferry_core absl::inlined_vector)
 # NumPy rounds a * b + c twice.
 target_compile_options(gpuferry_expr PRIVATE -ffp-contract=off -fno-math-errno)
 
-foreach(header ../proto/gpuferry/float16.h expr/operations.h device/cuda/expression_loops.h)
+foreach(header ../proto/gpuferry/base/float16.h expr/operations.h device/cuda/expression_loops.h)
   cmake_path(GET header STEM name)
   file(READ ${header} ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
@@ -41,17 +41,17 @@ target_link_libraries(gpuferry_device
   PUBLIC gpuferry_expr PRIVATE gpuferry_kernels CUDA::cudart_static CUDA::nvrtc)
 
 add_library(gpuferry_engine
-  engine/allocator.cc
-  engine/benchmark_turn.cc
-  engine/buffer_table.cc
+  engine/memory/allocator.cc
+  engine/bench/benchmark_turn.cc
+  engine/memory/buffer_table.cc
   engine/engine.cc
-  engine/job.cc
-  engine/kernel_cache.cc
-  engine/overlap_benchmark.cc
-  engine/pipeline.cc
-  engine/staging_pool.cc
-  engine/transfer_benchmark.cc
-  engine/turns.cc)
+  engine/exec/job.cc
+  engine/exec/kernel_cache.cc
+  engine/bench/overlap_benchmark.cc
+  engine/exec/pipeline.cc
+  engine/memory/staging_pool.cc
+  engine/bench/transfer_benchmark.cc
+  engine/exec/bulk_scheduler.cc)
 target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map absl::log)
 
 set(standard ${PROJECT_BINARY_DIR}/generated/server/rpc)
@@ -59,8 +59,8 @@ add_custom_command(
   OUTPUT ${standard}/health.pb.h ${standard}/health.pb.cc
          ${standard}/reflection.pb.h ${standard}/reflection.pb.cc
   COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}/generated
-          server/rpc/health.proto server/rpc/reflection.proto
-  DEPENDS rpc/health.proto rpc/reflection.proto
+          proto/gpuferry/wire/health.proto server/rpc/grpc/reflection.proto
+  DEPENDS rpc/health.proto rpc/grpc/reflection.proto
   VERBATIM)
 set_source_files_properties(${standard}/health.pb.cc ${standard}/reflection.pb.cc
   PROPERTIES COMPILE_OPTIONS -w)
@@ -72,30 +72,30 @@ add_library(gpuferry_rpc
   ${standard}/reflection.pb.cc
   janitor.cc
   logging.cc
-  rpc/benchmarks.cc
+  rpc/handlers/benchmarks.cc
   rpc/call_log.cc
-  rpc/certificates.cc
-  rpc/computation.cc
-  rpc/evaluate.cc
-  rpc/evaluate_stream.cc
-  rpc/fma.cc
-  rpc/gate.cc
-  rpc/link_watch.cc
+  rpc/auth/certificates.cc
+  rpc/handlers/compute/computation.cc
+  rpc/handlers/compute/compute.cc
+  rpc/handlers/compute/evaluate_stream.cc
+  rpc/handlers/compute/fma_stream.cc
+  rpc/admission.cc
+  rpc/grpc/link_watch.cc
   rpc/listen.cc
-  rpc/local_server.cc
-  rpc/metrics.cc
-  rpc/number_lists.cc
-  rpc/operands.cc
-  rpc/reflection.cc
-  rpc/result.cc
-  rpc/security.cc
+  rpc/shm/shm_server.cc
+  rpc/monitoring/metrics.cc
+  rpc/handlers/compute/number_lists.cc
+  rpc/handlers/compute/operands.cc
+  rpc/grpc/reflection.cc
+  rpc/handlers/compute/result.cc
+  rpc/auth/security.cc
   rpc/server.cc
   rpc/service.cc
-  rpc/stream_call.cc
-  rpc/stream_job.cc
-  rpc/stream_server.cc
-  rpc/tokens.cc
-  rpc/transfers.cc
+  rpc/grpc/grpc_stream.cc
+  rpc/handlers/stream_job.cc
+  rpc/grpc/stream_server.cc
+  rpc/auth/tokens.cc
+  rpc/handlers/transfers.cc
   supervise.cc)
 target_link_libraries(gpuferry_rpc
   PUBLIC gpuferry_engine gpuferry_wire prometheus-cpp::pull

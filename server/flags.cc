@@ -2,7 +2,7 @@
 
 #include "CLI/CLI.hpp"
 
-#include "gpuferry/flags.h"
+#include "gpuferry/base/flags.h"
 #include "gpuferry/version.h"
 
 namespace gpuferry::server {

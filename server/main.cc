@@ -6,8 +6,8 @@
 
 #include "absl/log/log.h"
 
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 #include "gpuferry/version.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_device.h"

@@ -9,12 +9,12 @@ add_executable(engine_tests
   device/cuda_test.cc
   device/device_test.cc
   device/expression_test.cc
-  engine/benchmark_test.cc
-  engine/buffer_table_test.cc
-  engine/job_test.cc
-  engine/kernel_cache_test.cc
-  engine/staging_pool_test.cc
-  engine/turns_test.cc
+  engine/bench/benchmark_test.cc
+  engine/memory/buffer_table_test.cc
+  engine/exec/job_test.cc
+  engine/exec/kernel_cache_test.cc
+  engine/memory/staging_pool_test.cc
+  engine/exec/bulk_scheduler_test.cc
   expr/checker_test.cc)
 target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
 add_library(visible_locks OBJECT support/visible_locks.cc)

@@ -10,8 +10,8 @@
 
 #include "client/cli/file_format.h"
 #include "client/cli/npy.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include "client/cli/bench_report.h"
 #include "client/cli/commands.h"
 #include "client/cli/verdict.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry::cli {
 namespace {

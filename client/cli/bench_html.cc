@@ -8,7 +8,7 @@
 #include "absl/strings/str_replace.h"
 
 #include "client/cli/bench_report.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

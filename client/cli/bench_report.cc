@@ -7,8 +7,8 @@
 #include "absl/strings/str_format.h"
 
 #include "client/cli/verdict.h"
-#include "gpuferry/text.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/base/text.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry::cli {
 namespace {

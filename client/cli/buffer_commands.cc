@@ -6,8 +6,8 @@
 #include "client/cli/operands.h"
 #include "client/cli/output.h"
 #include "client/cli/progress_bar.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

@@ -11,8 +11,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/verdict.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/transport.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/transport.h"
 
 namespace gpuferry::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include "client/cli/eval_each.h"
 #include "client/cli/numbers.h"
 #include "client/cli/operands.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

@@ -12,8 +12,8 @@
 
 #include "client/cli/numbers.h"
 #include "client/cli/output.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

@@ -12,8 +12,8 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/array.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

@@ -10,8 +10,8 @@
 
 #include "absl/status/statusor.h"
 
-#include "gpuferry/mapping.h"
-#include "gpuferry/unique_fd.h"
+#include "gpuferry/base/mapping.h"
+#include "gpuferry/base/unique_fd.h"
 
 namespace gpuferry::cli {
 

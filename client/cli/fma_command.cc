@@ -6,8 +6,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/numbers.h"
 #include "client/cli/operands.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

@@ -18,9 +18,9 @@
 #include "client/cli/completion.h"
 #include "client/cli/numbers.h"
 #include "client/cli/operands.h"
-#include "gpuferry/flags.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/transport.h"
+#include "gpuferry/base/flags.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/transport.h"
 #include "gpuferry/version.h"
 
 namespace gpuferry::cli {

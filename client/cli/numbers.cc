@@ -16,8 +16,8 @@
 #include "absl/strings/str_replace.h"
 #include "nlohmann/json.hpp"
 
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

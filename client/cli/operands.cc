@@ -10,7 +10,7 @@
 #include "client/cli/numbers.h"
 #include "client/cli/output.h"
 #include "client/cli/progress_bar.h"
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 
 namespace gpuferry::cli {
 namespace {

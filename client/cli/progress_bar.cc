@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_format.h"
 
-#include "gpuferry/text.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {

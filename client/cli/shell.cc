@@ -11,8 +11,8 @@
 
 #include "absl/time/clock.h"
 
-#include "gpuferry/status_macros.h"
-#include "gpuferry/transport.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/transport.h"
 
 namespace gpuferry::cli {
 

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 #include "gpuferry/timing.h"
 
 namespace gpuferry {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "gpuferry/float16.h"
+#include "gpuferry/base/float16.h"
 
 namespace gpuferry {
 

@@ -18,7 +18,7 @@
 #include "absl/time/time.h"
 
 #include "gpuferry/array.h"
-#include "gpuferry/mapping.h"
+#include "gpuferry/base/mapping.h"
 #include "server/expr/program.h"
 
 namespace gpuferry::server {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <fstream>
 
-#include "gpuferry/cgroup.h"
-#include "gpuferry/mapping.h"
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/cgroup.h"
+#include "gpuferry/base/mapping.h"
+#include "gpuferry/base/status_macros.h"
 
 namespace gpuferry::server {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "gpuferry/unique_fd.h"
+#include "gpuferry/base/unique_fd.h"
 #include "server/device/device.h"
 
 namespace gpuferry::server {

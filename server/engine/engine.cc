@@ -4,8 +4,8 @@
 
 #include "absl/memory/memory.h"
 
-#include "gpuferry/cpus.h"
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/cpus.h"
+#include "gpuferry/base/status_macros.h"
 #include "server/device/host_memory.h"
 
 namespace gpuferry::server {
@@ -36,6 +36,6 @@ Engine::Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool
                  options.host_memory_limit_bytes.value_or(HostMemoryBytes() / 4)),
       buffers_(allocator_, options.buffer_ttl),
       // Eight is one client's stripes. Half of the cores leaves the rest for the network stack.
-      turns_(std::max(8, UsableCpus() / 2), std::chrono::milliseconds(50)) {}
+      scheduler_(std::max(8, UsableCpus() / 2), std::chrono::milliseconds(50)) {}
 
 }  // namespace gpuferry::server

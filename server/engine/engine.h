@@ -7,16 +7,16 @@
 #include "absl/status/statusor.h"
 
 #include "server/device/device.h"
-#include "server/engine/account.h"
-#include "server/engine/allocator.h"
-#include "server/engine/buffer_table.h"
+#include "server/engine/quota/account.h"
+#include "server/engine/memory/allocator.h"
+#include "server/engine/memory/buffer_table.h"
 #include "server/engine/interrupt.h"
-#include "server/engine/job_counts.h"
-#include "server/engine/kernel_cache.h"
+#include "server/engine/exec/job_counts.h"
+#include "server/engine/exec/kernel_cache.h"
 #include "server/engine/meters.h"
-#include "server/engine/pipeline.h"
-#include "server/engine/staging_pool.h"
-#include "server/engine/turns.h"
+#include "server/engine/exec/pipeline.h"
+#include "server/engine/memory/staging_pool.h"
+#include "server/engine/exec/bulk_scheduler.h"
 
 namespace gpuferry::server {
 
@@ -40,7 +40,7 @@ class Engine {
   Allocator& allocator() { return allocator_; }
   BufferTable& buffers() { return buffers_; }
   KernelCache& kernels() { return kernels_; }
-  Turns& turns() { return turns_; }
+  BulkScheduler& turns() { return scheduler_; }
   JobCounts& jobs() { return jobs_; }
   Budget& benchmarks() { return benchmarks_; }
   Accounts& accounts() { return accounts_; }
@@ -56,7 +56,7 @@ class Engine {
   Allocator allocator_;
   BufferTable buffers_;
   KernelCache kernels_{*device_};
-  Turns turns_;
+  BulkScheduler scheduler_;
   JobCounts jobs_;
   Budget benchmarks_{1};
   Meters meters_;

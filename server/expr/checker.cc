@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 #include "server/expr/builder.h"
 #include "server/expr/lexer.h"
 #include "server/expr/parser.h"

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 
-#include "gpuferry/text.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::server {
 namespace {

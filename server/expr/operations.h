@@ -3,7 +3,7 @@
 // What each operation of an expression does to one element. The interpreter includes this file and
 // NVRTC compiles it, so both backends have one definition. Nothing here is undefined for any input.
 
-#include "gpuferry/float16.h"
+#include "gpuferry/base/float16.h"
 #ifndef __CUDACC_RTC__
 #include <math.h>  // has the float overloads in the global namespace, as CUDA does
 #endif

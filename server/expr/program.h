@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "gpuferry/array.h"
-#include "gpuferry/reduction.h"
+#include "gpuferry/base/reduction.h"
 
 namespace gpuferry::server {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 
 namespace gpuferry::server {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 #include "server/expr/interpreter.h"
 
 namespace gpuferry::server {

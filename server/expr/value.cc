@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "gpuferry/float16.h"
+#include "gpuferry/base/float16.h"
 #include "server/expr/interpreter.h"
 
 namespace gpuferry::server {

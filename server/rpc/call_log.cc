@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/descriptor.h"
 
-#include "gpuferry/text.h"
+#include "gpuferry/base/text.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "server/logging.h"
 

@@ -13,7 +13,7 @@
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 
-#include "server/engine/account.h"
+#include "server/engine/quota/account.h"
 
 namespace gpuferry::server {
 

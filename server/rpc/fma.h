@@ -4,7 +4,7 @@
 
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "server/engine/engine.h"
-#include "server/rpc/stream_call.h"
+#include "server/rpc/grpc/grpc_stream.h"
 
 namespace gpuferry::server {
 

@@ -10,10 +10,10 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "gpuferry/local_socket.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
-#include "gpuferry/unique_fd.h"
+#include "gpuferry/base/local_socket.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
+#include "gpuferry/base/unique_fd.h"
 
 namespace gpuferry::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "absl/status/status.h"
 
-#include "gpuferry/transport.h"
+#include "gpuferry/wire/transport.h"
 
 namespace gpuferry::server {
 

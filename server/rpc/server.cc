@@ -10,17 +10,17 @@
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 
-#include "gpuferry/local_socket.h"
-#include "gpuferry/status_macros.h"
-#include "server/rpc/link_watch.h"
+#include "gpuferry/base/local_socket.h"
+#include "gpuferry/base/status_macros.h"
+#include "server/rpc/grpc/link_watch.h"
 #include "server/rpc/listen.h"
 
 namespace gpuferry::server {
 namespace {
 
 // Each unary call has a thread. gRPC's own refusal beyond this many lacks kBusyTrailer, so there is
-// room for the threads that poll, and for those that carry the gate's refusals.
-constexpr int kMaxUnaryThreads = 4 * Gate::kMaxUnaryCalls;
+// room for the threads that poll, and for those that carry the admission's refusals.
+constexpr int kMaxUnaryThreads = 4 * Admission::kMaxUnaryCalls;
 // One careless client must not get them all.
 constexpr int kMaxCallsPerConnection = 256;
 constexpr int kMaxProbeConnections = 256;
@@ -74,14 +74,14 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const Opti
     GF_RETURN_IF_ERROR(CheckCanListen(address));
   }
   GF_ASSIGN_OR_RETURN(auto security, Security::Load(options.security));
-  GF_ASSIGN_OR_RETURN(auto local, LocalServer::Start(engine.buffers(), sockets));
+  GF_ASSIGN_OR_RETURN(auto local, ShmServer::Start(engine.buffers(), sockets));
   auto server =
       absl::WrapUnique(new Server(engine, std::move(security), std::move(local), options));
   GF_RETURN_IF_ERROR(server->Listen(engine, options));
   if (options.metrics_listen) {
     GF_RETURN_IF_ERROR(Annotate(CheckCanListen(*options.metrics_listen), "--metrics-listen"));
     GF_ASSIGN_OR_RETURN(server->metrics_, MetricsServer::Start(*options.metrics_listen,
-                                                               {engine, server->gate_,
+                                                               {engine, server->admission_,
                                                                 *server->security_, server->log_}));
   }
   if (options.health_listen)
@@ -90,13 +90,13 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const Opti
 }
 
 Server::Server(Engine& engine, std::unique_ptr<Security> security,
-               std::unique_ptr<LocalServer> local, const Options& options)
+               std::unique_ptr<ShmServer> local, const Options& options)
     : addresses_(options.listen),
       health_address_(options.health_listen),
       security_(std::move(security)),
-      gate_(engine, *security_, options.max_streams),
+      admission_(engine, *security_, options.max_streams),
       local_(std::move(local)),
-      service_(engine, gate_, log_, *local_, options.service) {}
+      service_(engine, admission_, log_, *local_, options.service) {}
 
 absl::Status Server::Listen(Engine& engine, const Options& options) {
   grpc::EnableDefaultHealthCheckService(true);
@@ -106,7 +106,7 @@ absl::Status Server::Listen(Engine& engine, const Options& options) {
   // With the default of 2, a burst of calls keeps starting and ending threads.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 32);
   builder.RegisterService(&service_);
-  streams_.emplace(builder, engine, gate_, log_, Service::StreamRoutes(),
+  streams_.emplace(builder, engine, admission_, log_, Service::StreamRoutes(),
                    options.service.stall_timeout);
   std::vector<int> ports(addresses_.size());
   for (size_t i = 0; i < addresses_.size(); ++i) {
@@ -153,7 +153,7 @@ Server::~Server() {
 }
 
 void Server::StartDraining() {
-  gate_.Close();
+  admission_.Close();
   server_->GetHealthCheckService()->Shutdown();
   if (probe_server_) probe_server_->GetHealthCheckService()->Shutdown();
 }

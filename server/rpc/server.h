@@ -9,12 +9,12 @@
 #include "grpcpp/generic/callback_generic_service.h"
 #include "grpcpp/server.h"
 
-#include "gpuferry/transport.h"
+#include "gpuferry/wire/transport.h"
 #include "server/engine/engine.h"
-#include "server/rpc/gate.h"
-#include "server/rpc/metrics.h"
+#include "server/rpc/admission.h"
+#include "server/rpc/monitoring/metrics.h"
 #include "server/rpc/service.h"
-#include "server/rpc/stream_server.h"
+#include "server/rpc/grpc/stream_server.h"
 
 namespace gpuferry::server {
 
@@ -49,11 +49,11 @@ class Server {
 
   // Reports NOT_SERVING and refuses new calls. Open ones go on.
   void StartDraining();
-  uint64_t open_calls() const { return gate_.open_calls(); }
-  bool IsQuiet() const { return gate_.IsQuiet(); }
+  uint64_t open_calls() const { return admission_.open_calls(); }
+  bool IsQuiet() const { return admission_.IsQuiet(); }
 
  private:
-  Server(Engine& engine, std::unique_ptr<Security> security, std::unique_ptr<LocalServer> local,
+  Server(Engine& engine, std::unique_ptr<Security> security, std::unique_ptr<ShmServer> local,
          const Options& options);
   absl::Status Listen(Engine& engine, const Options& options);
   absl::Status ListenForProbes();
@@ -61,9 +61,9 @@ class Server {
   std::vector<Address> addresses_;
   std::optional<Address> health_address_;
   std::unique_ptr<Security> security_;
-  Gate gate_;
+  Admission admission_;
   CallLog log_;
-  std::unique_ptr<LocalServer> local_;
+  std::unique_ptr<ShmServer> local_;
   Service service_;
   std::optional<StreamServer> streams_;
   std::unique_ptr<grpc::Server> server_;

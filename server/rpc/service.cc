@@ -4,16 +4,16 @@
 #include "absl/strings/strip.h"
 #include "google/protobuf/descriptor.h"
 
-#include "gpuferry/status_macros.h"
-#include "gpuferry/transport.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/transport.h"
 #include "gpuferry/version.h"
-#include "gpuferry/wire.h"
-#include "server/rpc/benchmarks.h"
+#include "gpuferry/wire/conversions.h"
+#include "server/rpc/handlers/benchmarks.h"
 #include "server/rpc/call_status.h"
-#include "server/rpc/evaluate.h"
+#include "server/rpc/handlers/compute/compute.h"
 #include "server/rpc/fma.h"
-#include "server/rpc/reflection.h"
-#include "server/rpc/transfers.h"
+#include "server/rpc/grpc/reflection.h"
+#include "server/rpc/handlers/transfers.h"
 
 namespace gpuferry::server {
 namespace {
@@ -43,8 +43,8 @@ void DescribeIdentity(const Account& account, v1::Identity& proto) {
 
 }  // namespace
 
-Service::Service(Engine& engine, Gate& gate, CallLog& log, LocalServer& local, Options options)
-    : engine_(engine), gate_(gate), log_(log), local_(local), options_(std::move(options)) {
+Service::Service(Engine& engine, Admission& admission, CallLog& log, ShmServer& local, Options options)
+    : engine_(engine), admission_(admission), log_(log), local_(local), options_(std::move(options)) {
   const auto* service = v1::Buffer::descriptor()->file()->FindServiceByName("GpuFerry");
   for (int i = 0; i < service->method_count(); ++i) {
     if (service->method(i)->client_streaming() || service->method(i)->server_streaming()) {
@@ -54,7 +54,7 @@ Service::Service(Engine& engine, Gate& gate, CallLog& log, LocalServer& local, O
 }
 
 StreamServer::Routes Service::StreamRoutes() {
-  const StreamServer::Route reflection = {ServeReflection, Gate::kReflection};
+  const StreamServer::Route reflection = {ServeReflection, Admission::kReflection};
   return {{MethodPath("Upload"), {ServeUpload}},
           {MethodPath("Download"), {ServeDownload}},
           {MethodPath("StreamFusedMultiplyAdd"), {ServeStreamFma}},
@@ -67,9 +67,9 @@ StreamServer::Routes Service::StreamRoutes() {
 
 grpc::Status Service::Admit(grpc::ServerContext* context, const google::protobuf::Message* request,
                             const google::protobuf::Message* response,
-                            absl::FunctionRef<absl::Status(const Caller&)> body, Gate::Kind kind) {
+                            absl::FunctionRef<absl::Status(const Caller&)> body, Admission::Kind kind) {
   const Stopwatch watch;
-  const absl::StatusOr<Gate::Pass> pass = gate_.Admit(*context, kind);
+  const absl::StatusOr<Admission::Pass> pass = admission_.Admit(*context, kind);
   if (const std::string_view ring = Header(*context, kRingHeader); pass.ok() && !ring.empty()) {
     context->AddTrailingMetadata(kBusyRingsTrailer, absl::StrCat(rings_.Count(ring)));
   }
@@ -100,7 +100,7 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context,
     limits.set_pinned_slots(pool.slots());
     limits.set_message_bytes(kMaxMessageBytes);
     limits.set_buffers(BufferTable::kMaxBuffers);
-    limits.set_streams(std::min(gate_.streams().limit(), caller.account.calls.limit()));
+    limits.set_streams(std::min(admission_.streams().limit(), caller.account.calls.limit()));
     limits.set_buffer_ttl_ms(absl::ToDoubleMilliseconds(engine_.buffers().ttl()));
     limits.set_stall_timeout_ms(absl::ToDoubleMilliseconds(options_.stall_timeout));
 
@@ -109,7 +109,7 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context,
     usage.set_host_memory_bytes(engine_.allocator().host_budget().used());
     usage.set_pinned_slots(pool.slots_in_use());
     usage.set_buffers(engine_.buffers().count());
-    usage.set_streams(gate_.streams().used());
+    usage.set_streams(admission_.streams().used());
     response->set_jobs_ended(engine_.jobs().ended());
     response->set_jobs_started(engine_.jobs().started());
     response->set_kernels_compiled(engine_.kernels().compiled());
@@ -117,7 +117,7 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context,
     DescribeIdentity(caller.account, *response->mutable_identity());
     return absl::OkStatus();
   };
-  return Admit(context, request, response, body, Gate::kHousekeeping);
+  return Admit(context, request, response, body, Admission::kHousekeeping);
 }
 
 grpc::Status Service::CreateBuffer(grpc::ServerContext* context,
@@ -179,7 +179,7 @@ grpc::Status Service::RenewBuffers(grpc::ServerContext* context,
     response->set_expires_in_ms(absl::ToDoubleMilliseconds(engine_.buffers().ttl()));
     return absl::OkStatus();
   };
-  return Admit(context, request, response, body, Gate::kHousekeeping);
+  return Admit(context, request, response, body, Admission::kHousekeeping);
 }
 
 grpc::Status Service::FreeBuffer(grpc::ServerContext* context, const v1::FreeBufferRequest* request,
@@ -193,7 +193,7 @@ grpc::Status Service::FreeBuffer(grpc::ServerContext* context, const v1::FreeBuf
     if (request->buffer_id().empty() && !request->buffer_ids().empty()) return absl::OkStatus();
     return free_one(request->buffer_id());
   };
-  return Admit(context, request, response, body, Gate::kHousekeeping);
+  return Admit(context, request, response, body, Admission::kHousekeeping);
 }
 
 grpc::Status Service::OpenLocalSession(grpc::ServerContext* context,

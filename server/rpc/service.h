@@ -4,10 +4,10 @@
 
 #include "gpuferry/v1/gpuferry.grpc.pb.h"
 #include "server/engine/engine.h"
-#include "server/rpc/gate.h"
-#include "server/rpc/local_server.h"
-#include "server/rpc/ring_census.h"
-#include "server/rpc/stream_server.h"
+#include "server/rpc/admission.h"
+#include "server/rpc/shm/shm_server.h"
+#include "server/rpc/shm/ring_census.h"
+#include "server/rpc/grpc/stream_server.h"
 
 namespace gpuferry::server {
 
@@ -19,7 +19,7 @@ class Service final : public v1::GpuFerry::Service {
     std::string fallback_reason;
   };
 
-  Service(Engine& engine, Gate& gate, CallLog& log, LocalServer& local, Options options);
+  Service(Engine& engine, Admission& admission, CallLog& log, ShmServer& local, Options options);
 
   static StreamServer::Routes StreamRoutes();
 
@@ -53,16 +53,16 @@ class Service final : public v1::GpuFerry::Service {
                               const v1::MeasureOverlapRequest* request,
                               v1::MeasureOverlapResponse* response) override;
 
-  // Runs `body` if the gate admits the call.
+  // Runs `body` if the admission admits the call.
   grpc::Status Admit(grpc::ServerContext* context, const google::protobuf::Message* request,
                      const google::protobuf::Message* response,
                      absl::FunctionRef<absl::Status(const Caller&)> body,
-                     Gate::Kind kind = Gate::kUnary);
+                     Admission::Kind kind = Admission::kUnary);
 
   Engine& engine_;
-  Gate& gate_;
+  Admission& admission_;
   CallLog& log_;
-  LocalServer& local_;
+  ShmServer& local_;
   const Options options_;
   RingCensus rings_;
 };

@@ -6,8 +6,8 @@
 
 #include "CLI/CLI.hpp"
 
-#include "gpuferry/flags.h"
-#include "gpuferry/transport.h"
+#include "gpuferry/base/flags.h"
+#include "gpuferry/wire/transport.h"
 #include "tests/bench/delay_relay.h"
 #include "tests/bench/expression_cases.h"
 #include "tests/bench/raw_tcp.h"

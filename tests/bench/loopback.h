@@ -5,7 +5,7 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
-#include "gpuferry/unique_fd.h"
+#include "gpuferry/base/unique_fd.h"
 #include "tests/bench/harness.h"
 
 namespace gpuferry::bench {

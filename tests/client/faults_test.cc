@@ -7,8 +7,8 @@
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
 
-#include "gpuferry/chunk_codec.h"
-#include "gpuferry/cpus.h"
+#include "gpuferry/wire/chunk_codec.h"
+#include "gpuferry/base/cpus.h"
 #include "server/rpc/health.pb.h"
 #include "server/supervise.h"
 #include "tests/support/data.h"
@@ -41,7 +41,7 @@ class FaultTest : public ServiceTest {
     std::vector<std::jthread> crowd(16 + UsableCpus());
     for (std::jthread& other : crowd) {
       other = std::jthread([this](const std::stop_token& stop) {
-        for (server::Turns::Holder turn(engine_->turns()); !stop.stop_requested();) {
+        for (server::BulkScheduler::Holder turn(engine_->turns()); !stop.stop_requested();) {
           turn.Wait([] { return absl::OkStatus(); }).IgnoreError();
           absl::SleepFor(absl::Milliseconds(50));
         }

@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "server/device/cuda/codegen.h"
-#include "server/engine/kernel_cache.h"
+#include "server/engine/exec/kernel_cache.h"
 #include "server/expr/checker.h"
 #include "tests/support/backend.h"
 #include "tests/support/data.h"

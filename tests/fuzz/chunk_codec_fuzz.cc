@@ -9,7 +9,7 @@
 #include "absl/log/globals.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 
-#include "gpuferry/chunk_codec.h"
+#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "tests/fuzz/fuzz_input.h"
 

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <vector>
 
-#include "gpuferry/local_socket.h"
+#include "gpuferry/base/local_socket.h"
 #include "tests/fuzz/fuzz_input.h"
 
 namespace gpuferry {

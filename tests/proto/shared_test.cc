@@ -1,9 +1,9 @@
 #include <array>
 #include <random>
 
-#include "gpuferry/chunk_codec.h"
-#include "gpuferry/text.h"
-#include "gpuferry/transport.h"
+#include "gpuferry/wire/chunk_codec.h"
+#include "gpuferry/base/text.h"
+#include "gpuferry/wire/transport.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 #include "tests/support/backend.h"
 

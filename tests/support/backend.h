@@ -5,7 +5,7 @@
 
 #include "gmock/gmock.h"
 
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 #include "server/device/device.h"
 
 namespace gpuferry {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "gpuferry/unique_fd.h"
+#include "gpuferry/base/unique_fd.h"
 
 namespace gpuferry {
 

@@ -1,6 +1,6 @@
 #include "tests/support/faulty_device.h"
 
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 
 namespace gpuferry::server {
 namespace {

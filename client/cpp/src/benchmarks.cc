@@ -7,7 +7,7 @@
 #include "client/cpp/src/sender.h"
 #include "client/cpp/src/transfers.h"
 #include "gpuferry/client.h"
-#include "gpuferry/mapping.h"
+#include "gpuferry/base/mapping.h"
 
 namespace gpuferry {
 namespace {

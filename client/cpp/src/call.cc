@@ -8,10 +8,10 @@
 #include "absl/time/clock.h"
 #include "grpcpp/generic/generic_stub.h"
 
-#include "gpuferry/credential_file.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/base/credential_file.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "client/cpp/src/connections.h"
 #include "client/cpp/src/operation.h"
-#include "gpuferry/chunk_codec.h"
-#include "gpuferry/cpus.h"
-#include "gpuferry/status_macros.h"
+#include "gpuferry/wire/chunk_codec.h"
+#include "gpuferry/base/cpus.h"
+#include "gpuferry/base/status_macros.h"
 
 namespace gpuferry {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/array_ref.h"
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 
 namespace gpuferry {
 

@@ -8,7 +8,7 @@
 #include "google/protobuf/wrappers.pb.h"
 
 #include "client/cpp/src/fleet.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

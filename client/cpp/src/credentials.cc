@@ -6,9 +6,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 
-#include "gpuferry/credential_file.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/credential_file.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "gpuferry/options.h"
 #include "gpuferry/timing.h"
-#include "gpuferry/transport.h"
+#include "gpuferry/wire/transport.h"
 
 namespace gpuferry {
 

@@ -6,7 +6,7 @@
 #include "client/cpp/src/local_work.h"
 #include "client/cpp/src/receiver.h"
 #include "gpuferry/client.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

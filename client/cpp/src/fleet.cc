@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
-#include "gpuferry/text.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "client/cpp/src/checks.h"
 #include "client/cpp/src/local_work.h"
-#include "gpuferry/text.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/base/text.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

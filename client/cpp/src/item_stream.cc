@@ -6,7 +6,7 @@
 
 #include "client/cpp/src/loan.h"
 #include "client/cpp/src/sender.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/cpp/src/formula.h"
-#include "gpuferry/reduction.h"
+#include "gpuferry/base/reduction.h"
 
 namespace gpuferry {
 

@@ -9,9 +9,9 @@
 #include "absl/time/clock.h"
 
 #include "client/cpp/src/call.h"
-#include "gpuferry/local_socket.h"
-#include "gpuferry/status_macros.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/base/local_socket.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

@@ -14,9 +14,9 @@
 #include "client/cpp/src/lease_keeper.h"
 #include "client/cpp/src/operation.h"
 #include "gpuferry/buffer_info.h"
-#include "gpuferry/mapping.h"
+#include "gpuferry/base/mapping.h"
 #include "gpuferry/options.h"
-#include "gpuferry/unique_fd.h"
+#include "gpuferry/base/unique_fd.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 
 namespace gpuferry {

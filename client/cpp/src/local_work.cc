@@ -6,7 +6,7 @@
 
 #include "absl/synchronization/notification.h"
 
-#include "gpuferry/wire.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

@@ -15,8 +15,8 @@
 #include "client/cpp/src/local_work.h"
 #include "client/cpp/src/packing.h"
 #include "gpuferry/client.h"
-#include "gpuferry/text.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/base/text.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

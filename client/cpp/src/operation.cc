@@ -9,9 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
-#include "gpuferry/status_macros.h"
-#include "gpuferry/transport.h"
-#include "gpuferry/wire.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 namespace {

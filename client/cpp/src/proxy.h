@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "gpuferry/transport.h"
+#include "gpuferry/wire/transport.h"
 
 namespace gpuferry {
 

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 
 #include "client/cpp/src/operation.h"
-#include "gpuferry/chunk_codec.h"
-#include "gpuferry/status_macros.h"
+#include "gpuferry/wire/chunk_codec.h"
+#include "gpuferry/base/status_macros.h"
 
 namespace gpuferry {
 

@@ -1,6 +1,6 @@
 #include "client/cpp/src/ring.h"
 
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 
 namespace gpuferry {
 

@@ -10,7 +10,7 @@
 
 #include "client/cpp/src/local_link.h"
 #include "client/cpp/src/operation.h"
-#include "gpuferry/cpus.h"
+#include "gpuferry/base/cpus.h"
 
 namespace gpuferry {
 

@@ -8,7 +8,7 @@
 #include "client/cpp/src/loan.h"
 #include "client/cpp/src/operation.h"
 #include "gpuferry/array.h"
-#include "gpuferry/chunk_codec.h"
+#include "gpuferry/wire/chunk_codec.h"
 
 namespace gpuferry {
 

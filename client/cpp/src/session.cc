@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
-#include "gpuferry/wire.h"
+#include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
 

@@ -23,7 +23,7 @@ _CROWDING_LASTS = 5
 SILENCE_MS = 40_000  # after which a daemon counts as gone
 # On a slow link our pings wait behind our own data, so the daemon sends empty replies meanwhile.
 _HEARTBEAT = (("gpuferry-heartbeat", "1"),)
-# proto/gpuferry/transport.cc has the reasons.
+# proto/gpuferry/wire/transport.cc has the reasons.
 _OPTIONS = {
     "grpc.http2.max_frame_size": 4 << 20,
     "grpc.http2.bdp_probe": 0,

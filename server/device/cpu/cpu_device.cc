@@ -12,7 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/host_memory.h"
 

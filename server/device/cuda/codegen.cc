@@ -13,8 +13,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 
-#include "gpuferry/status_macros.h"
-#include "gpuferry/text.h"
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 #include "server/device/cuda/headers.h"
 #include "server/device/cuda/kernels.h"
 

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 #include "server/device/cuda/context.h"
 #include "server/device/cuda/cuda_stream.h"
 #include "server/device/cuda/diagnosis.h"

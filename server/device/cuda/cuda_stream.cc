@@ -5,8 +5,8 @@
 
 #include "absl/time/clock.h"
 
-#include "gpuferry/cpus.h"
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/cpus.h"
+#include "gpuferry/base/status_macros.h"
 #include "gpuferry/timing.h"
 
 namespace gpuferry::server {

@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "gpuferry/status_macros.h"
+#include "gpuferry/base/status_macros.h"
 #include "server/device/cuda/codegen.h"
 #include "server/device/cuda/cuda_stream.h"
 #include "server/device/cuda/kernels.h"

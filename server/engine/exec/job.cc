@@ -1,0 +1,224 @@
+#include "server/engine/exec/job.h"
+
+#include <algorithm>
+
+#include "gpuferry/base/status_macros.h"
+
+namespace gpuferry::server {
+namespace {
+
+constexpr size_t kDepth = 4;
+// Steps are whole multiples of this many elements, which keeps every operand aligned for vector
+// loads.
+constexpr uint64_t kAlignment = 16;
+// Up to here, a kernel that reads the pinned slot over the bus beats two copies around it.
+constexpr uint64_t kDirectBytes = 64 * kKiB;
+// Work over the link is cut finer than the kernel asks, so that it too can be cancelled soon.
+constexpr uint64_t kOverLinkStepElements = 64 * kMiB;
+// Copies take turns on a copy engine, so this also bounds how long one holds up the others.
+constexpr uint64_t kCopyStepBytes = 64 * kMiB;
+
+// The bytes of slot that one element of a step takes.
+uint64_t SlotBytesPerElement(std::span<const Source> sources, const Target& target) {
+  uint64_t bytes = target.sink != nullptr && !target.reduces ? target.element_size : 0;
+  for (const Source& source : sources) bytes += source.staged != nullptr ? source.element_size : 0;
+  return bytes;
+}
+
+bool OverLink(std::span<const Source> sources, const Target& target) {
+  return target.on_host || std::ranges::any_of(sources, &Source::on_host);
+}
+
+}  // namespace
+
+Job::Job(const Caller& caller)
+    : engine_(caller.engine),
+      account_(caller.account),
+      counted_(engine_.jobs().Start()),
+      interrupt_(caller.interrupt),
+      pipeline_(engine_.lanes()) {}
+
+absl::StatusOr<const Buffer*> Job::Open(std::string_view buffer_id) {
+  GF_ASSIGN_OR_RETURN(BufferRef buffer, engine_.buffers().Open(account_, buffer_id));
+  return &Hold(buffer);
+}
+
+absl::StatusOr<const Kernel*> Job::GetKernel(const KernelSpec& spec) {
+  GF_ASSIGN_OR_RETURN(auto kernel, engine_.device().GetKernel(spec));
+  return &Hold(kernel);
+}
+
+absl::StatusOr<const Kernel*> Job::GetKernel(const Program& program) {
+  const Stopwatch watch;
+  GF_ASSIGN_OR_RETURN(auto kernel, engine_.kernels().Get(program, interrupt_));
+  timing_.compile += watch.elapsed();
+  begun_ |= watch.elapsed() > absl::Milliseconds(1);  // The caller may have left meanwhile.
+  return &Hold(kernel);
+}
+
+absl::Status Job::CopyIn(ByteReader& from, std::byte* to) {
+  while (from.remaining() > 0) {
+    GF_ASSIGN_OR_RETURN(Slot slot, AcquireSlot());
+    const uint64_t size = std::min(from.remaining(), engine_.pool().slot_bytes());
+    Stage(from, slot.pinned(), size);
+    const Step step = {.in = {to, slot.pinned(), size}};
+    GF_RETURN_IF_ERROR(Push(step, {std::move(slot)}));
+    to += size;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Job::CopyOut(const std::byte* from, uint64_t size, const Sink& sink) {
+  for (uint64_t done = 0; done < size;) {
+    GF_ASSIGN_OR_RETURN(Slot slot, AcquireSlot());
+    const std::span result(slot.pinned(), std::min(size - done, engine_.pool().slot_bytes()));
+    GF_RETURN_IF_ERROR(Push({.out = {result.data(), from + done, result.size()}},
+                            {std::move(slot), result, &sink}));
+    done += result.size();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Job::Copy(Step::Copy copy, bool outward) {
+  for (uint64_t done = 0; done < copy.size; done += kCopyStepBytes) {
+    GF_RETURN_IF_ERROR(MakeRoom());
+    Step step;
+    (outward ? step.out : step.in) =
+        Step::Copy{copy.to + done, copy.from + done, std::min(kCopyStepBytes, copy.size - done)};
+    GF_RETURN_IF_ERROR(Push(step, {}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Job::Compute(const Kernel& kernel, std::span<Source> sources, Target& target,
+                          uint64_t count, std::span<const uint64_t> scalars) {
+  const uint64_t per_element = SlotBytesPerElement(sources, target);
+  uint64_t most = kernel.max_elements;
+  if (OverLink(sources, target)) most = std::min(most, kOverLinkStepElements);
+  if (per_element > 0) {
+    uint64_t room = engine_.pool().slot_bytes();
+    if (target.reduces) room -= PartialsFor({.count = room}) * target.element_size;
+    most = std::min(most, room / per_element / kAlignment * kAlignment);
+  }
+  for (uint64_t done = 0; done < count; done += most) {
+    GF_RETURN_IF_ERROR(ComputeStep(kernel, sources, target, std::min(most, count - done), scalars));
+  }
+  return absl::OkStatus();
+}
+
+// All staged operands and the result share one slot, so a step never waits for a second one.
+absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, Target& target,
+                              uint64_t count, std::span<const uint64_t> scalars) {
+  const uint64_t padded = (count + kAlignment - 1) / kAlignment * kAlignment;
+  const uint64_t slot_bytes = padded * SlotBytesPerElement(sources, target);
+  const bool direct = slot_bytes <= kDirectBytes;
+  Flight flight;
+  std::byte* pinned = nullptr;
+  std::byte* operands = nullptr;
+  if (slot_bytes == 0 && !target.reduces) {
+    GF_RETURN_IF_ERROR(MakeRoom());
+  } else {
+    GF_ASSIGN_OR_RETURN(flight.slot, AcquireSlot());
+    pinned = flight.slot.pinned();
+    operands = direct ? pinned : flight.slot.twin();
+  }
+
+  Step step = {
+      .kernel = &kernel,
+      .args = {.count = count, .over_link = OverLink(sources, target), .scalars = scalars}};
+  uint64_t used = 0;
+  for (Source& source : sources) {
+    if (source.staged != nullptr) {
+      Stage(*source.staged, pinned + used, count * source.element_size);
+      step.args.inputs.push_back(operands + used);
+      used += padded * source.element_size;
+    } else {
+      step.args.inputs.push_back(source.resident);
+      source.resident += count * source.element_size;
+      if (source.shared) engine_.meters().shared_bytes_in += count * source.element_size;
+    }
+  }
+  if (!direct) step.in = {operands, pinned, used};
+
+  const uint64_t result_size = count * target.element_size;
+  if (target.reduces) {
+    step.args.output = pinned + used;  // They are too few to be worth a copy.
+    flight.result = {pinned + used, PartialsFor(step.args) * target.element_size};
+    flight.sink = target.sink;
+  } else if (target.sink != nullptr) {
+    step.args.output = operands + used;
+    if (!direct) step.out = {pinned + used, operands + used, result_size};
+    flight.result = {pinned + used, result_size};
+    flight.sink = target.sink;
+  } else {
+    step.args.output = target.resident;
+    target.resident += result_size;
+    if (target.shared) engine_.meters().shared_bytes_out += result_size;
+  }
+  return Push(step, std::move(flight));
+}
+
+void Job::Then(std::function<void()> action) {
+  flights_.empty() ? action() : flights_.back().actions.push_back(std::move(action));
+}
+
+absl::Status Job::Drain() {
+  while (!flights_.empty()) GF_RETURN_IF_ERROR(Retire());
+  return absl::OkStatus();
+}
+
+Timing Job::timing() const {
+  Timing timing = timing_;
+  timing.backend = engine_.device().info().backend;
+  timing.total = watch_.elapsed();
+  return timing;
+}
+
+absl::Status Job::MakeRoom() {
+  // Asking costs a system call, which work of a single step can do without.
+  if (std::exchange(begun_, true)) GF_RETURN_IF_ERROR(interrupt_());
+  while (!flights_.empty()) {
+    GF_ASSIGN_OR_RETURN(const bool done, pipeline_.CanPop());
+    if (!done && flights_.size() < kDepth) break;
+    GF_RETURN_IF_ERROR(Retire());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Slot> Job::AcquireSlot() {
+  GF_RETURN_IF_ERROR(MakeRoom());
+  if (std::optional<Slot> slot = engine_.pool().TryAcquire()) return *std::move(slot);
+  GF_RETURN_IF_ERROR(Drain());  // Never wait for a slot while holding one.
+  const Stopwatch watch;
+  absl::StatusOr<Slot> slot = engine_.pool().Acquire(interrupt_);
+  timing_.wait += watch.elapsed();
+  return slot;
+}
+
+void Job::Stage(ByteReader& from, std::byte* to, uint64_t size) {
+  const Stopwatch watch;
+  from.Read({to, size});
+  timing_.staging += watch.elapsed();
+}
+
+absl::Status Job::Push(const Step& step, Flight flight) {
+  flights_.push_back(std::move(flight));  // first, since a failed push may have queued a copy
+  return pipeline_.Push(step);
+}
+
+absl::Status Job::Retire() {
+  GF_ASSIGN_OR_RETURN(const StepTimes times, pipeline_.BlockAndPop());
+  timing_.copy_in += times[kCopyIn].duration;
+  timing_.kernel += times[kKernel].duration;
+  timing_.copy_out += times[kCopyOut].duration;
+  if (Flight& flight = flights_.front(); flight.sink != nullptr) {
+    const Stopwatch watch;
+    (*flight.sink)(flight.result, flight.slot);
+    timing_.staging += watch.elapsed();
+  }
+  for (const auto& action : flights_.front().actions) action();
+  flights_.pop_front();
+  return absl::OkStatus();
+}
+
+}  // namespace gpuferry::server

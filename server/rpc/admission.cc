@@ -1,0 +1,54 @@
+#include "server/rpc/admission.h"
+
+#include "absl/strings/str_cat.h"
+
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/transport.h"
+#include "server/rpc/call_status.h"
+
+namespace gpuferry::server {
+
+absl::StatusOr<Admission::Pass> Admission::Admit(grpc::ServerContextBase& context, Kind kind) {
+  GF_ASSIGN_OR_RETURN(const std::string name, security_.Identify(context));
+  Pass pass = {engine_.accounts().Hold(name)};
+  const auto take = [](Budget& budget, Budget::Share& into) {
+    std::optional<Budget::Share> share = budget.TryTake(1);
+    if (!share) return false;
+    into = *std::move(share);
+    return true;
+  };
+  const auto busy = [&](const std::string& who, const Budget& budget, const char* what) {
+    context.AddTrailingMetadata(kBusyTrailer, "1");
+    return absl::ResourceExhaustedError(
+        absl::StrCat(who, " is at its limit of ", budget.limit(), what, "; try again later"));
+  };
+  if (kind == kReflection) {
+    if (take(reflections_, pass.of_its_kind)) return pass;
+    return busy("the daemon", reflections_, " reflection streams");
+  }
+
+  take(calls_, pass.call);  // counted first, so that a drain cannot miss it
+  GF_RETURN_IF_ERROR(engine_.device().health());
+  const std::string_view part = kind == kStream ? "" : Header(context, kPartHeader);
+  if (closed_ && part != kLaterPart) return absl::UnavailableError("the daemon is shutting down");
+  if (!part.empty()) {
+    busy_until_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  }
+  if (kind != kHousekeeping && !take(pass.account->calls, pass.account_call)) {
+    return busy(pass.account->Title(), pass.account->calls,
+                " open calls (the daemon's --identity-max-calls)");
+  }
+  if (kind == kStream && !take(streams_, pass.of_its_kind)) {
+    return busy("the daemon", streams_, " open streams (its --max-streams)");
+  }
+  if (kind == kUnary && !take(unary_calls_, pass.of_its_kind)) {
+    return busy("the daemon", unary_calls_, " unary calls");
+  }
+  return pass;
+}
+
+bool Admission::IsQuiet() const {
+  return open_calls() == 0 && std::chrono::steady_clock::now() > busy_until_.load();
+}
+
+}  // namespace gpuferry::server

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "grpcpp/server_context.h"
+
+#include "server/engine/engine.h"
+#include "server/rpc/auth/security.h"
+
+namespace gpuferry::server {
+
+// Decides whether a call may start, and counts those that have. Every call but health passes
+// through here. Thread-safe.
+class Admission {
+ public:
+  static constexpr int kMaxUnaryCalls = 1024;
+
+  enum Kind {
+    kUnary,
+    kStream,
+    // Ends at once, and must work for an identity that is at its limit of calls.
+    kHousekeeping,
+    // Tools keep it open beside their call, so it takes no room from one and holds up no drain.
+    kReflection,
+  };
+
+  // Held for the length of a call.
+  struct Pass {
+    std::shared_ptr<Account> account;
+    Budget::Share call;
+    Budget::Share account_call;
+    Budget::Share of_its_kind;
+  };
+
+  Admission(Engine& engine, const Security& security, uint32_t max_streams)
+      : engine_(engine), security_(security), streams_(max_streams) {}
+
+  absl::StatusOr<Pass> Admit(grpc::ServerContextBase& context, Kind kind);
+
+  // Refuses new work from now on.
+  void Close() { closed_ = true; }
+  bool serving() const { return !closed_ && engine_.device().health().ok(); }
+
+  uint64_t open_calls() const { return calls_.used(); }
+  // No call is open, and no series seems to be between two calls.
+  bool IsQuiet() const;
+  const Budget& streams() const { return streams_; }
+
+ private:
+  Engine& engine_;
+  const Security& security_;
+  Budget calls_{Quota::kNone};
+  Budget unary_calls_{kMaxUnaryCalls};
+  Budget streams_;
+  Budget reflections_{256};
+  std::atomic<bool> closed_ = false;
+  std::atomic<std::chrono::steady_clock::time_point> busy_until_;
+};
+
+}  // namespace gpuferry::server

@@ -1,0 +1,207 @@
+#include "server/rpc/grpc/grpc_stream.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+#include "gpuferry/base/status_macros.h"
+#include "gpuferry/timing.h"
+#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/conversions.h"
+#include "server/rpc/call_status.h"
+#include "server/rpc/grpc/link_watch.h"
+
+namespace gpuferry::server {
+namespace {
+
+// How often a wait looks at the link and sends a heartbeat, at the least.
+constexpr absl::Duration kTick = absl::Seconds(5);
+// A message up to this size, such as the answer to an empty one, is no sign of progress.
+constexpr size_t kTrifleBytes = 64;
+
+}  // namespace
+
+StreamCall::~StreamCall() {
+  queue_.Shutdown();
+  void* tag = nullptr;
+  for (bool ok = false; queue_.Next(&tag, &ok);) {
+  }
+}
+
+void StreamCall::Request(grpc::AsyncGenericService& service,
+                         grpc::ServerCompletionQueue& arrivals) {
+  context_.AsyncNotifyWhenDone(&pending_.done);
+  service.RequestCall(&context_, &stream_, &queue_, &arrivals, this);
+}
+
+void StreamCall::Begin() {
+  pending_.done = true;
+  wants_heartbeat_ = !Header(context_, kHeartbeatHeader).empty();
+  since_write_ = Stopwatch();
+}
+
+bool StreamCall::CanRead() {
+  StartRead();
+  if (pending_.read) Poll().IgnoreError();
+  return !pending_.read || broken_;
+}
+
+absl::StatusOr<std::optional<grpc::ByteBuffer>> StreamCall::Read() {
+  StartRead();
+  GF_RETURN_IF_ERROR(Await([this] { return !pending_.read; }, "the client sent nothing"));
+  if (!has_message_) {
+    // gRPC ends the input in the same way when the client cancels.
+    GF_RETURN_IF_ERROR(Poll());
+    return std::nullopt;
+  }
+  std::optional<grpc::ByteBuffer> message(std::in_place);
+  message->Swap(&inbox_);
+  bytes_in_ += message->Length();
+  has_message_ = false;
+  StartRead();
+  return message;
+}
+
+void StreamCall::Write(grpc::ByteBuffer message) {
+  if (broken_) return;
+  bytes_out_ += message.Length();
+  since_write_ = Stopwatch();
+  outbox_.emplace_back().Swap(&message);
+  StartWrite();
+}
+
+absl::Status StreamCall::WaitUntilUnsentAtMost(size_t count) {
+  // This wait has a clock of its own, and leaves that of the input running unless results move.
+  const std::optional<Stopwatch> before = std::exchange(still_, std::nullopt);
+  absl::Status status = Await([&] { return outbox_.size() <= count; },
+                              "the client must read results while it sends, but read nothing");
+  if (still_) still_ = before;
+  return status;
+}
+
+absl::Status StreamCall::Poll() {
+  while (Step(absl::ZeroDuration())) {
+  }
+  return broken_ ? WhyCancelled(context_) : absl::OkStatus();
+}
+
+absl::Status StreamCall::Flush(absl::Status status) {
+  if (status.ok()) status = WaitUntilUnsentAtMost(0);
+  outbox_.resize(pending_.write ? 1 : 0);
+  // The status has to queue behind this write. A client that reads only after it has sent
+  // everything gets that far only if its input is taken.
+  const auto written = [this] {
+    if (std::exchange(has_message_, false) && inbox_.Length() > kTrifleBytes) MarkProgress();
+    if (!pending_.write) return true;
+    if (!pending_.read) inbox_.Clear();
+    StartRead();
+    return false;
+  };
+  wants_heartbeat_ = false;
+  MarkProgress();
+  if (pending_.write) Await(written, "").IgnoreError();
+  return status;
+}
+
+void StreamCall::Finish(const absl::Status& status) {
+  since_finish_ = Stopwatch();
+  if (undo_ && !status.ok()) std::exchange(undo_, nullptr)();
+  if (pending_.write) {
+    context_.TryCancel();
+  } else {
+    pending_.finish = true;
+    stream_.Finish(ToGrpc(status), &pending_.finish);
+  }
+}
+
+bool StreamCall::Close(absl::Duration patience) {
+  while (pending_.read || pending_.write || pending_.finish || pending_.done) {
+    if (Step(patience)) continue;
+    if (since_finish_.elapsed() >= stall_timeout_) context_.TryCancel();
+    return false;
+  }
+  if (undo_ && broken_) std::exchange(undo_, nullptr)();
+  return true;
+}
+
+void StreamCall::StartRead() {
+  if (pending_.read || has_message_ || input_ended_) return;
+  pending_.read = true;
+  stream_.Read(&inbox_, &pending_.read);
+}
+
+void StreamCall::StartWrite() {
+  if (pending_.write || outbox_.empty()) return;
+  pending_.write = true;
+  stream_.Write(outbox_.front(), &pending_.write);
+}
+
+// A client's pings queue behind its own upload. Hearing from the daemon keeps it from sending any.
+void StreamCall::BeatIfDue() {
+  if (!wants_heartbeat_ || !outbox_.empty() ||
+      since_write_.elapsed() < std::min(kTick, stall_timeout_ / 4))
+    return;
+  const grpc::Slice nothing;
+  Write(grpc::ByteBuffer(&nothing, 1));
+}
+
+bool StreamCall::Step(absl::Duration patience) {
+  const gpr_timespec deadline =
+      gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                   gpr_time_from_micros(absl::ToInt64Microseconds(patience), GPR_TIMESPAN));
+  void* tag = nullptr;
+  bool ok = false;
+  const auto outcome = queue_.AsyncNext(
+      &tag, &ok, patience == absl::ZeroDuration() ? gpr_inf_past(GPR_CLOCK_MONOTONIC) : deadline);
+  if (outcome != grpc::CompletionQueue::GOT_EVENT) return false;
+
+  *static_cast<bool*>(tag) = false;
+  if (tag == &pending_.read) {
+    (ok ? has_message_ : input_ended_) = true;
+  } else if (tag == &pending_.write) {
+    if (outbox_.front().Length() > kTrifleBytes) MarkProgress();
+    outbox_.pop_front();
+    broken_ |= !ok;
+    if (broken_) outbox_.clear();
+    StartWrite();
+  } else if (tag == &pending_.done) {
+    broken_ |= context_.IsCancelled();
+  }
+  return true;
+}
+
+absl::Status StreamCall::Await(const std::function<bool()>& ready, const char* stalled) {
+  const Stopwatch watch;
+  const absl::Duration tick = std::min(kTick, stall_timeout_ / 4);
+  std::optional<LinkWatch> link;
+  Stopwatch since_look;
+  absl::Duration link_moved_at = -absl::InfiniteDuration();  // by `watch`
+  const auto time_left = [&] {
+    if (!still_) still_.emplace();
+    return stall_timeout_ - std::min(still_->elapsed(), watch.elapsed() - link_moved_at);
+  };
+  BeatIfDue();
+  bool moving = time_left() > absl::ZeroDuration();
+  while (!broken_ && !ready() && moving) {
+    if (idle_ && Step(absl::Milliseconds(5))) continue;
+    if (idle_) idle_();
+    const bool stepped =
+        Step(std::clamp(time_left(), absl::Milliseconds(1), std::max(tick, absl::Milliseconds(1))));
+    if (stepped && ready()) break;
+    if (since_look.elapsed() >= tick) {
+      since_look = Stopwatch();
+      if (!link) link.emplace(context_.peer());
+      if (link->IsMoving()) link_moved_at = watch.elapsed();
+      if (link->IsFrozen()) context_.TryCancel();
+    }
+    BeatIfDue();
+    moving = time_left() > absl::ZeroDuration();
+  }
+  waited_ += watch.elapsed();
+  if (broken_) return WhyCancelled(context_);
+  if (moving) return absl::OkStatus();
+  return absl::DeadlineExceededError(
+      absl::StrCat("the stream stalled: ", stalled, " for ", absl::FormatDuration(stall_timeout_)));
+}
+
+}  // namespace gpuferry::server
