@@ -1,6 +1,8 @@
 version: v2
 modules:
   - path: proto
+    excludes:
+      - proto/gpuferry/wire # gRPC's own health service
 lint:
   use:
     - STANDARD

@@ -30,9 +30,31 @@ add_custom_command(
   VERBATIM)
 set_source_files_properties(${stem}.pb.cc ${stem}.grpc.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 
+# The client's copy of the health messages has a package of its own, so that it cannot clash with
+# a copy in the program that links it.
+file(READ gpuferry/wire/health.proto health)
+string(REPLACE "package grpc.health.v1" "package gpuferry.health" health "${health}")
+file(CONFIGURE OUTPUT ${generated}/gpuferry/wire/client_health.proto CONTENT "${health}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS gpuferry/wire/health.proto)
+set(health ${generated}/gpuferry/wire/client_health)
+add_custom_command(
+  OUTPUT ${health}.pb.h ${health}.pb.cc
+  COMMAND protobuf::protoc -I ${generated} --cpp_out ${generated} gpuferry/wire/client_health.proto
+  DEPENDS ${health}.proto
+  VERBATIM)
+set_source_files_properties(${health}.pb.cc PROPERTIES COMPILE_OPTIONS -w)
+
 add_library(gpuferry_wire
-  ${stem}.pb.cc ${stem}.grpc.pb.cc gpuferry/wire/chunk_codec.cc gpuferry/wire/transport.cc gpuferry/wire/conversions.cc)
-target_link_libraries(gpuferry_wire PUBLIC gpuferry_core gRPC::grpc++ protobuf::libprotobuf)
+  ${health}.pb.cc
+  ${stem}.pb.cc
+  ${stem}.grpc.pb.cc
+  gpuferry/wire/address.cc
+  gpuferry/wire/chunk_codec.cc
+  gpuferry/wire/conversions.cc
+  gpuferry/wire/grpc_types.cc
+  gpuferry/wire/transport.cc)
+target_link_libraries(gpuferry_wire
+  PUBLIC gpuferry_core absl::cord gRPC::grpc++ protobuf::libprotobuf)
 
 gpuferry_install_library(core)
 gpuferry_install_library(wire)

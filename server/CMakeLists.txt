@@ -41,61 +41,68 @@ target_link_libraries(gpuferry_device
   PUBLIC gpuferry_expr PRIVATE gpuferry_kernels CUDA::cudart_static CUDA::nvrtc)
 
 add_library(gpuferry_engine
-  engine/memory/allocator.cc
   engine/bench/benchmark_turn.cc
-  engine/memory/buffer_table.cc
+  engine/bench/overlap_benchmark.cc
+  engine/bench/transfer_benchmark.cc
   engine/engine.cc
+  engine/exec/bulk_scheduler.cc
   engine/exec/job.cc
   engine/exec/kernel_cache.cc
-  engine/bench/overlap_benchmark.cc
   engine/exec/pipeline.cc
-  engine/memory/staging_pool.cc
-  engine/bench/transfer_benchmark.cc
-  engine/exec/bulk_scheduler.cc)
-target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map absl::log)
+  engine/memory/allocator.cc
+  engine/memory/buffer_table.cc
+  engine/memory/staging_pool.cc)
+target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map
+  absl::flat_hash_set absl::linked_hash_map absl::log)
 
-set(standard ${PROJECT_BINARY_DIR}/generated/server/rpc)
+set(health ${PROJECT_BINARY_DIR}/generated/gpuferry/wire/health)
+set(reflection ${PROJECT_BINARY_DIR}/generated/server/rpc/grpc/reflection)
 add_custom_command(
-  OUTPUT ${standard}/health.pb.h ${standard}/health.pb.cc
-         ${standard}/reflection.pb.h ${standard}/reflection.pb.cc
-  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}/generated
-          proto/gpuferry/wire/health.proto server/rpc/grpc/reflection.proto
-  DEPENDS rpc/health.proto rpc/grpc/reflection.proto
+  OUTPUT ${health}.pb.h ${health}.pb.cc ${reflection}.pb.h ${reflection}.pb.cc
+  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR}/proto -I ${PROJECT_SOURCE_DIR}
+          --cpp_out ${PROJECT_BINARY_DIR}/generated
+          gpuferry/wire/health.proto server/rpc/grpc/reflection.proto
+  DEPENDS ../proto/gpuferry/wire/health.proto rpc/grpc/reflection.proto
   VERBATIM)
-set_source_files_properties(${standard}/health.pb.cc ${standard}/reflection.pb.cc
-  PROPERTIES COMPILE_OPTIONS -w)
+set_source_files_properties(${health}.pb.cc ${reflection}.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 
 find_package(OpenSSL 3 REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 add_library(gpuferry_rpc
-  ${standard}/health.pb.cc
-  ${standard}/reflection.pb.cc
+  ${health}.pb.cc
+  ${reflection}.pb.cc
   janitor.cc
   logging.cc
-  rpc/handlers/benchmarks.cc
-  rpc/call_log.cc
+  rpc/admission.cc
   rpc/auth/certificates.cc
+  rpc/auth/security.cc
+  rpc/auth/tokens.cc
+  rpc/call_log.cc
+  rpc/dispatched_call.cc
+  rpc/grpc/grpc_metadata.cc
+  rpc/grpc/grpc_server.cc
+  rpc/grpc/grpc_stream.cc
+  rpc/grpc/link_watch.cc
+  rpc/grpc/reflection.cc
+  rpc/grpc/stream_server.cc
+  rpc/grpc/unary_service.cc
+  rpc/handlers/benchmarks.cc
+  rpc/handlers/buffers.cc
   rpc/handlers/compute/computation.cc
   rpc/handlers/compute/compute.cc
   rpc/handlers/compute/evaluate_stream.cc
   rpc/handlers/compute/fma_stream.cc
-  rpc/admission.cc
-  rpc/grpc/link_watch.cc
-  rpc/listen.cc
-  rpc/shm/shm_server.cc
-  rpc/monitoring/metrics.cc
   rpc/handlers/compute/number_lists.cc
   rpc/handlers/compute/operands.cc
-  rpc/grpc/reflection.cc
   rpc/handlers/compute/result.cc
-  rpc/auth/security.cc
-  rpc/server.cc
-  rpc/service.cc
-  rpc/grpc/grpc_stream.cc
+  rpc/handlers/server_info.cc
   rpc/handlers/stream_job.cc
-  rpc/grpc/stream_server.cc
-  rpc/auth/tokens.cc
   rpc/handlers/transfers.cc
+  rpc/listen.cc
+  rpc/method_table.cc
+  rpc/monitoring/metrics.cc
+  rpc/server.cc
+  rpc/shm/shm_server.cc
   supervise.cc)
 target_link_libraries(gpuferry_rpc
   PUBLIC gpuferry_engine gpuferry_wire prometheus-cpp::pull

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "gpuferry/wire/address.h"
 #include "server/engine/engine.h"
 #include "server/logging.h"
 #include "server/rpc/server.h"

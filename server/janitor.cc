@@ -3,9 +3,9 @@
 #include <malloc.h>
 
 #include <chrono>
-#include <condition_variable>
 #include <ctime>
-#include <mutex>
+
+#include "gpuferry/base/sleep.h"
 
 namespace gpuferry::server {
 namespace {
@@ -19,11 +19,7 @@ constexpr uint64_t kKeptBytes = 32 * kMiB;
 }  // namespace
 
 void TidyUntilStopped(const std::stop_token& stop, Engine& engine) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any sleeper;
-  for (std::clock_t before = std::clock();
-       !sleeper.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); });
+  for (std::clock_t before = std::clock(); SleepUnlessStopped(stop, kPeriod);
        before = std::clock()) {
     engine.accounts().DropIdle();
     if (std::clock() - before > kIdleCpuTime) continue;

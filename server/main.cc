@@ -9,6 +9,8 @@
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 #include "gpuferry/version.h"
+#include "gpuferry/wire/address.h"
+#include "gpuferry/wire/transport.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_device.h"
 #include "server/device/watchdog.h"

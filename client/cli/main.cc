@@ -20,8 +20,9 @@
 #include "client/cli/operands.h"
 #include "gpuferry/base/flags.h"
 #include "gpuferry/base/status_macros.h"
-#include "gpuferry/wire/transport.h"
 #include "gpuferry/version.h"
+#include "gpuferry/wire/address.h"
+#include "gpuferry/wire/transport.h"
 
 namespace gpuferry::cli {
 namespace {

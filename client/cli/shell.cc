@@ -12,7 +12,7 @@
 #include "absl/time/clock.h"
 
 #include "gpuferry/base/status_macros.h"
-#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/address.h"
 
 namespace gpuferry::cli {
 

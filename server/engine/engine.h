@@ -7,16 +7,16 @@
 #include "absl/status/statusor.h"
 
 #include "server/device/device.h"
-#include "server/engine/quota/account.h"
-#include "server/engine/memory/allocator.h"
-#include "server/engine/memory/buffer_table.h"
-#include "server/engine/interrupt.h"
+#include "server/engine/exec/bulk_scheduler.h"
 #include "server/engine/exec/job_counts.h"
 #include "server/engine/exec/kernel_cache.h"
-#include "server/engine/meters.h"
 #include "server/engine/exec/pipeline.h"
+#include "server/engine/interrupt.h"
+#include "server/engine/memory/allocator.h"
+#include "server/engine/memory/buffer_table.h"
 #include "server/engine/memory/staging_pool.h"
-#include "server/engine/exec/bulk_scheduler.h"
+#include "server/engine/meters.h"
+#include "server/engine/quota/account.h"
 
 namespace gpuferry::server {
 
@@ -40,7 +40,7 @@ class Engine {
   Allocator& allocator() { return allocator_; }
   BufferTable& buffers() { return buffers_; }
   KernelCache& kernels() { return kernels_; }
-  BulkScheduler& turns() { return scheduler_; }
+  BulkScheduler& bulk_scheduler() { return scheduler_; }
   JobCounts& jobs() { return jobs_; }
   Budget& benchmarks() { return benchmarks_; }
   Accounts& accounts() { return accounts_; }

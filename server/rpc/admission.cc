@@ -3,13 +3,13 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/base/status_macros.h"
-#include "gpuferry/wire/transport.h"
-#include "server/rpc/call_status.h"
+#include "gpuferry/wire/metadata.h"
+#include "server/rpc/auth/security.h"
 
 namespace gpuferry::server {
 
-absl::StatusOr<Admission::Pass> Admission::Admit(grpc::ServerContextBase& context, Kind kind) {
-  GF_ASSIGN_OR_RETURN(const std::string name, security_.Identify(context));
+absl::StatusOr<Admission::Pass> Admission::Admit(CallMetadata& call, Kind kind) {
+  GF_ASSIGN_OR_RETURN(const std::string name, security_.Identify(call));
   Pass pass = {engine_.accounts().Hold(name)};
   const auto take = [](Budget& budget, Budget::Share& into) {
     std::optional<Budget::Share> share = budget.TryTake(1);
@@ -18,7 +18,7 @@ absl::StatusOr<Admission::Pass> Admission::Admit(grpc::ServerContextBase& contex
     return true;
   };
   const auto busy = [&](const std::string& who, const Budget& budget, const char* what) {
-    context.AddTrailingMetadata(kBusyTrailer, "1");
+    call.AddTrailer(kBusyTrailer, "1");
     return absl::ResourceExhaustedError(
         absl::StrCat(who, " is at its limit of ", budget.limit(), what, "; try again later"));
   };
@@ -29,7 +29,7 @@ absl::StatusOr<Admission::Pass> Admission::Admit(grpc::ServerContextBase& contex
 
   take(calls_, pass.call);  // counted first, so that a drain cannot miss it
   GF_RETURN_IF_ERROR(engine_.device().health());
-  const std::string_view part = kind == kStream ? "" : Header(context, kPartHeader);
+  const std::string_view part = kind == kStream ? "" : call.Header(kPartHeader);
   if (closed_ && part != kLaterPart) return absl::UnavailableError("the daemon is shutting down");
   if (!part.empty()) {
     busy_until_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);

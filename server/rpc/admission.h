@@ -6,12 +6,13 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "grpcpp/server_context.h"
 
 #include "server/engine/engine.h"
-#include "server/rpc/auth/security.h"
+#include "server/rpc/call_metadata.h"
 
 namespace gpuferry::server {
+
+class Security;
 
 // Decides whether a call may start, and counts those that have. Every call but health passes
 // through here. Thread-safe.
@@ -39,7 +40,7 @@ class Admission {
   Admission(Engine& engine, const Security& security, uint32_t max_streams)
       : engine_(engine), security_(security), streams_(max_streams) {}
 
-  absl::StatusOr<Pass> Admit(grpc::ServerContextBase& context, Kind kind);
+  absl::StatusOr<Pass> Admit(CallMetadata& call, Kind kind);
 
   // Refuses new work from now on.
   void Close() { closed_ = true; }

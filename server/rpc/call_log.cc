@@ -48,7 +48,7 @@ prometheus::Counter& CallLog::CounterOf(const std::string& method, absl::StatusC
   return calls_.Add({{"method", method}, {"code", absl::StatusCodeToString(code)}});
 }
 
-void CallLog::Record(const grpc::ServerContextBase& context, const Entry& entry) {
+void CallLog::Record(const CallMetadata& call, const Entry& entry) {
   const auto found = methods_.find(entry.method);
   const auto& [name, method] = *(found == methods_.end() ? methods_.find(kOtherMethod) : found);
   (entry.status.ok() ? method.successes : CounterOf(name, entry.status.code())).Increment();
@@ -58,7 +58,7 @@ void CallLog::Record(const grpc::ServerContextBase& context, const Entry& entry)
 
   const auto line = [&] {
     std::string text =
-        absl::StrCat("call method=", Quote(entry.method), " peer=", Quote(context.peer()),
+        absl::StrCat("call method=", Quote(entry.method), " peer=", Quote(call.Peer()),
                      " identity=", Quote(entry.account != nullptr ? entry.account->name : ""),
                      " code=", absl::StatusCodeToString(entry.status.code()),
                      " ms=", absl::ToDoubleMilliseconds(entry.time));

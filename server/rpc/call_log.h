@@ -8,12 +8,12 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "grpcpp/server_context.h"
 #include "prometheus/counter.h"
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 
 #include "server/engine/quota/account.h"
+#include "server/rpc/call_metadata.h"
 
 namespace gpuferry::server {
 
@@ -31,7 +31,7 @@ class CallLog {
 
   CallLog();
 
-  void Record(const grpc::ServerContextBase& context, const Entry& entry);
+  void Record(const CallMetadata& call, const Entry& entry);
 
   const prometheus::Registry& registry() const { return registry_; }
   // Of messages.

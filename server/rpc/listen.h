@@ -2,7 +2,7 @@
 
 #include "absl/status/status.h"
 
-#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/address.h"
 
 namespace gpuferry::server {
 

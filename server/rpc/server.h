@@ -6,19 +6,17 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "grpcpp/generic/callback_generic_service.h"
-#include "grpcpp/server.h"
 
-#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/address.h"
 #include "server/engine/engine.h"
 #include "server/rpc/admission.h"
+#include "server/rpc/grpc/grpc_server.h"
 #include "server/rpc/monitoring/metrics.h"
-#include "server/rpc/service.h"
-#include "server/rpc/grpc/stream_server.h"
+#include "server/rpc/shm/shm_server.h"
 
 namespace gpuferry::server {
 
-// Serves an engine over gRPC, with reflection, health and metrics.
+// Serves an engine through every carrier, with metrics. Destroying it cancels the open calls.
 class Server {
  public:
   struct Options {
@@ -26,7 +24,7 @@ class Server {
     bool insecure = false;  // allows addresses beyond this machine that `security` leaves open
     uint32_t max_streams = 512;
     int max_connections = 8192;  // on each address
-    Service::Options service;
+    Facilities::Options service;
     // More places for the local socket, besides the one next to each Unix address.
     std::vector<std::string> shared_sockets;
     Security::Options security;
@@ -36,9 +34,6 @@ class Server {
 
   // The engine must outlive the server.
   static absl::StatusOr<std::unique_ptr<Server>> Start(Engine& engine, const Options& options);
-
-  // Cancels the calls that are still open.
-  ~Server();
 
   // As in the options, with each port 0 replaced by the one chosen.
   const std::vector<Address>& addresses() const { return addresses_; }
@@ -53,22 +48,17 @@ class Server {
   bool IsQuiet() const { return admission_.IsQuiet(); }
 
  private:
-  Server(Engine& engine, std::unique_ptr<Security> security, std::unique_ptr<ShmServer> local,
+  Server(Engine& engine, std::unique_ptr<Security> security, std::unique_ptr<ShmServer> shm,
          const Options& options);
-  absl::Status Listen(Engine& engine, const Options& options);
-  absl::Status ListenForProbes();
 
   std::vector<Address> addresses_;
   std::optional<Address> health_address_;
   std::unique_ptr<Security> security_;
   Admission admission_;
   CallLog log_;
-  std::unique_ptr<ShmServer> local_;
-  Service service_;
-  std::optional<StreamServer> streams_;
-  std::unique_ptr<grpc::Server> server_;
-  grpc::CallbackGenericService nothing_;  // gRPC wants a service besides health.
-  std::unique_ptr<grpc::Server> probe_server_;
+  std::unique_ptr<ShmServer> shm_;
+  const Facilities facilities_;
+  GrpcServer grpc_{facilities_};
   std::unique_ptr<MetricsServer> metrics_;
 };
 

@@ -7,6 +7,7 @@
 #include "CLI/CLI.hpp"
 
 #include "gpuferry/base/flags.h"
+#include "gpuferry/wire/address.h"
 #include "gpuferry/wire/transport.h"
 #include "tests/bench/delay_relay.h"
 #include "tests/bench/expression_cases.h"

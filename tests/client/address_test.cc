@@ -1,5 +1,7 @@
 // The cases of tests/addresses.json, which the Python package passes too.
 
+#include "gpuferry/wire/address.h"
+
 #include <cstdlib>
 #include <fstream>
 

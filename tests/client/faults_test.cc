@@ -7,9 +7,10 @@
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
 
-#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/base/cpus.h"
-#include "server/rpc/health.pb.h"
+#include "gpuferry/wire/chunk_codec.h"
+#include "gpuferry/wire/grpc_types.h"
+#include "gpuferry/wire/health.pb.h"
 #include "server/supervise.h"
 #include "tests/support/data.h"
 #include "tests/support/service.h"
@@ -41,7 +42,8 @@ class FaultTest : public ServiceTest {
     std::vector<std::jthread> crowd(16 + UsableCpus());
     for (std::jthread& other : crowd) {
       other = std::jthread([this](const std::stop_token& stop) {
-        for (server::BulkScheduler::Holder turn(engine_->turns()); !stop.stop_requested();) {
+        for (server::BulkScheduler::Holder turn(engine_->bulk_scheduler());
+             !stop.stop_requested();) {
           turn.Wait([] { return absl::OkStatus(); }).IgnoreError();
           absl::SleepFor(absl::Milliseconds(50));
         }
@@ -55,14 +57,13 @@ class FaultTest : public ServiceTest {
         grpc::CreateChannel(server_->addresses()[0].ToUri(), grpc::InsecureChannelCredentials()));
     grpc::ClientContext context;
     grpc::ByteBuffer reply;
-    const grpc::ByteBuffer request =
-        ChunkWriter().Add(grpc::health::v1::HealthCheckRequest()).Finish();
+    const grpc::ByteBuffer request = ToGrpc(Serialize(grpc::health::v1::HealthCheckRequest()));
     absl::Notification done;
     stub.UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &reply,
                    [&](const grpc::Status&) { done.Notify(); });
     done.WaitForNotification();
     HealthCheckResponse response;
-    EXPECT_OK(Chunk::Parse(reply, {}, response));
+    EXPECT_OK(Parse(FromGrpc(reply).value(), response));
     return response.status();
   }
 };

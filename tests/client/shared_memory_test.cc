@@ -2,6 +2,7 @@
 
 #include "absl/time/clock.h"
 
+#include "gpuferry/wire/address.h"
 #include "tests/support/data.h"
 #include "tests/support/service.h"
 

@@ -8,8 +8,8 @@
 #include "grpcpp/create_channel.h"
 
 #include "gpuferry/client.h"
-#include "gpuferry/wire/transport.h"
 #include "gpuferry/v1/gpuferry.grpc.pb.h"
+#include "gpuferry/wire/transport.h"
 #include "tests/support/backend.h"
 #include "tests/support/daemon_process.h"
 

@@ -9,9 +9,10 @@
 #include "absl/log/globals.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 
-#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/v1/gpuferry.pb.h"
+#include "gpuferry/wire/chunk_codec.h"
 #include "tests/fuzz/fuzz_input.h"
+#include "tests/support/fragmented_cord.h"
 
 namespace gpuferry {
 namespace {
@@ -37,14 +38,12 @@ const Type& PickType(size_t choice) {
 }
 
 // Two of the three sizes may be zero.
-std::vector<grpc::Slice> Cut(std::string_view bytes, const SliceSizes& sizes) {
-  std::vector<grpc::Slice> slices;
-  do {
-    const std::string_view piece = bytes.substr(0, sizes[slices.size() % sizes.size()]);
-    slices.emplace_back(piece.data(), piece.size());
-    bytes.remove_prefix(piece.size());
-  } while (!bytes.empty());
-  return slices;
+absl::Cord Cut(std::string_view bytes, const SliceSizes& sizes) {
+  std::vector<std::string> pieces;
+  for (; !bytes.empty(); bytes.remove_prefix(pieces.back().size())) {
+    pieces.emplace_back(bytes.substr(0, sizes[pieces.size() % sizes.size()]));
+  }
+  return FragmentedCord(pieces);
 }
 
 // Equal for equal messages, with NaNs, maps and unknown fields too.
@@ -59,13 +58,9 @@ std::string Canonical(const Message& message) {
   return bytes;
 }
 
-void RequireReadsAs(const ChunkWriter& writer, const Message& expected) {
-  std::vector<grpc::Slice> slices;
-  Require(writer.Finish().Dump(&slices).ok());
-  std::string wire;
-  for (const grpc::Slice& slice : slices) wire.append(slice.begin(), slice.end());
+void RequireReadsAs(const absl::Cord& wire, const Message& expected) {
   const std::unique_ptr<Message> read(expected.New());
-  Require(read->ParseFromString(wire) && Canonical(*read) == Canonical(expected));
+  Require(Parse(wire, *read).ok() && Canonical(*read) == Canonical(expected));
 }
 
 // The one thing that protobuf takes and the codec refuses. No proto3 stub writes it.
@@ -82,35 +77,30 @@ void ReadAndWriteBack(const Type& type, std::string_view wire, const SliceSizes&
   const std::unique_ptr<Message> ours(type.prototype.New());
   const bool valid = theirs->ParseFromString(wire) && !HasGroup(*theirs);
   // The chunk outlives the buffer, and has to keep the payloads alive by itself.
-  absl::StatusOr<Chunk> chunk = [&] {
-    const std::vector<grpc::Slice> slices = Cut(wire, sizes);
-    return Chunk::Parse({slices.data(), slices.size()}, type.payloads, *ours);
-  }();
+  absl::StatusOr<Chunk> chunk = Chunk::Parse(Cut(wire, sizes), type.payloads, *ours);
   Require(chunk.ok() == valid);
   if (!valid) return Require(absl::IsInvalidArgument(chunk.status()));
 
-  ChunkWriter writer;
-  writer.Add(*ours);
+  absl::Cord written = Serialize(*ours);
   for (size_t i = 0; i < type.payloads.size(); ++i) {
     std::string payload(chunk->payload(i).remaining(), 0);
     chunk->payload(i).Read(std::as_writable_bytes(std::span(payload)));
     const auto* field = ours->GetDescriptor()->FindFieldByNumber(type.payloads[i]);
     Require(!ours->GetReflection()->HasField(*ours, field));
     Require(payload == theirs->GetReflection()->GetString(*theirs, field));
-    writer.AddPayload(type.payloads[i], Cut(payload, sizes));
+    written.Append(AsField(type.payloads[i], Cut(payload, sizes)));
   }
-  RequireReadsAs(writer, *theirs);
+  RequireReadsAs(written, *theirs);
 }
 
 void WriteNested(std::string_view payload) {
   v1::FusedMultiplyAddRequest request;
   request.mutable_b()->set_dtype(v1::DTYPE_FLOAT32);
-  ChunkWriter writer;
-  writer.Add(request).AddNestedPayload(v1::FusedMultiplyAddRequest::kBFieldNumber,
-                                       v1::Operand::kRawFieldNumber,
-                                       grpc::Slice(payload.data(), payload.size()));
+  absl::Cord written = Serialize(request);
+  written.Append(AsField(v1::FusedMultiplyAddRequest::kBFieldNumber,
+                         AsField(v1::Operand::kRawFieldNumber, absl::Cord(payload))));
   request.mutable_b()->set_raw(payload);
-  RequireReadsAs(writer, request);
+  RequireReadsAs(written, request);
 }
 
 void Run(FuzzInput input) {

@@ -1,11 +1,13 @@
 #include <array>
 #include <random>
 
-#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/base/text.h"
-#include "gpuferry/wire/transport.h"
 #include "gpuferry/v1/gpuferry.pb.h"
+#include "gpuferry/wire/address.h"
+#include "gpuferry/wire/chunk_codec.h"
+#include "gpuferry/wire/grpc_types.h"
 #include "tests/support/backend.h"
+#include "tests/support/fragmented_cord.h"
 
 namespace gpuferry {
 namespace {
@@ -14,12 +16,12 @@ using absl::StatusCode;
 
 constexpr std::array<int, 1> kData = {v1::UploadRequest::kDataFieldNumber};
 
-grpc::ByteBuffer CutAtRandom(const std::string& wire, std::mt19937& random) {
-  std::vector<grpc::Slice> slices;
-  for (size_t next = 0; next < wire.size(); next += slices.back().size()) {
-    slices.emplace_back(wire.substr(next, 1 + random() % 40));
+absl::Cord CutAtRandom(const std::string& wire, std::mt19937& random) {
+  std::vector<std::string> pieces;
+  for (size_t next = 0; next < wire.size(); next += pieces.back().size()) {
+    pieces.push_back(wire.substr(next, 1 + random() % 40));
   }
-  return {slices.data(), slices.size()};
+  return FragmentedCord(pieces);
 }
 
 std::string Drain(ByteReader& reader) {
@@ -55,15 +57,18 @@ TEST(ChunkCodec, ReadsAsProtobufDoesEvenWhenDamaged) {
 }
 
 TEST(ChunkCodec, WritesProtobufWithoutCopyingThePayload) {
-  const std::string payload(300, 'p');
+  const std::string payload(3000, 'p');
   v1::FusedMultiplyAddRequest request;
   request.mutable_a()->set_dtype(v1::DTYPE_FLOAT32);
-  const grpc::Slice slice(payload.data(), payload.size(), grpc::Slice::STATIC_SLICE);
+  absl::Cord message = AsField(1, AsField(3, absl::MakeCordFromExternal(payload, [] {})));
+  message.Append(Serialize(request));
   std::vector<grpc::Slice> slices;
-  ASSERT_TRUE(ChunkWriter().AddNestedPayload(1, 3, slice).Add(request).Finish().Dump(&slices).ok());
+  ASSERT_TRUE(ToGrpc(FromGrpc(ToGrpc(message)).value()).Dump(&slices).ok());
   std::string wire;
   for (const grpc::Slice& part : slices) wire.append(part.begin(), part.end());
-  EXPECT_EQ(std::ranges::count(slices, slice.begin(), &grpc::Slice::begin), 1);
+  EXPECT_EQ(std::ranges::count(slices, reinterpret_cast<const uint8_t*>(payload.data()),
+                               &grpc::Slice::begin),
+            1);
   ASSERT_TRUE(request.ParseFromString(wire));
   EXPECT_EQ(request.a().raw(), payload);
   EXPECT_EQ(request.a().dtype(), v1::DTYPE_FLOAT32);

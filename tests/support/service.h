@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "gpuferry/client.h"
+#include "gpuferry/wire/address.h"
 #include "server/rpc/server.h"
 #include "tests/support/backend.h"
 #include "tests/support/faulty_device.h"

@@ -6,8 +6,8 @@
 #include "client/cpp/src/receiver.h"
 #include "client/cpp/src/sender.h"
 #include "client/cpp/src/transfers.h"
-#include "gpuferry/client.h"
 #include "gpuferry/base/mapping.h"
+#include "gpuferry/client.h"
 
 namespace gpuferry {
 namespace {
@@ -95,9 +95,9 @@ absl::Status Client::MeasureTransfers(
     const v1::MeasureTransfersRequest& request,
     const std::function<void(const v1::MeasureTransfersResponse&)>& on_size,
     const CallOptions& options) const {
-  const auto consume = [&](const grpc::ByteBuffer& wire) {
+  const auto consume = [&](const absl::Cord& wire) {
     v1::MeasureTransfersResponse response;
-    GF_RETURN_IF_ERROR(Chunk::Parse(wire, {}, response).status());
+    GF_RETURN_IF_ERROR(Parse(wire, response));
     on_size(response);
     return absl::OkStatus();
   };

@@ -12,6 +12,8 @@
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 #include "gpuferry/wire/conversions.h"
+#include "gpuferry/wire/grpc_types.h"
+#include "gpuferry/wire/metadata.h"
 
 namespace gpuferry {
 namespace {
@@ -60,19 +62,19 @@ Call::~Call() {
   }
 }
 
-absl::Status Call::Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response,
+absl::Status Call::Unary(const absl::Cord& request, google::protobuf::MessageLite& response,
                          absl::Duration spin) {
   return operation_.RunWhenAdmitted([&] { return TryUnary(request, response, spin); });
 }
 
-absl::Status Call::TryUnary(const grpc::ByteBuffer& request,
-                            google::protobuf::MessageLite& response, absl::Duration spin) {
+absl::Status Call::TryUnary(const absl::Cord& request, google::protobuf::MessageLite& response,
+                            absl::Duration spin) {
   GF_RETURN_IF_ERROR(operation_.Check());
   NewContext();
   grpc::ByteBuffer reply;
   grpc::Status status;
   const auto rpc =
-      grpc::GenericStub(channel_).PrepareUnaryCall(&*context_, method_, request, &queue_);
+      grpc::GenericStub(channel_).PrepareUnaryCall(&*context_, method_, ToGrpc(request), &queue_);
   rpc->StartCall();
   rpc->Finish(&reply, &status, &status);
   if (bool ok = false; !Spin(spin)) Next(ok);
@@ -80,12 +82,13 @@ absl::Status Call::TryUnary(const grpc::ByteBuffer& request,
   if (!status.ok()) return Outcome(status);
   if (RingCrowd* crowd = operation_.crowd())
     crowd->busy = NumberIn(*context_, kBusyRingsTrailer).value_or(1);
-  return Chunk::Parse(reply, {}, response).status();
+  GF_ASSIGN_OR_RETURN(const absl::Cord wire, FromGrpc(reply));
+  return Parse(wire, response);
 }
 
 absl::Status Call::Unary(const google::protobuf::MessageLite& request,
                          google::protobuf::MessageLite& response, absl::Duration spin) {
-  return Unary(ChunkWriter().Add(request).Finish(), response, spin);
+  return Unary(Serialize(request), response, spin);
 }
 
 absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
@@ -104,9 +107,9 @@ absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
   bool closing = false;
   grpc::ByteBuffer incoming;
   const auto write_next = [&] {
-    if (const std::optional<grpc::ByteBuffer> message = stopping_.ok() ? produce() : std::nullopt) {
+    if (const std::optional<absl::Cord> message = stopping_.ok() ? produce() : std::nullopt) {
       writing = true;
-      rpc->Write(*message, &writing);
+      rpc->Write(ToGrpc(*message), &writing);
     } else {
       closing = true;
       rpc->WritesDone(&closing);
@@ -123,12 +126,13 @@ absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
     if (tag == &writing && reading) {
       write_next();
     } else if (tag == &reading) {
-      grpc::ByteBuffer message;
-      message.Swap(&incoming);
+      const absl::StatusOr<absl::Cord> message = FromGrpc(incoming);
+      incoming.Clear();
       reading = true;
       rpc->Read(&incoming, &reading);
-      if (message.Length() == 0) continue;  // a heartbeat
-      if (absl::Status status = consume(message); !status.ok()) Abort(std::move(status));
+      if (message.ok() && message->empty()) continue;  // a heartbeat
+      if (absl::Status status = message.ok() ? consume(*message) : message.status(); !status.ok())
+        Abort(std::move(status));
     }
   }
 
@@ -144,7 +148,7 @@ absl::Status Call::Stream(const Producer& produce, const Consumer& consume) {
 }
 
 absl::Status Call::Stream(const google::protobuf::MessageLite& request, const Consumer& consume) {
-  std::optional<grpc::ByteBuffer> only = ChunkWriter().Add(request).Finish();
+  std::optional<absl::Cord> only = Serialize(request);
   return Stream([&] { return std::exchange(only, std::nullopt); }, consume);
 }
 

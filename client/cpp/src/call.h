@@ -9,9 +9,9 @@
 
 #include "client/cpp/src/connections.h"
 #include "client/cpp/src/operation.h"
-#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/base/cpus.h"
 #include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/chunk_codec.h"
 
 namespace gpuferry {
 
@@ -26,9 +26,9 @@ class Call {
     kChangesBuffer,
   };
   // Gives the next message, or nothing after the last.
-  using Producer = std::function<std::optional<grpc::ByteBuffer>()>;
+  using Producer = std::function<std::optional<absl::Cord>()>;
   // An error cancels the call and becomes its result.
-  using Consumer = std::function<absl::Status(const grpc::ByteBuffer&)>;
+  using Consumer = std::function<absl::Status(const absl::Cord&)>;
 
   // How long to wait by spinning, where the client allows it: for most calls; and for those that
   // leave this process nothing else to do.
@@ -41,7 +41,7 @@ class Call {
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  absl::Status Unary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response,
+  absl::Status Unary(const absl::Cord& request, google::protobuf::MessageLite& response,
                      absl::Duration spin = kShortSpin);
   absl::Status Unary(const google::protobuf::MessageLite& request,
                      google::protobuf::MessageLite& response, absl::Duration spin = kShortSpin);
@@ -51,7 +51,7 @@ class Call {
 
  private:
   void NewContext();
-  absl::Status TryUnary(const grpc::ByteBuffer& request, google::protobuf::MessageLite& response,
+  absl::Status TryUnary(const absl::Cord& request, google::protobuf::MessageLite& response,
                         absl::Duration spin);
   // Waits for the next completion, and cancels the call if the operation should stop.
   void* Next(bool& ok);

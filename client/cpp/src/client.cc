@@ -5,9 +5,10 @@
 #include <set>
 
 #include "absl/time/clock.h"
-#include "google/protobuf/wrappers.pb.h"
 
 #include "client/cpp/src/fleet.h"
+#include "gpuferry/wire/address.h"
+#include "gpuferry/wire/client_health.pb.h"
 #include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {
@@ -81,7 +82,6 @@ absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
 }
 
 absl::Status Client::CheckHealth(const ClientOptions& options) {
-  constexpr int kServing = 1;
   GF_ASSIGN_OR_RETURN(
       const auto addresses,
       Address::ParseList(options.address.empty() ? DefaultAddress() : options.address));
@@ -90,12 +90,11 @@ absl::Status Client::CheckHealth(const ClientOptions& options) {
   for (const Address& address : addresses) {
     GF_RETURN_IF_ERROR(credentials->CheckFitFor(address));
     Connections connections({address}, credentials, 1, /*busy_wait=*/false);
-    // On the wire, the request and the response are these wrappers.
-    const auto state = CallUnary<google::protobuf::Int32Value>(
-        connections, "/grpc.health.v1.Health/Check", google::protobuf::StringValue(),
+    const auto state = CallUnary<health::HealthCheckResponse>(
+        connections, "/grpc.health.v1.Health/Check", health::HealthCheckRequest(),
         {.deadline = absl::Now() + options.connect_timeout});
     if (!state.ok()) return ExplainSilence(connections, state.status(), options.connect_timeout);
-    if (state->value() != kServing)
+    if (state->status() != health::HealthCheckResponse::SERVING)
       return absl::UnavailableError(address.ToString() + " is not serving");
   }
   return absl::OkStatus();

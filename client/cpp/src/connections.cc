@@ -5,6 +5,9 @@
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 
+#include "gpuferry/wire/address.h"
+#include "gpuferry/wire/transport.h"
+
 namespace gpuferry {
 
 Connections::Connections(Endpoint endpoint, std::shared_ptr<Credentials> credentials, int count,

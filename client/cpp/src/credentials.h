@@ -9,7 +9,7 @@
 
 #include "gpuferry/options.h"
 #include "gpuferry/timing.h"
-#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/address.h"
 
 namespace gpuferry {
 

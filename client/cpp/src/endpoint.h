@@ -5,7 +5,7 @@
 
 #include "client/cpp/src/proxy.h"
 #include "gpuferry/options.h"
-#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/address.h"
 
 namespace gpuferry {
 

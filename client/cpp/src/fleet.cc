@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 
 #include "gpuferry/base/text.h"
+#include "gpuferry/wire/address.h"
 
 namespace gpuferry {
 namespace {

@@ -26,7 +26,7 @@ absl::Status RunUnary(Session& session, Operation& operation, const Inputs& inpu
   constexpr std::array<int, 3> kFields = {UnaryRequest::kAFieldNumber, UnaryRequest::kBFieldNumber,
                                           UnaryRequest::kCFieldNumber};
   Loan loan;
-  ChunkWriter wire;
+  absl::Cord wire;
   UnaryRequest request;
   const std::array operands = {request.mutable_a(), request.mutable_b(), request.mutable_c()};
   uint64_t moved = out.bytes.size();
@@ -37,7 +37,8 @@ absl::Status RunUnary(Session& session, Operation& operation, const Inputs& inpu
     }
     operands[i]->set_dtype(ToProto(out.spec.dtype));
     SetShape(out.spec.shape, *operands[i]);
-    wire.AddNestedPayload(kFields[i], v1::Operand::kRawFieldNumber, loan.Lend(inputs[i]->bytes));
+    wire.Append(
+        AsField(kFields[i], AsField(v1::Operand::kRawFieldNumber, loan.Lend(inputs[i]->bytes))));
     moved += inputs[i]->bytes.size();
   }
   if (out.in_daemon) {
@@ -46,10 +47,10 @@ absl::Status RunUnary(Session& session, Operation& operation, const Inputs& inpu
     request.set_result_form(v1::RESULT_FORM_RAW);
   }
 
+  wire.Append(Serialize(request));
   v1::FusedMultiplyAddResponse response;
   GF_RETURN_IF_ERROR(Call(session.connections(), operation, "FusedMultiplyAdd", KindOf(out))
-                         .Unary(wire.Add(request).Finish(), response,
-                                moved == 0 ? Call::kLongSpin : Call::kShortSpin));
+                         .Unary(wire, response, moved == 0 ? Call::kLongSpin : Call::kShortSpin));
   GF_RETURN_IF_ERROR(CopyResult(response.result().raw(), out.bytes));
   operation.Advance(moved);
   operation.AddTiming(response.timing());
@@ -103,19 +104,19 @@ absl::Status RunStripe(Session& session, Operation& operation, const Inputs& inp
   bool first = true;
   uint64_t sent = 0;
   uint64_t next = std::ranges::all_of(inputs, &Input::in_daemon) ? size : 0;
-  const auto produce = [&]() -> std::optional<grpc::ByteBuffer> {
+  const auto produce = [&]() -> std::optional<absl::Cord> {
     operation.Advance(std::exchange(sent, 0));
     if (!first && next == size) return std::nullopt;
-    ChunkWriter chunk;
-    if (std::exchange(first, false)) chunk.Add(MakeHeader(inputs, out, start, size));
+    absl::Cord chunk;
+    if (std::exchange(first, false)) chunk = Serialize(MakeHeader(inputs, out, start, size));
     const uint64_t length = std::min(size - next, kChunkBytes);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i]->in_daemon) continue;
-      chunk.AddPayload(kFields[i], loan.Lend(inputs[i]->bytes.subspan(start + next, length)));
+      chunk.Append(AsField(kFields[i], loan.Lend(inputs[i]->bytes.subspan(start + next, length))));
       sent += length;
     }
     next += length;
-    return chunk.Finish();
+    return chunk;
   };
   Receiver<v1::StreamFusedMultiplyAddResponse> receiver(
       operation, out.in_daemon ? out.bytes : out.bytes.subspan(start, size));

@@ -21,7 +21,7 @@ class Attempt {
           std::deque<StreamItem*>& open)
       : operation_(operation), header_(&header), open_(open) {}
 
-  std::optional<grpc::ByteBuffer> Produce(const std::function<StreamItem*()>& next) {
+  std::optional<absl::Cord> Produce(const std::function<StreamItem*()>& next) {
     operation_.Advance(std::exchange(last_bytes_, 0));
     if (sending_ == open_.size()) {
       StreamItem* item = next();
@@ -30,11 +30,11 @@ class Attempt {
     }
     const StreamItem& item = *open_[sending_];
     const uint64_t count = std::min(item.count - sent_, PieceElements(item));
-    std::vector<grpc::Slice> pieces;
+    absl::Cord pieces;
     for (const std::span<const std::byte> input : item.inputs) {
       if (count == 0) break;
       const uint64_t size = input.size() / item.count;
-      pieces.push_back(loan_.Lend(input.subspan(sent_ * size, count * size)));
+      pieces.Append(loan_.Lend(input.subspan(sent_ * size, count * size)));
       last_bytes_ += count * size;
     }
     sent_ += count;
@@ -45,10 +45,12 @@ class Attempt {
       sent_ = 0;
       ++sending_;
     }
-    return ChunkWriter().Add(request).AddPayload(Request::kDataFieldNumber, pieces).Finish();
+    absl::Cord message = Serialize(request);
+    message.Append(AsField(Request::kDataFieldNumber, std::move(pieces)));
+    return message;
   }
 
-  absl::Status Consume(const grpc::ByteBuffer& wire, const std::function<void()>& done) {
+  absl::Status Consume(const absl::Cord& wire, const std::function<void()>& done) {
     constexpr std::array<int, 1> kPayload = {Response::kDataFieldNumber};
     Response response;
     GF_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Parse(wire, kPayload, response));
@@ -120,7 +122,7 @@ absl::Status StreamItems(Session& session, Operation& operation,
     return Call(session.connections(), operation, "StreamEvaluate",
                 header.has_output() ? Call::kChangesBuffer : Call::kPlain)
         .Stream([&] { return attempt.Produce(next); },
-                [&](const grpc::ByteBuffer& wire) { return attempt.Consume(wire, done); });
+                [&](const absl::Cord& wire) { return attempt.Consume(wire, done); });
   }));
   return open.empty() ? absl::OkStatus()
                       : absl::DataLossError("the daemon left an item unanswered");

@@ -5,12 +5,12 @@
 #include <mutex>
 #include <span>
 
-#include "grpcpp/support/slice.h"
+#include "gpuferry/wire/chunk_codec.h"
 
 namespace gpuferry {
 
-// Lets gRPC send the caller's memory without a copy. gRPC can hold a slice for a moment after its
-// call has ended, so the destructor waits for all of them: declare the loan before the call.
+// Lets a carrier send the caller's memory without a copy. It can hold a message for a moment after
+// its call has ended, so the destructor waits for all of them: declare the loan before the call.
 class Loan {
  public:
   ~Loan() {
@@ -18,17 +18,17 @@ class Loan {
     returned_.wait(lock, [this] { return slices_ == 0; });
   }
 
-  grpc::Slice Lend(std::span<const std::byte> bytes) {
+  absl::Cord Lend(std::span<const std::byte> bytes) {
+    if (bytes.empty()) return {};
     const std::lock_guard lock(mutex_);
     ++slices_;
-    return {const_cast<std::byte*>(bytes.data()), bytes.size(), Return, this};
+    return absl::MakeCordFromExternal(AsChars(bytes), [this] { Return(); });
   }
 
  private:
-  static void Return(void* self) {
-    auto& loan = *static_cast<Loan*>(self);
-    const std::lock_guard lock(loan.mutex_);
-    if (--loan.slices_ == 0) loan.returned_.notify_one();
+  void Return() {
+    const std::lock_guard lock(mutex_);
+    if (--slices_ == 0) returned_.notify_one();
   }
 
   std::mutex mutex_;

@@ -11,6 +11,7 @@
 #include "client/cpp/src/call.h"
 #include "gpuferry/base/local_socket.h"
 #include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/address.h"
 #include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {

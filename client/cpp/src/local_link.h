@@ -13,10 +13,10 @@
 #include "client/cpp/src/connections.h"
 #include "client/cpp/src/lease_keeper.h"
 #include "client/cpp/src/operation.h"
-#include "gpuferry/buffer_info.h"
 #include "gpuferry/base/mapping.h"
-#include "gpuferry/options.h"
 #include "gpuferry/base/unique_fd.h"
+#include "gpuferry/buffer_info.h"
+#include "gpuferry/options.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 
 namespace gpuferry {

@@ -14,8 +14,8 @@
 #include "client/cpp/src/item_stream.h"
 #include "client/cpp/src/local_work.h"
 #include "client/cpp/src/packing.h"
-#include "gpuferry/client.h"
 #include "gpuferry/base/text.h"
+#include "gpuferry/client.h"
 #include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {

@@ -10,8 +10,8 @@
 #include "absl/time/clock.h"
 
 #include "gpuferry/base/status_macros.h"
-#include "gpuferry/wire/transport.h"
 #include "gpuferry/wire/conversions.h"
+#include "gpuferry/wire/metadata.h"
 
 namespace gpuferry {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/address.h"
 
 namespace gpuferry {
 

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 
 #include "client/cpp/src/operation.h"
-#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/chunk_codec.h"
 
 namespace gpuferry {
 
@@ -29,7 +29,7 @@ class Receiver {
  public:
   Receiver(Operation& operation, std::span<std::byte> to) : operation_(operation), rest_(to) {}
 
-  absl::Status operator()(const grpc::ByteBuffer& wire) {
+  absl::Status operator()(const absl::Cord& wire) {
     constexpr std::array<int, 1> kPayload = {Response::kDataFieldNumber};
     Response response;
     GF_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Parse(wire, kPayload, response));

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+
+#include "gpuferry/base/sleep.h"
 
 namespace gpuferry {
 namespace {
@@ -181,12 +182,7 @@ void Roster::Change(const std::function<void(std::vector<Member>&)>& change) {
 }
 
 void Roster::Watch(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any sleeper;
-  for (uint64_t round = 1;
-       !sleeper.wait_for(lock, stop, kWatchPeriod, [&] { return stop.stop_requested(); });
-       ++round) {
+  for (uint64_t round = 1; SleepUnlessStopped(stop, kWatchPeriod); ++round) {
     const Members all = members();
     if (round % kRoundsBetweenSurveys == 0 || std::ranges::none_of(*all, &Member::up)) {
       Survey({.stop = stop});

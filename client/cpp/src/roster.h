@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 
 #include "client/cpp/src/session.h"
+#include "gpuferry/wire/address.h"
 
 namespace gpuferry {
 

@@ -22,15 +22,15 @@ class Sender {
          std::span<const std::byte> bytes)
       : operation_(operation), header_(&header), field_(field), rest_(bytes) {}
 
-  std::optional<grpc::ByteBuffer> operator()() {
+  std::optional<absl::Cord> operator()() {
     operation_.Advance(sent_);
     if (header_ == nullptr && rest_.empty()) return std::nullopt;
-    ChunkWriter chunk;
-    if (header_ != nullptr) chunk.Add(*std::exchange(header_, nullptr));
+    absl::Cord chunk;
+    if (header_ != nullptr) chunk = Serialize(*std::exchange(header_, nullptr));
     sent_ = std::min<uint64_t>(rest_.size(), kChunkBytes);
-    chunk.AddPayload(field_, loan_.Lend(rest_.first(sent_)));
+    chunk.Append(AsField(field_, loan_.Lend(rest_.first(sent_))));
     rest_ = rest_.subspan(sent_);
-    return chunk.Finish();
+    return chunk;
   }
 
  private:

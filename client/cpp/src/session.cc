@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
+#include "gpuferry/wire/address.h"
 #include "gpuferry/wire/conversions.h"
 
 namespace gpuferry {

@@ -50,9 +50,8 @@ absl::StatusOr<BufferInfo> UploadStripe(Session& session, Operation& operation,
   Sender sender(operation, header, v1::UploadRequest::kDataFieldNumber, bytes);
   v1::UploadResponse response;
   Call call(session.connections(), operation, "Upload", Call::kChangesBuffer);
-  GF_RETURN_IF_ERROR(call.Stream(std::ref(sender), [&](const grpc::ByteBuffer& wire) {
-    return Chunk::Parse(wire, {}, response).status();
-  }));
+  GF_RETURN_IF_ERROR(
+      call.Stream(std::ref(sender), [&](const absl::Cord& wire) { return Parse(wire, response); }));
   operation.AddTiming(response.timing());
   return FromProto(response.buffer());
 }

@@ -1,54 +1,48 @@
 #include "gpuferry/wire/chunk_codec.h"
 
 #include <algorithm>
+#include <array>
+#include <deque>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl.h"
 
 namespace gpuferry {
 namespace {
 
+namespace io = google::protobuf::io;
+
 enum WireType { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
 
-// The longest varints that protobuf reads.
-constexpr int kMaxValueBytes = 10;
+// Protobuf's parser reads no longer ones, though its coded stream does.
 constexpr int kMaxTagOrLengthBytes = 5;
 
-void AppendVarint(uint64_t value, std::string& out) {
-  for (; value >= 0x80; value >>= 7) out.push_back(static_cast<char>(value | 0x80));
-  out.push_back(static_cast<char>(value));
-}
+struct Field {
+  uint32_t tag;
+  int head_size;  // of the tag, and of the varint after it, if any
+  uint64_t body_size;
+};
 
-std::string FieldPrefix(int field, uint64_t length) {
-  std::string prefix;
-  AppendVarint(static_cast<uint64_t>(field) << 3 | kLengthDelimited, prefix);
-  AppendVarint(length, prefix);
-  return prefix;
-}
-
-// Also appends the bytes it reads to `copy`.
-std::optional<uint64_t> ReadVarint(ByteReader& in, int max_bytes, std::string& copy) {
+std::optional<uint64_t> ReadTagOrLength(io::CodedInputStream& in) {
+  const int start = in.CurrentPosition();
   uint64_t value = 0;
-  for (int shift = 0; shift < 7 * max_bytes && in.remaining() > 0; shift += 7) {
-    const auto byte = std::to_integer<uint64_t>(in.Next(1)[0]);
-    copy.push_back(static_cast<char>(byte));
-    value |= (byte & 0x7f) << shift;
-    if (byte < 0x80) return value;
-  }
-  return std::nullopt;
+  if (!in.ReadVarint64(&value) || in.CurrentPosition() - start > kMaxTagOrLengthBytes)
+    return std::nullopt;
+  return value;
 }
 
-// Reads the varint, if any, that follows `tag`. Returns how many more bytes the field has.
-std::optional<uint64_t> ReadBodySize(uint32_t tag, ByteReader& in, std::string& copy) {
-  switch (tag & 7) {
+std::optional<uint64_t> ReadBodySize(uint32_t tag, io::CodedInputStream& in) {
+  switch (uint64_t value = 0; tag & 7) {
     case kVarint:
-      return ReadVarint(in, kMaxValueBytes, copy) ? std::optional<uint64_t>(0) : std::nullopt;
+      return in.ReadVarint64(&value) ? std::optional<uint64_t>(0) : std::nullopt;
     case kFixed64:
       return 8;
     case kLengthDelimited:
-      return ReadVarint(in, kMaxTagOrLengthBytes, copy);
+      return ReadTagOrLength(in);
     case kFixed32:
       return 4;
     default:  // Groups do not exist in proto3.
@@ -56,69 +50,69 @@ std::optional<uint64_t> ReadBodySize(uint32_t tag, ByteReader& in, std::string& 
   }
 }
 
+std::optional<Field> SkipField(io::CodedInputStream& in, uint64_t bytes_left) {
+  const int start = in.CurrentPosition();
+  const std::optional<uint32_t> tag = ReadTagOrLength(in);  // Protobuf drops the higher bits too.
+  const std::optional<uint64_t> size = tag ? ReadBodySize(*tag, in) : std::nullopt;
+  const int head_size = in.CurrentPosition() - start;
+  if (!size || *size > bytes_left || !in.Skip(static_cast<int>(*size))) return std::nullopt;
+  return Field{*tag, head_size, *size};
+}
+
+absl::Status Malformed(const google::protobuf::MessageLite& message) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the message is not a valid ", message.GetTypeName()));
+}
+
 }  // namespace
 
-ChunkWriter& ChunkWriter::Add(const google::protobuf::MessageLite& message) {
-  slices_.emplace_back(message.SerializeAsString());
-  return *this;
+absl::Cord AsField(int number, absl::Cord payload) {
+  std::array<uint8_t, 16> head;
+  uint8_t* end =
+      io::CodedOutputStream::WriteTagToArray(number << 3 | kLengthDelimited, head.data());
+  end = io::CodedOutputStream::WriteVarint64ToArray(payload.size(), end);
+  payload.Prepend(AsChars(std::as_bytes(std::span(head.data(), end))));
+  return payload;
 }
 
-ChunkWriter& ChunkWriter::AddPayload(int field, grpc::Slice payload) {
-  slices_.emplace_back(FieldPrefix(field, payload.size()));
-  slices_.push_back(std::move(payload));
-  return *this;
+absl::Status Parse(const absl::Cord& wire, google::protobuf::MessageLite& message) {
+  absl::Cord whole = wire;
+  const absl::string_view bytes = whole.Flatten();
+  return message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? absl::OkStatus()
+                                                                              : Malformed(message);
 }
 
-ChunkWriter& ChunkWriter::AddPayload(int field, std::span<const grpc::Slice> pieces) {
-  uint64_t size = 0;
-  for (const grpc::Slice& piece : pieces) size += piece.size();
-  slices_.emplace_back(FieldPrefix(field, size));
-  slices_.insert(slices_.end(), pieces.begin(), pieces.end());
-  return *this;
-}
-
-ChunkWriter& ChunkWriter::AddNestedPayload(int outer, int field, grpc::Slice payload) {
-  const uint64_t inner_size = FieldPrefix(field, payload.size()).size() + payload.size();
-  slices_.emplace_back(FieldPrefix(outer, inner_size));
-  return AddPayload(field, std::move(payload));
-}
-
-absl::StatusOr<Chunk> Chunk::Parse(const grpc::ByteBuffer& wire,
-                                   std::span<const int> payload_fields,
+absl::StatusOr<Chunk> Chunk::Parse(const absl::Cord& wire, std::span<const int> payload_fields,
                                    google::protobuf::MessageLite& message) {
-  const auto malformed = [&] {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the message is not a valid ", message.GetTypeName()));
-  };
   Chunk chunk;
+  chunk.wire_ = std::make_unique<absl::Cord>(wire);
   chunk.payloads_.resize(payload_fields.size());
-  if (!wire.Dump(&chunk.slices_).ok()) return malformed();
-  ByteReader in;
-  for (const grpc::Slice& slice : chunk.slices_) {
-    in.Append(std::as_bytes(std::span(slice.begin(), slice.size())));
+  ByteReader bytes;
+  std::deque<io::ArrayInputStream> pieces;
+  std::vector<io::ZeroCopyInputStream*> streams;
+  for (const absl::string_view piece : chunk.wire_->Chunks()) {
+    bytes.Append(std::as_bytes(std::span(piece)));
+    streams.push_back(&pieces.emplace_back(piece.data(), static_cast<int>(piece.size())));
   }
+  io::ConcatenatingInputStream whole(streams.data(), static_cast<int>(streams.size()));
+  io::CodedInputStream in(&whole);
 
   std::string others;  // every field but the payloads, for protobuf to parse
-  while (in.remaining() > 0) {
-    const size_t field_start = others.size();
-    // Protobuf drops a tag's higher bits too.
-    const std::optional<uint32_t> tag = ReadVarint(in, kMaxTagOrLengthBytes, others);
-    const std::optional<uint64_t> size = tag ? ReadBodySize(*tag, in, others) : std::nullopt;
-    if (!size || *size > in.remaining()) return malformed();
-
-    const auto field = std::ranges::find_if(
-        payload_fields, [&](int number) { return std::cmp_equal(number, *tag >> 3); });
-    if ((*tag & 7) == kLengthDelimited && field != payload_fields.end()) {
-      others.resize(field_start);
-      ByteReader& payload = chunk.payloads_[field - payload_fields.begin()];
-      payload = {};  // As in protobuf, the last occurrence wins.
-      while (payload.remaining() < *size) payload.Append(in.Next(*size - payload.remaining()));
+  while (bytes.remaining() > 0) {
+    const std::optional<Field> field = SkipField(in, bytes.remaining());
+    if (!field) return Malformed(message);
+    const auto wanted = std::ranges::find(payload_fields, static_cast<int>(field->tag >> 3));
+    if ((field->tag & 7) == kLengthDelimited && wanted != payload_fields.end()) {
+      bytes.Take(field->head_size);
+      // As in protobuf, the last occurrence wins.
+      chunk.payloads_[wanted - payload_fields.begin()] = bytes.Take(field->body_size);
     } else {
-      others.resize(others.size() + *size);
-      in.Read(std::as_writable_bytes(std::span(others).last(*size)));
+      const uint64_t size = field->head_size + field->body_size;
+      others.resize(others.size() + size);
+      bytes.Read(std::as_writable_bytes(std::span(others).last(size)));
     }
   }
-  if (!message.ParseFromString(others)) return malformed();
+  if (!message.ParseFromString(others)) return Malformed(message);
   return chunk;
 }
 

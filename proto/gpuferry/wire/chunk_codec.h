@@ -4,50 +4,45 @@
 // ("payloads"). The other end may use any generated stub.
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "google/protobuf/message_lite.h"
-#include "grpcpp/support/byte_buffer.h"
-#include "grpcpp/support/slice.h"
 
 #include "gpuferry/base/byte_reader.h"
 
 namespace gpuferry {
 
-class ChunkWriter {
- public:
-  // Adds the fields that are set in `message`.
-  ChunkWriter& Add(const google::protobuf::MessageLite& message);
+inline absl::string_view AsChars(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
 
-  ChunkWriter& AddPayload(int field, grpc::Slice payload);
-  // One payload in several pieces.
-  ChunkWriter& AddPayload(int field, std::span<const grpc::Slice> pieces);
+inline absl::Cord Serialize(const google::protobuf::MessageLite& message) {
+  return absl::Cord(message.SerializeAsString());
+}
 
-  // Adds a payload to the sub-message in field `outer`. Protobuf merges it with any other
-  // occurrence of that sub-message.
-  ChunkWriter& AddNestedPayload(int outer, int field, grpc::Slice payload);
+// The bytes of one field. Append them to a message, or nest them in another field; protobuf merges
+// a sub-message with any other occurrence of it.
+absl::Cord AsField(int number, absl::Cord payload);
 
-  grpc::ByteBuffer Finish() const { return {slices_.data(), slices_.size()}; }
-
- private:
-  std::vector<grpc::Slice> slices_;
-};
+// For a message without payloads.
+absl::Status Parse(const absl::Cord& wire, google::protobuf::MessageLite& message);
 
 // The payloads of one received message. It keeps their memory alive.
 class Chunk {
  public:
   // Parses `wire` into `message`, except for the top-level fields in `payload_fields`.
-  static absl::StatusOr<Chunk> Parse(const grpc::ByteBuffer& wire,
-                                     std::span<const int> payload_fields,
+  static absl::StatusOr<Chunk> Parse(const absl::Cord& wire, std::span<const int> payload_fields,
                                      google::protobuf::MessageLite& message);
 
   // The value of payload_fields[index]; empty if the message lacks it.
   ByteReader& payload(size_t index) { return payloads_[index]; }
 
  private:
-  std::vector<grpc::Slice> slices_;
+  std::unique_ptr<const absl::Cord> wire_;  // A short cord has its bytes inside, so must not move.
   std::vector<ByteReader> payloads_;
 };
 

@@ -8,14 +8,6 @@ namespace gpuferry {
 
 static_assert(static_cast<int>(Dtype::kComplex128) == v1::Dtype_MAX);
 
-grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
-}
-
-absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-}
-
 v1::Dtype ToProto(Dtype dtype) { return static_cast<v1::Dtype>(dtype); }
 
 absl::StatusOr<Dtype> FromProto(v1::Dtype dtype) {

@@ -1,14 +1,13 @@
 #pragma once
 
-// Conversions between the project's own types and those of the protocol and gRPC.
+// Conversions between the project's own types and those of the protocol.
 
 #include "absl/status/statusor.h"
-#include "grpcpp/support/status.h"
 
 #include "gpuferry/array.h"
+#include "gpuferry/base/reduction.h"
 #include "gpuferry/buffer_info.h"
 #include "gpuferry/measuring.h"
-#include "gpuferry/base/reduction.h"
 #include "gpuferry/timing.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 
@@ -17,13 +16,12 @@ namespace gpuferry {
 // The newest revision in gpuferry.proto.
 inline constexpr uint32_t kRevision = 1;
 
+inline constexpr char kServiceName[] = "gpuferry.v1.GpuFerry";
+
 // "Upload" gives "/gpuferry.v1.GpuFerry/Upload".
 inline std::string MethodPath(const char* method) {
-  return std::string("/gpuferry.v1.GpuFerry/") + method;
+  return std::string("/") + kServiceName + "/" + method;
 }
-
-grpc::Status ToGrpc(const absl::Status& status);
-absl::Status FromGrpc(const grpc::Status& status);
 
 v1::Dtype ToProto(Dtype dtype);
 absl::StatusOr<Dtype> FromProto(v1::Dtype dtype);

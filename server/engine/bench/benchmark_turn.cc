@@ -3,9 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
-#include "gpuferry/measuring.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
+#include "gpuferry/measuring.h"
 
 namespace gpuferry::server {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "gpuferry/measuring.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
+#include "gpuferry/measuring.h"
 #include "server/engine/bench/benchmark_turn.h"
 
 namespace gpuferry::server {
@@ -96,9 +96,9 @@ absl::StatusOr<std::vector<StepTimes>> Run(Engine& engine, const BenchmarkTurn& 
                                         .args = {{data}, data, size},
                                         .out = {berth.out.data(), data, size}}));
     } else {
-      GF_ASSIGN_OR_RETURN(const StepTimes times, pipeline.BlockAndPop(origin.get()));
+      GF_ASSIGN_OR_RETURN(const Pipeline::Landing landing, pipeline.BlockAndPop(origin.get()));
       verified &= berths[timeline.size() % berths.size()].EndsAreRight();
-      timeline.push_back(times);
+      timeline.push_back(landing.times);
     }
   }
   const absl::Duration first = timeline[0][kCopyIn].start;

@@ -22,7 +22,7 @@ class BulkScheduler {
   // One stream's place in the rotation. For one thread.
   class Holder {
    public:
-    explicit Holder(BulkScheduler& turns) : scheduler_(turns) {}
+    explicit Holder(BulkScheduler& scheduler) : scheduler_(scheduler) {}
     Holder(const Holder&) = delete;
     Holder& operator=(const Holder&) = delete;
     ~Holder() { Release(); }

@@ -20,13 +20,15 @@ constexpr uint64_t kCopyStepBytes = 64 * kMiB;
 
 // The bytes of slot that one element of a step takes.
 uint64_t SlotBytesPerElement(std::span<const Source> sources, const Target& target) {
-  uint64_t bytes = target.sink != nullptr && !target.reduces ? target.element_size : 0;
+  const auto* to_sink = std::get_if<ToSink>(&target);
+  uint64_t bytes = to_sink != nullptr ? to_sink->element_size : 0;
   for (const Source& source : sources) bytes += source.staged != nullptr ? source.element_size : 0;
   return bytes;
 }
 
 bool OverLink(std::span<const Source> sources, const Target& target) {
-  return target.on_host || std::ranges::any_of(sources, &Source::on_host);
+  const auto* memory = std::get_if<ToMemory>(&target);
+  return (memory != nullptr && memory->on_host) || std::ranges::any_of(sources, &Source::on_host);
 }
 
 }  // namespace
@@ -62,7 +64,7 @@ absl::Status Job::CopyIn(ByteReader& from, std::byte* to) {
     const uint64_t size = std::min(from.remaining(), engine_.pool().slot_bytes());
     Stage(from, slot.pinned(), size);
     const Step step = {.in = {to, slot.pinned(), size}};
-    GF_RETURN_IF_ERROR(Push(step, {std::move(slot)}));
+    GF_RETURN_IF_ERROR(pipeline_.Push(step, {std::move(slot)}));
     to += size;
   }
   return absl::OkStatus();
@@ -72,8 +74,8 @@ absl::Status Job::CopyOut(const std::byte* from, uint64_t size, const Sink& sink
   for (uint64_t done = 0; done < size;) {
     GF_ASSIGN_OR_RETURN(Slot slot, AcquireSlot());
     const std::span result(slot.pinned(), std::min(size - done, engine_.pool().slot_bytes()));
-    GF_RETURN_IF_ERROR(Push({.out = {result.data(), from + done, result.size()}},
-                            {std::move(slot), result, &sink}));
+    GF_RETURN_IF_ERROR(pipeline_.Push({.out = {result.data(), from + done, result.size()}},
+                                      {std::move(slot), result, &sink}));
     done += result.size();
   }
   return absl::OkStatus();
@@ -85,7 +87,7 @@ absl::Status Job::Copy(Step::Copy copy, bool outward) {
     Step step;
     (outward ? step.out : step.in) =
         Step::Copy{copy.to + done, copy.from + done, std::min(kCopyStepBytes, copy.size - done)};
-    GF_RETURN_IF_ERROR(Push(step, {}));
+    GF_RETURN_IF_ERROR(pipeline_.Push(step));
   }
   return absl::OkStatus();
 }
@@ -97,7 +99,8 @@ absl::Status Job::Compute(const Kernel& kernel, std::span<Source> sources, Targe
   if (OverLink(sources, target)) most = std::min(most, kOverLinkStepElements);
   if (per_element > 0) {
     uint64_t room = engine_.pool().slot_bytes();
-    if (target.reduces) room -= PartialsFor({.count = room}) * target.element_size;
+    if (std::holds_alternative<ToPartials>(target))
+      room -= PartialsFor({.count = room}) * ToPartials::kPartialBytes;
     most = std::min(most, room / per_element / kAlignment * kAlignment);
   }
   for (uint64_t done = 0; done < count; done += most) {
@@ -112,15 +115,15 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
   const uint64_t padded = (count + kAlignment - 1) / kAlignment * kAlignment;
   const uint64_t slot_bytes = padded * SlotBytesPerElement(sources, target);
   const bool direct = slot_bytes <= kDirectBytes;
-  Flight flight;
+  Cargo cargo;
   std::byte* pinned = nullptr;
   std::byte* operands = nullptr;
-  if (slot_bytes == 0 && !target.reduces) {
+  if (slot_bytes == 0 && !std::holds_alternative<ToPartials>(target)) {
     GF_RETURN_IF_ERROR(MakeRoom());
   } else {
-    GF_ASSIGN_OR_RETURN(flight.slot, AcquireSlot());
-    pinned = flight.slot.pinned();
-    operands = direct ? pinned : flight.slot.twin();
+    GF_ASSIGN_OR_RETURN(cargo.slot, AcquireSlot());
+    pinned = cargo.slot.pinned();
+    operands = direct ? pinned : cargo.slot.twin();
   }
 
   Step step = {
@@ -140,30 +143,30 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
   }
   if (!direct) step.in = {operands, pinned, used};
 
-  const uint64_t result_size = count * target.element_size;
-  if (target.reduces) {
+  if (const auto* partials = std::get_if<ToPartials>(&target)) {
     step.args.output = pinned + used;  // They are too few to be worth a copy.
-    flight.result = {pinned + used, PartialsFor(step.args) * target.element_size};
-    flight.sink = target.sink;
-  } else if (target.sink != nullptr) {
+    cargo.result = {pinned + used, PartialsFor(step.args) * ToPartials::kPartialBytes};
+    cargo.sink = partials->sink;
+  } else if (const auto* to_sink = std::get_if<ToSink>(&target)) {
     step.args.output = operands + used;
-    if (!direct) step.out = {pinned + used, operands + used, result_size};
-    flight.result = {pinned + used, result_size};
-    flight.sink = target.sink;
+    cargo.result = {pinned + used, count * to_sink->element_size};
+    cargo.sink = to_sink->sink;
+    if (!direct) step.out = {pinned + used, operands + used, cargo.result.size()};
   } else {
-    step.args.output = target.resident;
-    target.resident += result_size;
-    if (target.shared) engine_.meters().shared_bytes_out += result_size;
+    auto& memory = std::get<ToMemory>(target);
+    step.args.output = memory.next;
+    memory.next += count * memory.element_size;
+    if (memory.shared) engine_.meters().shared_bytes_out += count * memory.element_size;
   }
-  return Push(step, std::move(flight));
+  return pipeline_.Push(step, std::move(cargo));
 }
 
 void Job::Then(std::function<void()> action) {
-  flights_.empty() ? action() : flights_.back().actions.push_back(std::move(action));
+  pipeline_.in_flight() == 0 ? action() : pipeline_.newest().actions.push_back(std::move(action));
 }
 
 absl::Status Job::Drain() {
-  while (!flights_.empty()) GF_RETURN_IF_ERROR(Retire());
+  while (pipeline_.in_flight() > 0) GF_RETURN_IF_ERROR(Retire());
   return absl::OkStatus();
 }
 
@@ -177,9 +180,9 @@ Timing Job::timing() const {
 absl::Status Job::MakeRoom() {
   // Asking costs a system call, which work of a single step can do without.
   if (std::exchange(begun_, true)) GF_RETURN_IF_ERROR(interrupt_());
-  while (!flights_.empty()) {
+  while (pipeline_.in_flight() > 0) {
     GF_ASSIGN_OR_RETURN(const bool done, pipeline_.CanPop());
-    if (!done && flights_.size() < kDepth) break;
+    if (!done && pipeline_.in_flight() < kDepth) break;
     GF_RETURN_IF_ERROR(Retire());
   }
   return absl::OkStatus();
@@ -201,23 +204,18 @@ void Job::Stage(ByteReader& from, std::byte* to, uint64_t size) {
   timing_.staging += watch.elapsed();
 }
 
-absl::Status Job::Push(const Step& step, Flight flight) {
-  flights_.push_back(std::move(flight));  // first, since a failed push may have queued a copy
-  return pipeline_.Push(step);
-}
-
 absl::Status Job::Retire() {
-  GF_ASSIGN_OR_RETURN(const StepTimes times, pipeline_.BlockAndPop());
+  GF_ASSIGN_OR_RETURN(Pipeline::Landing landing, pipeline_.BlockAndPop());
+  auto& [times, cargo] = landing;
   timing_.copy_in += times[kCopyIn].duration;
   timing_.kernel += times[kKernel].duration;
   timing_.copy_out += times[kCopyOut].duration;
-  if (Flight& flight = flights_.front(); flight.sink != nullptr) {
+  if (cargo.sink != nullptr) {
     const Stopwatch watch;
-    (*flight.sink)(flight.result, flight.slot);
+    (*cargo.sink)(cargo.result, cargo.slot);
     timing_.staging += watch.elapsed();
   }
-  for (const auto& action : flights_.front().actions) action();
-  flights_.pop_front();
+  for (const auto& action : cargo.actions) action();
   return absl::OkStatus();
 }
 

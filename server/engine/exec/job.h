@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,10 +16,6 @@
 
 namespace gpuferry::server {
 
-// Receives results in order, and must not block. `bytes` lie in `slot`; to use them after
-// returning, copy them, or lend the slot and move it away.
-using Sink = std::function<void(std::span<const std::byte> bytes, Slot& slot)>;
-
 // An operand: `staged` bytes that have yet to reach the device, or else `resident` ones.
 struct Source {
   size_t element_size = 0;
@@ -29,15 +25,28 @@ struct Source {
   bool shared = false;
 };
 
-// A result: it goes to the `sink` if there is one, or else to `resident` memory.
-struct Target {
+// The elements of a result go to a sink.
+struct ToSink {
   size_t element_size = 0;
   const Sink* sink = nullptr;
-  std::byte* resident = nullptr;
-  bool on_host = false;  // of resident memory
-  bool shared = false;
-  bool reduces = false;  // The sink gets each step's partial results instead of its elements.
 };
+
+// They stay in a buffer.
+struct ToMemory {
+  size_t element_size = 0;
+  std::byte* next = nullptr;
+  bool on_host = false;
+  bool shared = false;
+};
+
+// They are reduced, and a sink gets each step's partial results.
+struct ToPartials {
+  static constexpr size_t kPartialBytes = 8;
+
+  const Sink* sink = nullptr;
+};
+
+using Target = std::variant<ToSink, ToMemory, ToPartials>;
 
 // One call's work on the device. It cuts copies and kernels into steps that fit a slot and keeps
 // a few in flight, so its functions return before the work is done; staged input is consumed at
@@ -81,19 +90,11 @@ class Job {
   void AddWait(absl::Duration time) { timing_.wait += time; }
 
  private:
-  struct Flight {
-    Slot slot;
-    std::span<const std::byte> result;
-    const Sink* sink = nullptr;
-    std::vector<std::function<void()>> actions;
-  };
-
   absl::Status ComputeStep(const Kernel& kernel, std::span<Source> sources, Target& target,
                            uint64_t count, std::span<const uint64_t> scalars);
   absl::Status MakeRoom();
   absl::StatusOr<Slot> AcquireSlot();
   void Stage(ByteReader& from, std::byte* to, uint64_t size);
-  absl::Status Push(const Step& step, Flight flight);
   absl::Status Retire();
 
   Engine& engine_;
@@ -104,8 +105,7 @@ class Job {
   Timing timing_;
   bool begun_ = false;  // whether the next step asks the interrupt
   std::vector<std::shared_ptr<const void>> held_;
-  std::deque<Flight> flights_;
-  Pipeline pipeline_;  // last, so that it drains before the slots and buffers go
+  Pipeline pipeline_;  // last, so that it drains before the buffers go
 };
 
 }  // namespace gpuferry::server

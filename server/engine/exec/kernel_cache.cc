@@ -17,16 +17,11 @@ absl::StatusOr<std::shared_ptr<const Kernel>> KernelCache::Get(const Program& pr
   while (true) {
     {
       const absl::MutexLock lock(mutex_);
-      const auto found = entries_.find(key);
-      if (found != entries_.end() && found->second.kernel) {
-        found->second.last_use = ++uses_;
-        return found->second.kernel;
+      if (const auto found = kernels_.find(key); found != kernels_.end()) {
+        kernels_.splice(kernels_.end(), kernels_, found);
+        return found->second;
       }
-      if (found == entries_.end() && compiling_ < max_compiling_) {
-        entries_.emplace(key, Entry());
-        ++compiling_;
-        break;
-      }
+      if (compiling_.size() < max_compiling_ && compiling_.insert(key).second) break;
       compile_ended_.WaitWithTimeout(&mutex_, absl::Milliseconds(10));
     }
     GF_RETURN_IF_ERROR(Annotate(interrupt(), "while waiting for the compiler"));
@@ -34,16 +29,16 @@ absl::StatusOr<std::shared_ptr<const Kernel>> KernelCache::Get(const Program& pr
 
   absl::StatusOr<std::shared_ptr<const Kernel>> kernel =
       device_.GetKernel(ExpressionKernel{program});
-  std::shared_ptr<const Kernel> evicted;
+  std::shared_ptr<const Kernel> evicted;  // outlives the lock, since unloading can be slow
   const absl::MutexLock lock(mutex_);
-  --compiling_;
+  compiling_.erase(key);
   compile_ended_.SignalAll();
-  if (kernel.ok()) {
-    entries_[key] = {*kernel, ++uses_};
-    ++compiled_;
-    evicted = EvictIfFull();
-  } else {
-    entries_.erase(key);
+  if (!kernel.ok()) return kernel;
+  ++compiled_;
+  kernels_.emplace(key, *kernel);
+  if (kernels_.size() > kCapacity) {
+    evicted = std::move(kernels_.front().second);
+    kernels_.pop_front();
   }
   return kernel;
 }
@@ -51,14 +46,6 @@ absl::StatusOr<std::shared_ptr<const Kernel>> KernelCache::Get(const Program& pr
 uint64_t KernelCache::compiled() const {
   const absl::MutexLock lock(mutex_);
   return compiled_;
-}
-
-std::shared_ptr<const Kernel> KernelCache::EvictIfFull() {
-  if (entries_.size() - compiling_ <= kCapacity) return nullptr;
-  const auto oldest = std::ranges::min_element(entries_, {}, [](const auto& entry) {
-    return entry.second.kernel ? entry.second.last_use : UINT64_MAX;
-  });
-  return std::move(entries_.extract(oldest).mapped().kernel);
 }
 
 }  // namespace gpuferry::server

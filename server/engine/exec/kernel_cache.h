@@ -4,7 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/linked_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 
@@ -27,21 +28,14 @@ class KernelCache {
   uint64_t compiled() const;
 
  private:
-  struct Entry {
-    std::shared_ptr<const Kernel> kernel;  // null while it is being compiled
-    uint64_t last_use = 0;
-  };
-
-  // Returns the kernel for the caller to drop after it has unlocked: unloading can be slow.
-  std::shared_ptr<const Kernel> EvictIfFull() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-
   Device& device_;
-  const int max_compiling_;
+  const size_t max_compiling_;
   mutable absl::Mutex mutex_;
   absl::CondVar compile_ended_;
-  absl::flat_hash_map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
-  int compiling_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t uses_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The least recently used comes first.
+  absl::linked_hash_map<std::string, std::shared_ptr<const Kernel>> kernels_
+      ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_set<std::string> compiling_ ABSL_GUARDED_BY(mutex_);
   uint64_t compiled_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

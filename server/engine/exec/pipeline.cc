@@ -36,11 +36,11 @@ Pipeline::~Pipeline() {
   lanes_.Return(std::move(lane_));
 }
 
-absl::Status Pipeline::Push(const Step& step) {
+absl::Status Pipeline::Push(const Step& step, Cargo cargo) {
   if (!lane_) {
     GF_ASSIGN_OR_RETURN(lane_, lanes_.Take());
   }
-  Flight& flight = flights_.emplace_back();
+  Flight& flight = flights_.emplace_back(std::move(cargo));
   if (step.in.size > 0) GF_RETURN_IF_ERROR(Enqueue(kCopyIn, step, flight));
   if (step.kernel != nullptr) GF_RETURN_IF_ERROR(Enqueue(kKernel, step, flight));
   if (step.out.size > 0) GF_RETURN_IF_ERROR(Enqueue(kCopyOut, step, flight));
@@ -73,7 +73,7 @@ absl::StatusOr<std::unique_ptr<Event>> Pipeline::RecordEvent(Stream& stream) {
 
 absl::StatusOr<bool> Pipeline::CanPop() { return flights_.front().last->IsReached(); }
 
-absl::StatusOr<StepTimes> Pipeline::BlockAndPop(Event* origin) {
+absl::StatusOr<Pipeline::Landing> Pipeline::BlockAndPop(Event* origin) {
   Flight& flight = flights_.front();
   GF_RETURN_IF_ERROR(flight.last->BlockUntilReached());
   StepTimes times;
@@ -86,8 +86,9 @@ absl::StatusOr<StepTimes> Pipeline::BlockAndPop(Event* origin) {
     lane_->events.push_back(std::move(flight.start[stage]));
     lane_->events.push_back(std::move(flight.end[stage]));
   }
+  Landing landing = {times, std::move(flight.cargo)};
   flights_.pop_front();
-  return times;
+  return landing;
 }
 
 }  // namespace gpuferry::server

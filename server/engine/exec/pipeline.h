@@ -3,13 +3,16 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 
 #include "server/device/device.h"
+#include "server/engine/memory/staging_pool.h"
 
 namespace gpuferry::server {
 
@@ -27,6 +30,18 @@ struct Step {
   const Kernel* kernel = nullptr;
   KernelArgs args;
   Copy out;
+};
+
+// Receives results in order, and must not block. `bytes` lie in `slot`; to use them after
+// returning, copy them, or lend the slot and move it away.
+using Sink = std::function<void(std::span<const std::byte> bytes, Slot& slot)>;
+
+// What a step holds while it is in flight, and what is to happen after it.
+struct Cargo {
+  Slot slot;
+  std::span<const std::byte> result;
+  const Sink* sink = nullptr;
+  std::vector<std::function<void()>> actions;
 };
 
 // When a stage ran and for how long, by device events.
@@ -65,6 +80,11 @@ class LanePool {
 // the pipeline can only be destroyed. For one thread.
 class Pipeline {
  public:
+  struct Landing {
+    StepTimes times;
+    Cargo cargo;
+  };
+
   explicit Pipeline(LanePool& lanes) : lanes_(lanes) {}
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -72,17 +92,19 @@ class Pipeline {
   ~Pipeline();
 
   // Queues a step, which must have at least one stage.
-  absl::Status Push(const Step& step);
+  absl::Status Push(const Step& step, Cargo cargo = {});
+  Cargo& newest() { return flights_.back().cargo; }
 
   // These concern the oldest step in flight.
   absl::StatusOr<bool> CanPop();
   // Starts are measured from `origin`, and only if it is given.
-  absl::StatusOr<StepTimes> BlockAndPop(Event* origin = nullptr);
+  absl::StatusOr<Landing> BlockAndPop(Event* origin = nullptr);
 
   size_t in_flight() const { return flights_.size(); }
 
  private:
   struct Flight {
+    Cargo cargo;
     std::array<std::unique_ptr<Event>, kStageCount> start;
     std::array<std::unique_ptr<Event>, kStageCount> end;
     Event* last = nullptr;

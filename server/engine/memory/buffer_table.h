@@ -17,8 +17,8 @@
 
 #include "gpuferry/buffer_info.h"
 #include "server/engine/memory/allocator.h"
-#include "server/engine/quota/budget.h"
 #include "server/engine/memory/coverage.h"
+#include "server/engine/quota/budget.h"
 
 namespace gpuferry::server {
 

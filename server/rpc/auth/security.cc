@@ -1,8 +1,5 @@
 #include "server/rpc/auth/security.h"
 
-#include <condition_variable>
-#include <mutex>
-
 #include "absl/log/log.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/ascii.h"
@@ -11,9 +8,9 @@
 #include "grpc/grpc_security_constants.h"
 
 #include "gpuferry/base/credential_file.h"
+#include "gpuferry/base/sleep.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
-#include "server/rpc/call_status.h"
 #include "server/rpc/auth/certificates.h"
 
 namespace gpuferry::server {
@@ -30,17 +27,6 @@ absl::Status About(const char* flag, const std::string& path, const absl::Status
 absl::StatusOr<std::string> Read(const char* flag, const std::string& path) {
   absl::StatusOr<std::string> text = path.empty() ? std::string() : ReadCredentialFile(path);
   return text.ok() ? text : Annotate(text.status(), flag);
-}
-
-// gRPC has verified the certificate, if there is one.
-absl::StatusOr<std::string> NameInCertificate(const grpc::AuthContext& peer) {
-  for (const char* property :
-       {GRPC_PEER_URI_PROPERTY_NAME, GRPC_X509_CN_PROPERTY_NAME, GRPC_PEER_DNS_PROPERTY_NAME}) {
-    for (const grpc::string_ref& name : peer.FindPropertyValues(property)) {
-      if (!name.empty()) return std::string(name.data(), name.size());
-    }
-  }
-  return absl::UnauthenticatedError("the client certificate has no URI, common name or DNS name");
 }
 
 }  // namespace
@@ -64,23 +50,26 @@ absl::StatusOr<std::unique_ptr<Security>> Security::Load(const Options& options)
     security->credentials_ = tls::TlsServerCredentials(settings);
   }
   if (options.encrypts() || options.authenticates()) {
-    security->reloader_ =
-        std::jthread(std::bind_front(&Security::ReloadUntilStopped, security.get()));
+    security->reloader_ = std::jthread([self = security.get()](const std::stop_token& stop) {
+      while (SleepUnlessStopped(stop, kReloadPeriod)) self->Reload();
+    });
   }
   return security;
 }
 
-absl::StatusOr<std::string> Security::Identify(const grpc::ServerContextBase& context) const {
+absl::StatusOr<std::string> Security::Identify(const CallMetadata& call) const {
   if (!options_.tls_client_ca.empty()) {
-    const auto peer = context.auth_context();
-    if (!peer || peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty()) {
-      return absl::UnauthenticatedError("this daemon needs a client certificate");
+    const std::optional<std::string> name = call.CertificateName();
+    if (!name) return absl::UnauthenticatedError("this daemon needs a client certificate");
+    if (options_.token_file.empty()) {
+      if (!name->empty()) return *name;
+      return absl::UnauthenticatedError(
+          "the client certificate has no URI, common name or DNS name");
     }
-    if (options_.token_file.empty()) return NameInCertificate(*peer);
   }
   if (options_.token_file.empty()) return "";
 
-  std::string_view token = Header(context, kAuthorizationHeader);
+  std::string_view token = call.Header(kAuthorizationHeader);
   if (!absl::StartsWithIgnoreCase(token, kBearerPrefix)) {
     return absl::UnauthenticatedError(
         "this daemon needs a token, sent as \"authorization: Bearer TOKEN\"");
@@ -141,15 +130,6 @@ absl::Status Security::ReloadTokens() {
   token_text_ = std::move(text);
   LOG(INFO) << "loaded tokens: " << tokens->size();
   return absl::OkStatus();
-}
-
-void Security::ReloadUntilStopped(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any sleeper;
-  while (!sleeper.wait_for(lock, stop, kReloadPeriod, [&] { return stop.stop_requested(); })) {
-    Reload();
-  }
 }
 
 void Security::Reload() {

@@ -12,9 +12,9 @@
 #include "absl/time/time.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/security/tls_certificate_provider.h"
-#include "grpcpp/server_context.h"
 
 #include "server/rpc/auth/tokens.h"
+#include "server/rpc/call_metadata.h"
 
 namespace gpuferry::server {
 
@@ -37,7 +37,7 @@ class Security {
   const std::shared_ptr<grpc::ServerCredentials>& credentials() const { return credentials_; }
 
   // The caller's name, which is empty only if the daemon authenticates nobody.
-  absl::StatusOr<std::string> Identify(const grpc::ServerContextBase& context) const;
+  absl::StatusOr<std::string> Identify(const CallMetadata& call) const;
 
   // Rereads the files now, as it does every second anyway.
   void Reload();
@@ -61,7 +61,6 @@ class Security {
   // Each changes nothing if it fails.
   absl::Status ReloadCertificates();
   absl::Status ReloadTokens();
-  void ReloadUntilStopped(const std::stop_token& stop);
 
   const Options options_;
   const std::shared_ptr<grpc::experimental::InMemoryCertificateProvider> provider_ =

@@ -6,9 +6,8 @@
 
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/timing.h"
-#include "gpuferry/wire/transport.h"
-#include "gpuferry/wire/conversions.h"
-#include "server/rpc/call_status.h"
+#include "gpuferry/wire/grpc_types.h"
+#include "gpuferry/wire/metadata.h"
 #include "server/rpc/grpc/link_watch.h"
 
 namespace gpuferry::server {
@@ -21,32 +20,32 @@ constexpr size_t kTrifleBytes = 64;
 
 }  // namespace
 
-StreamCall::~StreamCall() {
+GrpcStream::~GrpcStream() {
   queue_.Shutdown();
   void* tag = nullptr;
   for (bool ok = false; queue_.Next(&tag, &ok);) {
   }
 }
 
-void StreamCall::Request(grpc::AsyncGenericService& service,
+void GrpcStream::Request(grpc::AsyncGenericService& service,
                          grpc::ServerCompletionQueue& arrivals) {
   context_.AsyncNotifyWhenDone(&pending_.done);
   service.RequestCall(&context_, &stream_, &queue_, &arrivals, this);
 }
 
-void StreamCall::Begin() {
+void GrpcStream::Begin() {
   pending_.done = true;
-  wants_heartbeat_ = !Header(context_, kHeartbeatHeader).empty();
+  wants_heartbeat_ = !metadata_.Header(kHeartbeatHeader).empty();
   since_write_ = Stopwatch();
 }
 
-bool StreamCall::CanRead() {
+bool GrpcStream::CanRead() {
   StartRead();
   if (pending_.read) Poll().IgnoreError();
   return !pending_.read || broken_;
 }
 
-absl::StatusOr<std::optional<grpc::ByteBuffer>> StreamCall::Read() {
+absl::StatusOr<std::optional<absl::Cord>> GrpcStream::Read() {
   StartRead();
   GF_RETURN_IF_ERROR(Await([this] { return !pending_.read; }, "the client sent nothing"));
   if (!has_message_) {
@@ -54,23 +53,23 @@ absl::StatusOr<std::optional<grpc::ByteBuffer>> StreamCall::Read() {
     GF_RETURN_IF_ERROR(Poll());
     return std::nullopt;
   }
-  std::optional<grpc::ByteBuffer> message(std::in_place);
-  message->Swap(&inbox_);
-  bytes_in_ += message->Length();
+  GF_ASSIGN_OR_RETURN(absl::Cord message, FromGrpc(inbox_));
+  inbox_.Clear();
+  traffic_.bytes_in += message.size();
   has_message_ = false;
   StartRead();
   return message;
 }
 
-void StreamCall::Write(grpc::ByteBuffer message) {
+void GrpcStream::Write(const absl::Cord& message) {
   if (broken_) return;
-  bytes_out_ += message.Length();
+  traffic_.bytes_out += message.size();
   since_write_ = Stopwatch();
-  outbox_.emplace_back().Swap(&message);
+  outbox_.push_back(ToGrpc(message));
   StartWrite();
 }
 
-absl::Status StreamCall::WaitUntilUnsentAtMost(size_t count) {
+absl::Status GrpcStream::WaitUntilUnsentAtMost(size_t count) {
   // This wait has a clock of its own, and leaves that of the input running unless results move.
   const std::optional<Stopwatch> before = std::exchange(still_, std::nullopt);
   absl::Status status = Await([&] { return outbox_.size() <= count; },
@@ -79,13 +78,13 @@ absl::Status StreamCall::WaitUntilUnsentAtMost(size_t count) {
   return status;
 }
 
-absl::Status StreamCall::Poll() {
+absl::Status GrpcStream::Poll() {
   while (Step(absl::ZeroDuration())) {
   }
-  return broken_ ? WhyCancelled(context_) : absl::OkStatus();
+  return broken_ ? metadata_.WhyCancelled() : absl::OkStatus();
 }
 
-absl::Status StreamCall::Flush(absl::Status status) {
+absl::Status GrpcStream::Flush(absl::Status status) {
   if (status.ok()) status = WaitUntilUnsentAtMost(0);
   outbox_.resize(pending_.write ? 1 : 0);
   // The status has to queue behind this write. A client that reads only after it has sent
@@ -103,7 +102,7 @@ absl::Status StreamCall::Flush(absl::Status status) {
   return status;
 }
 
-void StreamCall::Finish(const absl::Status& status) {
+void GrpcStream::Finish(const absl::Status& status) {
   since_finish_ = Stopwatch();
   if (undo_ && !status.ok()) std::exchange(undo_, nullptr)();
   if (pending_.write) {
@@ -114,7 +113,7 @@ void StreamCall::Finish(const absl::Status& status) {
   }
 }
 
-bool StreamCall::Close(absl::Duration patience) {
+bool GrpcStream::Close(absl::Duration patience) {
   while (pending_.read || pending_.write || pending_.finish || pending_.done) {
     if (Step(patience)) continue;
     if (since_finish_.elapsed() >= stall_timeout_) context_.TryCancel();
@@ -124,28 +123,27 @@ bool StreamCall::Close(absl::Duration patience) {
   return true;
 }
 
-void StreamCall::StartRead() {
+void GrpcStream::StartRead() {
   if (pending_.read || has_message_ || input_ended_) return;
   pending_.read = true;
   stream_.Read(&inbox_, &pending_.read);
 }
 
-void StreamCall::StartWrite() {
+void GrpcStream::StartWrite() {
   if (pending_.write || outbox_.empty()) return;
   pending_.write = true;
   stream_.Write(outbox_.front(), &pending_.write);
 }
 
 // A client's pings queue behind its own upload. Hearing from the daemon keeps it from sending any.
-void StreamCall::BeatIfDue() {
+void GrpcStream::BeatIfDue() {
   if (!wants_heartbeat_ || !outbox_.empty() ||
       since_write_.elapsed() < std::min(kTick, stall_timeout_ / 4))
     return;
-  const grpc::Slice nothing;
-  Write(grpc::ByteBuffer(&nothing, 1));
+  Write({});
 }
 
-bool StreamCall::Step(absl::Duration patience) {
+bool GrpcStream::Step(absl::Duration patience) {
   const gpr_timespec deadline =
       gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                    gpr_time_from_micros(absl::ToInt64Microseconds(patience), GPR_TIMESPAN));
@@ -170,7 +168,7 @@ bool StreamCall::Step(absl::Duration patience) {
   return true;
 }
 
-absl::Status StreamCall::Await(const std::function<bool()>& ready, const char* stalled) {
+absl::Status GrpcStream::Await(const std::function<bool()>& ready, const char* stalled) {
   const Stopwatch watch;
   const absl::Duration tick = std::min(kTick, stall_timeout_ / 4);
   std::optional<LinkWatch> link;
@@ -197,8 +195,8 @@ absl::Status StreamCall::Await(const std::function<bool()>& ready, const char* s
     BeatIfDue();
     moving = time_left() > absl::ZeroDuration();
   }
-  waited_ += watch.elapsed();
-  if (broken_) return WhyCancelled(context_);
+  traffic_.waited += watch.elapsed();
+  if (broken_) return metadata_.WhyCancelled();
   if (moving) return absl::OkStatus();
   return absl::DeadlineExceededError(
       absl::StrCat("the stream stalled: ", stalled, " for ", absl::FormatDuration(stall_timeout_)));

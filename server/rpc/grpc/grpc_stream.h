@@ -10,62 +10,45 @@
 #include "grpcpp/generic/async_generic_service.h"
 
 #include "gpuferry/timing.h"
+#include "server/rpc/grpc/grpc_metadata.h"
+#include "server/rpc/message_stream.h"
 
 namespace gpuferry::server {
 
-// One streaming call, for straight-line code on one thread. Unlike gRPC's synchronous streams it
-// reads ahead, writes behind, and gives up on a client that stands still.
-class StreamCall {
+// One streaming call over gRPC. It has a completion queue of its own, since gRPC's synchronous
+// streams can neither read ahead nor time out a single read.
+class GrpcStream final : public MessageStream {
  public:
-  explicit StreamCall(absl::Duration stall_timeout) : stall_timeout_(stall_timeout) {}
-  StreamCall(const StreamCall&) = delete;
-  StreamCall& operator=(const StreamCall&) = delete;
-  ~StreamCall();
+  explicit GrpcStream(absl::Duration stall_timeout) : stall_timeout_(stall_timeout) {}
+  GrpcStream(const GrpcStream&) = delete;
+  GrpcStream& operator=(const GrpcStream&) = delete;
+  ~GrpcStream() override;
 
   // Asks for the next call that a client starts. If `arrivals` then reports one, call Begin.
   void Request(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& arrivals);
   // Finish must follow.
   void Begin();
 
-  grpc::GenericServerContext& context() { return context_; }
+  const std::string& path() const { return context_.method(); }
+  CallMetadata& metadata() { return metadata_; }
 
-  // True if Read would not wait.
-  bool CanRead();
-  // The next message, or nothing after the last. It gives up a stall timeout after the last
-  // progress, however many messages have come since.
-  absl::StatusOr<std::optional<grpc::ByteBuffer>> Read();
-  // Says that the last message brought payload or work.
-  void MarkProgress() { still_.reset(); }
+  bool CanRead() override;
+  absl::StatusOr<std::optional<absl::Cord>> Read() override;
+  void MarkProgress() override { still_.reset(); }
+  void Write(const absl::Cord& message) override;
+  size_t unsent() const override { return outbox_.size(); }
+  absl::Status WaitUntilUnsentAtMost(size_t count) override;
+  absl::Status Flush(absl::Status status) override;
+  absl::Status Poll() override;
+  void OnUndelivered(std::function<void()> undo) override { undo_ = std::move(undo); }
+  void OnIdle(std::function<void()> idle) override { idle_ = std::move(idle); }
+  void LetClientIdle() override { stall_timeout_ = absl::Hours(1); }
+  const Traffic& traffic() const override { return traffic_; }
 
-  // Queues a message without waiting.
-  void Write(grpc::ByteBuffer message);
-  size_t unsent() const { return outbox_.size(); }
-  absl::Status WaitUntilUnsentAtMost(size_t count);
-
-  // An error once the call has been cancelled or is past its deadline.
-  absl::Status Poll();
-
-  // `undo` runs if the client is known to have missed the call's successful end.
-  void OnUndelivered(std::function<void()> undo) { undo_ = std::move(undo); }
-
-  // `idle` runs whenever a wait for the client has gone on for a few milliseconds.
-  void OnIdle(std::function<void()> idle) { idle_ = std::move(idle); }
-
-  // For a call that holds nothing: it may stand still for an hour.
-  void LetClientIdle() { stall_timeout_ = absl::Hours(1); }
-
-  // Waits for the queued messages to leave, or drops them after an error. Returns how the call
-  // ends.
-  absl::Status Flush(absl::Status status);
   // Sends the status, without waiting. A call that has written anything needs Flush first.
   void Finish(const absl::Status& status);
   // After Finish: waits up to `patience`, and says whether gRPC is done with the call.
   bool Close(absl::Duration patience);
-
-  // Time spent waiting for the client.
-  absl::Duration waited() const { return waited_; }
-  uint64_t bytes_in() const { return bytes_in_; }
-  uint64_t bytes_out() const { return bytes_out_; }
 
  private:
   // Each flag's address is its operation's tag.
@@ -86,6 +69,7 @@ class StreamCall {
   absl::Duration stall_timeout_;
   grpc::CompletionQueue queue_;
   grpc::GenericServerContext context_;
+  GrpcMetadata metadata_{context_};
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
   Pending pending_;
   grpc::ByteBuffer inbox_;
@@ -97,11 +81,9 @@ class StreamCall {
   Stopwatch since_write_;
   std::optional<Stopwatch> still_;  // from the first wait after the last progress
   Stopwatch since_finish_;
-  absl::Duration waited_;
   std::function<void()> undo_;
   std::function<void()> idle_;
-  uint64_t bytes_in_ = 0;
-  uint64_t bytes_out_ = 0;
+  Traffic traffic_;
 };
 
 }  // namespace gpuferry::server

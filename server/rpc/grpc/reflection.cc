@@ -1,13 +1,15 @@
 #include "server/rpc/grpc/reflection.h"
 
+#include <array>
+
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/descriptor.pb.h"
 
-#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/v1/gpuferry.pb.h"
-#include "server/rpc/health.pb.h"
-#include "server/rpc/reflection.pb.h"
+#include "gpuferry/wire/chunk_codec.h"
+#include "gpuferry/wire/health.pb.h"
+#include "server/rpc/grpc/reflection.pb.h"
 
 namespace gpuferry::server {
 namespace {
@@ -48,19 +50,29 @@ Response Answer(const Request& request) {
   return response;
 }
 
+absl::Status ServeReflection(const CallInfo&, MessageStream& stream) {
+  stream.LetClientIdle();
+  while (true) {
+    GF_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire, stream.Read());
+    if (!wire) return absl::OkStatus();
+    stream.MarkProgress();
+    Request request;
+    GF_RETURN_IF_ERROR(Parse(*wire, request));
+    stream.Write(Serialize(Answer(request)));
+    GF_RETURN_IF_ERROR(stream.WaitUntilUnsentAtMost(0));
+  }
+}
+
+Method InVersion(const std::string& version) {
+  return {"/grpc.reflection." + version + ".ServerReflection/ServerReflectionInfo",
+          Admission::kReflection, nullptr, ServeReflection};
+}
+
 }  // namespace
 
-absl::Status ServeReflection(const Caller&, StreamCall& call) {
-  call.LetClientIdle();
-  while (true) {
-    GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call.Read());
-    if (!wire) return absl::OkStatus();
-    call.MarkProgress();
-    Request request;
-    GF_RETURN_IF_ERROR(Chunk::Parse(*wire, {}, request).status());
-    call.Write(ChunkWriter().Add(Answer(request)).Finish());
-    GF_RETURN_IF_ERROR(call.WaitUntilUnsentAtMost(0));
-  }
+std::span<const Method> ReflectionMethods() {
+  static const auto& methods = *new std::array{InVersion("v1"), InVersion("v1alpha")};
+  return methods;
 }
 
 }  // namespace gpuferry::server

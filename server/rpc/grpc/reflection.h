@@ -1,13 +1,12 @@
 #pragma once
 
-#include "absl/status/status.h"
+#include <span>
 
-#include "server/engine/engine.h"
-#include "server/rpc/grpc/grpc_stream.h"
+#include "server/rpc/method_table.h"
 
 namespace gpuferry::server {
 
 // gRPC's own reflection service cannot be made to ask for a token, so the daemon serves it itself.
-absl::Status ServeReflection(const Caller& caller, StreamCall& call);
+std::span<const Method> ReflectionMethods();
 
 }  // namespace gpuferry::server

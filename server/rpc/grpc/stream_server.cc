@@ -5,30 +5,27 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
-#include "gpuferry/base/status_macros.h"
-#include "gpuferry/base/text.h"
-#include "gpuferry/timing.h"
+#include "server/rpc/grpc/reflection.h"
 
 namespace gpuferry::server {
 namespace {
 
 constexpr absl::Duration kSweepPeriod = absl::Milliseconds(5);
 
-void CloseOrWait(StreamCall& call) {
+void CloseOrWait(GrpcStream& call) {
   while (!call.Close(absl::Milliseconds(100))) {
   }
 }
 
 }  // namespace
 
-StreamServer::StreamServer(grpc::ServerBuilder& builder, Engine& engine, Admission& admission, CallLog& log,
-                           Routes routes, absl::Duration stall_timeout)
-    : engine_(engine),
-      admission_(admission),
-      log_(log),
-      routes_(std::move(routes)),
-      stall_timeout_(stall_timeout),
-      arrivals_(builder.AddCompletionQueue(/*is_frequently_polled=*/false)) {
+StreamServer::StreamServer(grpc::ServerBuilder& builder, const Facilities& daemon)
+    : daemon_(daemon), arrivals_(builder.AddCompletionQueue(/*is_frequently_polled=*/false)) {
+  for (const std::span<const Method> table : {MethodTable(), ReflectionMethods()}) {
+    for (const Method& method : table) {
+      if (method.stream != nullptr) methods_.emplace(method.path, method);
+    }
+  }
   builder.RegisterAsyncGenericService(&service_);
 }
 
@@ -50,17 +47,17 @@ void StreamServer::Join() {
 }
 
 void StreamServer::AcceptUntilShutdown() {
-  while (const std::shared_ptr<StreamCall> call = Accept()) {
-    if (const absl::Status refusal = Admit(call); !refusal.ok()) {
-      Finish(*call, nullptr, refusal, absl::ZeroDuration());
+  while (const std::shared_ptr<GrpcStream> call = Accept()) {
+    if (const absl::Status refusal = Dispatch(call); !refusal.ok()) {
+      call->Finish(refusal);
       refused_.push_back(call);
     }
   }
   for (const auto& call : std::exchange(refused_, {})) CloseOrWait(*call);
 }
 
-std::shared_ptr<StreamCall> StreamServer::Accept() {
-  auto call = std::make_shared<StreamCall>(stall_timeout_);
+std::shared_ptr<GrpcStream> StreamServer::Accept() {
+  auto call = std::make_shared<GrpcStream>(daemon_.options.stall_timeout);
   call->Request(service_, *arrivals_);
   while (true) {
     if (since_sweep_.elapsed() >= kSweepPeriod) {
@@ -78,46 +75,28 @@ std::shared_ptr<StreamCall> StreamServer::Accept() {
   }
 }
 
-absl::Status StreamServer::Admit(const std::shared_ptr<StreamCall>& call) {
-  const std::string& path = call->context().method();
-  const auto route = routes_.find(path);
-  const bool known = route != routes_.end();
-  GF_ASSIGN_OR_RETURN(Admission::Pass pass, admission_.Admit(call->context(), known ? route->second.kind
-                                                                          : Admission::kHousekeeping));
-  if (!known)
-    return absl::UnimplementedError(absl::StrCat("this daemon has no method ", Quote(path)));
+absl::Status StreamServer::Dispatch(const std::shared_ptr<GrpcStream>& stream) {
+  const auto method = methods_.find(stream->path());
+  auto call =
+      std::make_shared<DispatchedCall>(daemon_, stream->metadata(), stream->path(),
+                                       method == methods_.end() ? nullptr : &method->second);
+  if (!call->admitted().ok()) return call->Refuse(call->admitted());
   try {
     const absl::MutexLock lock(mutex_);
-    std::thread([this, route, own = call, held = std::optional(std::move(pass))]() mutable {
-      Serve(*own, route->second, *held->account);
+    std::thread([this, own = stream, call]() mutable {
+      own->Finish(call->Serve(*own));
+      CloseOrWait(*own);
       own.reset();
-      held.reset();
+      call.reset();
       const absl::MutexLock done(mutex_);
       --threads_;
     }).detach();
     ++threads_;
   } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the daemon cannot start a thread: ", error.what()));
+    return call->Refuse(absl::ResourceExhaustedError(
+        absl::StrCat("the daemon cannot start a thread: ", error.what())));
   }
   return absl::OkStatus();
-}
-
-void StreamServer::Serve(StreamCall& call, const Route& route, Account& account) {
-  const Stopwatch watch;
-  const absl::Status status =
-      call.Flush(route.serve({engine_, account, [&call] { return call.Poll(); }}, call));
-  Finish(call, &account, status, watch.elapsed());
-  CloseOrWait(call);
-}
-
-// The call is counted before its client can learn of its end.
-void StreamServer::Finish(StreamCall& call, const Account* account, const absl::Status& status,
-                          absl::Duration time) {
-  const std::string_view path = call.context().method();
-  log_.Record(call.context(), {path.substr(path.rfind('/') + 1), account, status, time,
-                               call.bytes_in(), call.bytes_out()});
-  call.Finish(status);
 }
 
 }  // namespace gpuferry::server

@@ -7,6 +7,7 @@
 
 #include "server/engine/bench/overlap_benchmark.h"
 #include "server/engine/bench/transfer_benchmark.h"
+#include "server/rpc/handlers/server_info.h"
 #include "server/rpc/handlers/stream_job.h"
 
 namespace gpuferry::server {
@@ -77,38 +78,29 @@ void Describe(const std::vector<StepTimes>& timeline, v1::OverlapRun& run) {
 
 }  // namespace
 
-v1::PcieLink LinkToProto(const PcieLink& link) {
-  v1::PcieLink proto;
-  proto.set_generation(link.generation);
-  proto.set_width(link.width);
-  proto.set_max_generation(link.max_generation);
-  proto.set_max_width(link.max_width);
-  return proto;
-}
-
-absl::Status ServeMeasureTransfers(const Caller& caller, StreamCall& call) {
+absl::Status ServeMeasureTransfers(const CallInfo& call, MessageStream& stream) {
   v1::MeasureTransfersRequest request;
   // Not through a job, which would count as traffic while this call waits for its turn.
-  GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call.Read());
+  GF_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire, stream.Read());
   if (!wire) return absl::InvalidArgumentError("the stream ended before its first message");
-  GF_RETURN_IF_ERROR(Chunk::Parse(*wire, {}, request).status());
+  GF_RETURN_IF_ERROR(Parse(*wire, request));
   GF_ASSIGN_OR_RETURN(const TransferPlan plan, MakePlan(request));
-  absl::Status status = MeasureTransfers(caller, plan, [&](const SizeResult& size) {
-    call.Write(ChunkWriter().Add(Describe(size, caller.engine.device().info())).Finish());
+  absl::Status status = MeasureTransfers(call, plan, [&](const SizeResult& size) {
+    stream.Write(Serialize(Describe(size, call.engine.device().info())));
   });
-  GF_RETURN_IF_ERROR(call.WaitUntilUnsentAtMost(0));  // The sizes before a failure stand.
+  GF_RETURN_IF_ERROR(stream.WaitUntilUnsentAtMost(0));  // The sizes before a failure stand.
   return status;
 }
 
-absl::Status ServeMeasureNetwork(const Caller& caller, StreamCall& call) {
+absl::Status ServeMeasureNetwork(const CallInfo& call, MessageStream& stream) {
   constexpr std::array<int, 1> kPayload = {v1::MeasureNetworkRequest::kDataFieldNumber};
-  static const grpc::Slice& filler = *[] {
-    std::vector<std::byte> bytes(2 * kMiB);
-    FillPattern(bytes);
-    return new grpc::Slice(bytes.data(), bytes.size());
+  static const absl::Cord& filler = *[] {
+    std::string bytes(2 * kMiB, 0);
+    FillPattern(std::as_writable_bytes(std::span(bytes)));
+    return new absl::Cord(std::move(bytes));
   }();
 
-  StreamJob job(caller, call);
+  StreamJob job(call, stream);
   uint64_t received = 0;
   uint64_t wanted = 0;
   for (v1::MeasureNetworkRequest request;;) {
@@ -121,25 +113,24 @@ absl::Status ServeMeasureNetwork(const Caller& caller, StreamCall& call) {
   }
   for (uint64_t sent = 0; sent < wanted; sent += filler.size()) {
     GF_RETURN_IF_ERROR(job.Throttle());
-    const grpc::Slice part = filler.sub(0, std::min<uint64_t>(filler.size(), wanted - sent));
-    call.Write(
-        ChunkWriter().AddPayload(v1::MeasureNetworkResponse::kDataFieldNumber, part).Finish());
+    stream.Write(
+        AsField(v1::MeasureNetworkResponse::kDataFieldNumber, filler.Subcord(0, wanted - sent)));
   }
   v1::MeasureNetworkResponse last;
   last.set_received_bytes(received);
   return job.SendLast(std::move(last));
 }
 
-absl::Status ServeMeasureOverlap(const Caller& caller, const v1::MeasureOverlapRequest& request,
+absl::Status ServeMeasureOverlap(const CallInfo& call, const v1::MeasureOverlapRequest& request,
                                  v1::MeasureOverlapResponse& response) {
   OverlapPlan plan;
   if (request.has_arrays()) plan.arrays = request.arrays();
   if (request.has_array_bytes()) plan.array_bytes = request.array_bytes();
   if (request.has_kernel_ms()) plan.kernel_time = absl::Milliseconds(request.kernel_ms());
   if (request.has_depth()) plan.depth = request.depth();
-  GF_ASSIGN_OR_RETURN(const OverlapResult result, MeasureOverlap(caller, plan));
+  GF_ASSIGN_OR_RETURN(const OverlapResult result, MeasureOverlap(call, plan));
 
-  response.set_backend(caller.engine.device().info().backend);
+  response.set_backend(call.engine.device().info().backend);
   response.set_array_bytes(plan.array_bytes);
   response.set_depth(plan.depth);
   Describe(result.serial, *response.mutable_serial());

@@ -3,16 +3,14 @@
 #include "absl/status/status.h"
 
 #include "gpuferry/v1/gpuferry.pb.h"
-#include "server/engine/engine.h"
-#include "server/rpc/grpc/grpc_stream.h"
+#include "server/rpc/call_info.h"
+#include "server/rpc/message_stream.h"
 
 namespace gpuferry::server {
 
-v1::PcieLink LinkToProto(const PcieLink& link);
-
-absl::Status ServeMeasureTransfers(const Caller& caller, StreamCall& call);
-absl::Status ServeMeasureNetwork(const Caller& caller, StreamCall& call);
-absl::Status ServeMeasureOverlap(const Caller& caller, const v1::MeasureOverlapRequest& request,
+absl::Status ServeMeasureTransfers(const CallInfo& call, MessageStream& stream);
+absl::Status ServeMeasureNetwork(const CallInfo& call, MessageStream& stream);
+absl::Status ServeMeasureOverlap(const CallInfo& call, const v1::MeasureOverlapRequest& request,
                                  v1::MeasureOverlapResponse& response);
 
 }  // namespace gpuferry::server

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/metadata.h"
 
 namespace gpuferry::server {
 namespace {
@@ -16,45 +16,47 @@ constexpr uint64_t kMinBulkBytes = 1 * kMiB;
 
 }  // namespace
 
-grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot) {
-  if (bytes.size() < kMinLentBytes || !slot.TryLend()) return {bytes.data(), bytes.size()};
-  return {const_cast<std::byte*>(bytes.data()), bytes.size(),
-          [](void* owner) { delete static_cast<Slot*>(owner); }, new Slot(std::move(slot))};
+absl::Cord LendOrCopy(std::span<const std::byte> bytes, Slot& slot) {
+  if (bytes.size() >= kMinLentBytes && slot.TryLend())
+    return absl::MakeCordFromExternal(AsChars(bytes), [lent = std::move(slot)] {});
+  // A cord would cut a copy of its own into pieces of 4 KiB.
+  return absl::Cord(std::string(AsChars(bytes)));
 }
 
-StreamJob::StreamJob(const Caller& caller, StreamCall& call)
-    : Job(caller),
-      call_(call),
-      slot_bytes_(caller.engine.pool().slot_bytes()),
-      turn_(caller.engine.bulk_scheduler()) {
-  call.OnIdle([this] { turn_.Release(); });
+StreamJob::StreamJob(const CallInfo& call, MessageStream& stream)
+    : Job(call),
+      metadata_(call.metadata),
+      stream_(stream),
+      slot_bytes_(call.engine.pool().slot_bytes()),
+      turn_(call.engine.bulk_scheduler()) {
+  stream.OnIdle([this] { turn_.Release(); });
 }
 
 StreamJob::~StreamJob() {
-  call_.OnIdle(nullptr);
-  if (turn_.crowding() > 0)
-    call_.context().AddTrailingMetadata(kQueueTrailer, std::to_string(turn_.crowding()));
+  stream_.OnIdle(nullptr);
+  if (turn_.crowding() > 0) metadata_.AddTrailer(kQueueTrailer, std::to_string(turn_.crowding()));
 }
 
 absl::Status StreamJob::TakeTurnIfBulk() {
-  if (call_.bytes_in() + call_.bytes_out() < kMinBulkBytes || turn_.TryHold())
+  const MessageStream::Traffic& traffic = stream_.traffic();
+  if (traffic.bytes_in + traffic.bytes_out < kMinBulkBytes || turn_.TryHold())
     return absl::OkStatus();
   GF_RETURN_IF_ERROR(Drain());
   const Stopwatch watch;
-  GF_RETURN_IF_ERROR(turn_.Wait([this] { return call_.Poll(); }));
+  GF_RETURN_IF_ERROR(turn_.Wait([this] { return stream_.Poll(); }));
   AddWait(watch.elapsed());
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<Chunk>> StreamJob::Receive(std::span<const int> payload_fields,
                                                         google::protobuf::MessageLite& message) {
-  if (!call_.CanRead()) GF_RETURN_IF_ERROR(Drain());
-  GF_ASSIGN_OR_RETURN(const std::optional<grpc::ByteBuffer> wire, call_.Read());
+  if (!stream_.CanRead()) GF_RETURN_IF_ERROR(Drain());
+  GF_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire, stream_.Read());
   if (!wire) return std::nullopt;
   GF_RETURN_IF_ERROR(TakeTurnIfBulk());
   GF_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Parse(*wire, payload_fields, message));
   for (size_t i = 0; i < payload_fields.size(); ++i) {
-    if (chunk.payload(i).remaining() > 0) call_.MarkProgress();
+    if (chunk.payload(i).remaining() > 0) stream_.MarkProgress();
   }
   return chunk;
 }
@@ -63,24 +65,24 @@ absl::StatusOr<Chunk> StreamJob::ReceiveFirst(std::span<const int> payload_field
                                               google::protobuf::MessageLite& message) {
   GF_ASSIGN_OR_RETURN(std::optional<Chunk> chunk, Receive(payload_fields, message));
   if (!chunk) return absl::InvalidArgumentError("the stream ended before its first message");
-  call_.MarkProgress();
+  stream_.MarkProgress();
   return *std::move(chunk);
 }
 
 void StreamJob::Send(const google::protobuf::MessageLite& message) {
-  call_.Write(ChunkWriter().Add(message).Finish());
+  stream_.Write(Serialize(message));
 }
 
 Sink StreamJob::SendAs(int field) {
   return [this, field](std::span<const std::byte> bytes, Slot& slot) {
-    call_.Write(ChunkWriter().AddPayload(field, ToSlice(bytes, slot)).Finish());
+    stream_.Write(AsField(field, LendOrCopy(bytes, slot)));
   };
 }
 
 absl::Status StreamJob::Throttle() {
-  if (call_.unsent() >= kMaxUnsent) {
+  if (stream_.unsent() >= kMaxUnsent) {
     GF_RETURN_IF_ERROR(Drain());
-    GF_RETURN_IF_ERROR(call_.WaitUntilUnsentAtMost(kMaxUnsent - 1));
+    GF_RETURN_IF_ERROR(stream_.WaitUntilUnsentAtMost(kMaxUnsent - 1));
   }
   return TakeTurnIfBulk();
 }
@@ -88,12 +90,13 @@ absl::Status StreamJob::Throttle() {
 absl::Status StreamJob::ComputeThrottled(const Kernel& kernel, std::span<Source> sources,
                                          Target& target, uint64_t count,
                                          std::span<const uint64_t> scalars) {
-  const bool sends = target.sink != nullptr && !target.reduces;
-  const uint64_t most = sends ? slot_bytes_ / target.element_size : count;
+  const auto* to_sink = std::get_if<ToSink>(&target);
+  const uint64_t most = to_sink != nullptr ? slot_bytes_ / to_sink->element_size : count;
+  if (count == 0) return Throttle();  // Even an empty item has an answer.
   for (uint64_t done = 0; done < count; done += most) {
     GF_RETURN_IF_ERROR(Throttle());
     GF_RETURN_IF_ERROR(Compute(kernel, sources, target, std::min(most, count - done), scalars));
-    call_.MarkProgress();  // An item of resident arrays has no payload.
+    stream_.MarkProgress();  // An item of resident arrays has no payload.
   }
   return absl::OkStatus();
 }

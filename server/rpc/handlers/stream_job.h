@@ -5,22 +5,23 @@
 
 #include "absl/status/statusor.h"
 
-#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/base/status_macros.h"
+#include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/wire/conversions.h"
 #include "server/engine/exec/job.h"
-#include "server/rpc/grpc/grpc_stream.h"
+#include "server/rpc/call_info.h"
+#include "server/rpc/message_stream.h"
 
 namespace gpuferry::server {
 
-// A result for gRPC to send. It takes the slot with it, or is a copy.
-grpc::Slice ToSlice(std::span<const std::byte> bytes, Slot& slot);
+// A result for a carrier to send. It takes the slot with it, or is a copy.
+absl::Cord LendOrCopy(std::span<const std::byte> bytes, Slot& slot);
 
 // A Job that a streaming call feeds and drains. It drains before each wait for the client, and
 // takes turns with other bulk streams.
 class StreamJob : public Job {
  public:
-  StreamJob(const Caller& caller, StreamCall& call);
+  StreamJob(const CallInfo& call, MessageStream& stream);
   ~StreamJob();
 
   // Parses the next message as Chunk::Parse does. Nothing after the last message.
@@ -44,7 +45,7 @@ class StreamJob : public Job {
   absl::Status SendLast(Response last) {
     GF_RETURN_IF_ERROR(Drain());
     Timing result = timing();
-    result.network = call_.waited();
+    result.network = stream_.traffic().waited;
     *last.mutable_timing() = ToProto(result);
     Send(last);
     return absl::OkStatus();
@@ -53,7 +54,8 @@ class StreamJob : public Job {
  private:
   absl::Status TakeTurnIfBulk();
 
-  StreamCall& call_;
+  CallMetadata& metadata_;
+  MessageStream& stream_;
   const uint64_t slot_bytes_;
   BulkScheduler::Holder turn_;
 };

@@ -47,22 +47,22 @@ absl::Status ReceiveInto(StreamJob& job, std::optional<Chunk> chunk, std::byte* 
   return job.Drain();
 }
 
-absl::StatusOr<BufferInfo> UploadNew(const Caller& caller, StreamJob& job, Chunk first,
+absl::StatusOr<BufferInfo> UploadNew(const Caller& call, StreamJob& job, Chunk first,
                                      const v1::UploadRequest& header) {
   GF_ASSIGN_OR_RETURN(const ArraySpec spec, FromProto(header.create()));
   GF_ASSIGN_OR_RETURN(const MemoryKind kind, FromProto(header.kind()));
-  BufferTable& buffers = caller.engine.buffers();
-  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers.Allocate(caller.account, spec, kind));
+  BufferTable& buffers = call.engine.buffers();
+  GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers.Allocate(call.account, spec, kind));
   job.Hold(buffer);
   GF_RETURN_IF_ERROR(ReceiveInto(job, std::move(first), buffer->data(), buffer->size()));
   return buffers.Publish(buffer);
 }
 
-absl::StatusOr<BufferInfo> UploadRange(const Caller& caller, StreamJob& job, Chunk first,
+absl::StatusOr<BufferInfo> UploadRange(const Caller& call, StreamJob& job, Chunk first,
                                        const v1::BufferRange& range) {
-  BufferTable& buffers = caller.engine.buffers();
+  BufferTable& buffers = call.engine.buffers();
   GF_ASSIGN_OR_RETURN(const BufferRef buffer,
-                      buffers.OpenForUpload(caller.account, range.buffer_id()));
+                      buffers.OpenForUpload(call.account, range.buffer_id()));
   job.Hold(buffer);
   const auto upload = [&]() -> absl::StatusOr<BufferInfo> {
     const uint64_t offset = range.offset_bytes();
@@ -95,17 +95,18 @@ absl::StatusOr<uint64_t> CopyInto(Job& job, Meters& meters, const v1::BufferRang
 
 }  // namespace
 
-absl::Status ServeUpload(const Caller& caller, StreamCall& call) {
-  StreamJob job(caller, call);
+absl::Status ServeUpload(const CallInfo& call, MessageStream& stream) {
+  StreamJob job(call, stream);
   v1::UploadRequest header;
   GF_ASSIGN_OR_RETURN(Chunk first, job.ReceiveFirst(kUploadPayload, header));
   BufferInfo info;
   if (header.has_create()) {
-    GF_ASSIGN_OR_RETURN(info, UploadNew(caller, job, std::move(first), header));
-    call.OnUndelivered(
-        [caller, id = info.id] { caller.engine.buffers().Free(caller.account, id).IgnoreError(); });
+    GF_ASSIGN_OR_RETURN(info, UploadNew(call, job, std::move(first), header));
+    stream.OnUndelivered([&buffers = call.engine.buffers(), &account = call.account, id = info.id] {
+      buffers.Free(account, id).IgnoreError();
+    });
   } else if (header.has_range()) {
-    GF_ASSIGN_OR_RETURN(info, UploadRange(caller, job, std::move(first), header.range()));
+    GF_ASSIGN_OR_RETURN(info, UploadRange(call, job, std::move(first), header.range()));
   } else {
     return absl::InvalidArgumentError("the first message must set `create` or `range`");
   }
@@ -114,19 +115,19 @@ absl::Status ServeUpload(const Caller& caller, StreamCall& call) {
   return job.SendLast(std::move(response));
 }
 
-absl::Status ServeDownload(const Caller& caller, StreamCall& call) {
-  StreamJob job(caller, call);
+absl::Status ServeDownload(const CallInfo& call, MessageStream& stream) {
+  StreamJob job(call, stream);
   v1::DownloadRequest request;
   GF_RETURN_IF_ERROR(job.ReceiveFirst({}, request).status());
   GF_ASSIGN_OR_RETURN(const Buffer* buffer, job.Open(request.range().buffer_id()));
   GF_ASSIGN_OR_RETURN(const uint64_t length, LengthOf(request.range(), *buffer));
 
   v1::DownloadResponse first;
-  *first.mutable_buffer() = ToProto(caller.engine.buffers().Describe(*buffer));
+  *first.mutable_buffer() = ToProto(call.engine.buffers().Describe(*buffer));
   job.Send(first);
   const Sink sink = job.SendAs(v1::DownloadResponse::kDataFieldNumber);
   const std::byte* from = buffer->data() + request.range().offset_bytes();
-  const uint64_t step = caller.engine.pool().slot_bytes();
+  const uint64_t step = call.engine.pool().slot_bytes();
   for (uint64_t done = 0; done < length; done += step) {
     GF_RETURN_IF_ERROR(job.Throttle());
     GF_RETURN_IF_ERROR(job.CopyOut(from + done, std::min(step, length - done), sink));
@@ -134,15 +135,15 @@ absl::Status ServeDownload(const Caller& caller, StreamCall& call) {
   return job.SendLast(v1::DownloadResponse());
 }
 
-absl::Status ServeCopy(const Caller& caller, const v1::CopyRequest& request,
+absl::Status ServeCopy(const CallInfo& call, const v1::CopyRequest& request,
                        v1::CopyResponse& response) {
-  Job job(caller);
-  BufferTable& buffers = caller.engine.buffers();
+  Job job(call);
+  BufferTable& buffers = call.engine.buffers();
   GF_ASSIGN_OR_RETURN(const BufferRef target,
-                      buffers.OpenForUpload(caller.account, request.target().buffer_id()));
+                      buffers.OpenForUpload(call.account, request.target().buffer_id()));
   const uint64_t offset = request.target().offset_bytes();
   const absl::StatusOr<uint64_t> length =
-      CopyInto(job, caller.engine.meters(), request.source(), job.Hold(target), offset);
+      CopyInto(job, call.engine.meters(), request.source(), job.Hold(target), offset);
   absl::Status status =
       length.ok() ? buffers.FinishUpload(*target, offset, *length).status() : length.status();
   if (!status.ok()) buffers.FailUpload(*target);

@@ -82,7 +82,8 @@ class Collector final : public prometheus::Collectable {
         {{1, {{"version", kVersion}, {"backend", device.backend}, {"device", device.name}}}});
     Add(all, "gpuferry_start_time_seconds", "When the daemon started.",
         {absl::ToUnixSeconds(start_)});
-    Add(all, "gpuferry_serving", "0 once the daemon drains or has lost its GPU.", {admission.serving()});
+    Add(all, "gpuferry_serving", "0 once the daemon drains or has lost its GPU.",
+        {admission.serving()});
     Add(all, "gpuferry_open_calls", "Calls under way.", {admission.open_calls()});
     Add(all, "gpuferry_open_streams", "Streaming calls under way.", {admission.streams().used()});
     Add(all, "gpuferry_stream_limit", "The most streaming calls at a time.",

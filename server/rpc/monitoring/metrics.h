@@ -5,11 +5,11 @@
 #include "absl/status/statusor.h"
 #include "prometheus/exposer.h"
 
-#include "gpuferry/wire/transport.h"
+#include "gpuferry/wire/address.h"
 #include "server/engine/engine.h"
-#include "server/rpc/call_log.h"
 #include "server/rpc/admission.h"
 #include "server/rpc/auth/security.h"
+#include "server/rpc/call_log.h"
 
 namespace gpuferry::server {
 

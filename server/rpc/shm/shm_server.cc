@@ -31,8 +31,8 @@ bool SameSecret(const std::string& a, const std::string& b) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ShmServer>> ShmServer::Start(
-    BufferTable& buffers, const std::vector<std::string>& paths) {
+absl::StatusOr<std::unique_ptr<ShmServer>> ShmServer::Start(BufferTable& buffers,
+                                                            const std::vector<std::string>& paths) {
   auto server = std::make_unique<ShmServer>(buffers);
   GF_RETURN_IF_ERROR(server->Listen("@gpuferry-" + RandomToken(16)));
   for (const std::string& path : paths) {
@@ -80,8 +80,8 @@ v1::OpenLocalSessionResponse ShmServer::OfferSession(const Account& account) {
 }
 
 absl::StatusOr<BufferInfo> ShmServer::CreateBuffer(const Caller& caller,
-                                                     const std::string& session_id,
-                                                     const ArraySpec& spec) {
+                                                   const std::string& session_id,
+                                                   const ArraySpec& spec) {
   const auto check = [&]() -> absl::Status {
     const Session* session = Find(caller.account, session_id);
     if (session == nullptr) {
@@ -108,7 +108,7 @@ absl::StatusOr<BufferInfo> ShmServer::CreateBuffer(const Caller& caller,
 }
 
 absl::StatusOr<BufferInfo> ShmServer::PublishPending(const BufferRef& buffer,
-                                                       const std::string& session_id) {
+                                                     const std::string& session_id) {
   const absl::MutexLock lock(mutex_);
   if (Find(*buffer->account, session_id) == nullptr) {
     return absl::FailedPreconditionError("`session_id` names no open local session");
@@ -117,7 +117,7 @@ absl::StatusOr<BufferInfo> ShmServer::PublishPending(const BufferRef& buffer,
 }
 
 void ShmServer::Forget(const Account& account, const std::string& session_id,
-                         const std::string& buffer_id) {
+                       const std::string& buffer_id) {
   const absl::MutexLock lock(mutex_);
   if (Session* session = Find(account, session_id)) session->unfetched.erase(buffer_id);
 }

@@ -10,31 +10,33 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 
-#include "gpuferry/timing.h"
 #include "gpuferry/base/unique_fd.h"
+#include "gpuferry/timing.h"
 #include "gpuferry/v1/gpuferry.pb.h"
-#include "server/engine/engine.h"
+#include "server/rpc/shm/ring_census.h"
+#include "server/rpc/shm_sessions.h"
 
 namespace gpuferry::server {
 
 // Hands shared buffers to clients on this host, and frees them when their client goes.
 // docs/shared-memory.md has the exchange. Thread-safe.
-class ShmServer {
+class ShmServer final : public ShmSessions {
  public:
   // Listens on each of `paths`, and on a random name in the abstract namespace.
   static absl::StatusOr<std::unique_ptr<ShmServer>> Start(BufferTable& buffers,
-                                                            const std::vector<std::string>& paths);
+                                                          const std::vector<std::string>& paths);
 
   explicit ShmServer(BufferTable& buffers) : buffers_(buffers) {}
-  ~ShmServer();
+  ~ShmServer() override;
 
-  v1::OpenLocalSessionResponse OfferSession(const Account& account);
+  v1::OpenLocalSessionResponse OfferSession(const Account& account) override;
   absl::StatusOr<BufferInfo> CreateBuffer(const Caller& caller, const std::string& session_id,
-                                          const ArraySpec& spec);
-  // Publishes `buffer` as pending, to be freed if the session ends before it is complete.
-  absl::StatusOr<BufferInfo> PublishPending(const BufferRef& buffer, const std::string& session_id);
-  // Closes the descriptor of a freed buffer, if it was never fetched.
-  void Forget(const Account& account, const std::string& session_id, const std::string& buffer_id);
+                                          const ArraySpec& spec) override;
+  absl::StatusOr<BufferInfo> PublishPending(const BufferRef& buffer,
+                                            const std::string& session_id) override;
+  void Forget(const Account& account, const std::string& session_id,
+              const std::string& buffer_id) override;
+  size_t CountBusyRings(std::string_view ring) override { return rings_.Count(ring); }
 
  private:
   struct Listener {
@@ -68,6 +70,7 @@ class ShmServer {
   BufferTable& buffers_;
   std::vector<Listener> listeners_;
   UniqueFd stop_;
+  RingCensus rings_;
   absl::Mutex mutex_;
   std::deque<Offer> offers_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Session> sessions_ ABSL_GUARDED_BY(mutex_);

@@ -1,9 +1,9 @@
 #include <numeric>
 
 #include "server/engine/bench/benchmark_turn.h"
-#include "server/engine/exec/job.h"
 #include "server/engine/bench/overlap_benchmark.h"
 #include "server/engine/bench/transfer_benchmark.h"
+#include "server/engine/exec/job.h"
 #include "tests/support/backend.h"
 #include "tests/support/faulty_device.h"
 

@@ -54,7 +54,8 @@ class JobTest : public BackendTest {
       sources[i] = {sizeof(T), staged ? &readers[i] : nullptr, places[i]};
     }
     GF_RETURN_IF_ERROR(job.Drain());
-    Target target = {sizeof(T), resident < 8 ? &sink : nullptr, places[3]};
+    Target target = ToMemory{sizeof(T), places[3]};
+    if (resident < 8) target = ToSink{sizeof(T), &sink};
     GF_ASSIGN_OR_RETURN(const Kernel* kernel, job.GetKernel(FmaKernel{DtypeOf<T>()}));
     GF_RETURN_IF_ERROR(job.Compute(*kernel, sources, target, count));
     GF_RETURN_IF_ERROR(job.Drain());

@@ -51,17 +51,6 @@ absl::Status CheckExpected(const Program& program, const v1::Expectation& expect
                                                  "; cast the result"));
 }
 
-absl::Status Deliver(Job& job, const Number& number, const Target& target) {
-  if (target.sink != nullptr) {
-    Slot none;
-    (*target.sink)(number.bytes(), none);
-    return absl::OkStatus();
-  }
-  ByteReader bytes(number.bytes());
-  GF_RETURN_IF_ERROR(job.CopyIn(bytes, target.resident));
-  return job.Drain();
-}
-
 }  // namespace
 
 absl::StatusOr<Computation> Computation::Of(const v1::Expression& expression, Scope scope,
@@ -91,36 +80,6 @@ absl::StatusOr<Computation> Computation::Fma(Dtype dtype, const Scope& scope) {
 
 absl::StatusOr<const Kernel*> Computation::GetKernel(Job& job) const {
   return precompiled ? job.GetKernel(FmaKernel{program.dtype}) : job.GetKernel(program);
-}
-
-absl::StatusOr<std::optional<Partial>> Compute(Job& job, const Computation& computation,
-                                               Operands& operands, v1::ResultForm form,
-                                               Result& result) {
-  const ArraySpec elements = {computation.program.dtype, operands.shape};
-  const ArraySpec spec = computation.reduces() ? ArraySpec{elements.dtype} : elements;
-  if (const std::optional<Resident>& output = result.output()) {
-    if (output->spec != spec) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the result is ", spec.ToString(), " but the output is ", output->spec.ToString()));
-    }
-    if (!computation.reduces()) GF_RETURN_IF_ERROR(operands.CheckApartFrom(*output));
-  }
-  GF_ASSIGN_OR_RETURN(const Target output, result.Prepare(form, spec));
-  GF_ASSIGN_OR_RETURN(const Kernel* kernel, computation.GetKernel(job));
-
-  absl::InlinedVector<Source, 4> sources;
-  for (const std::string& name : computation.inputs)
-    sources.push_back(operands.by_name.at(name).AsSource());
-  Reducer reducer(computation.program);
-  Target target = computation.reduces() ? reducer.target() : output;
-  const uint64_t count = elements.ElementCount();
-  GF_RETURN_IF_ERROR(job.Compute(*kernel, sources, target, count, computation.scalars));
-  GF_RETURN_IF_ERROR(job.Drain());
-  if (!computation.reduces()) return std::nullopt;
-  const Partial partial = reducer.Take(count);
-  GF_ASSIGN_OR_RETURN(const Number number, partial.Finish());
-  GF_RETURN_IF_ERROR(Deliver(job, number, output));
-  return partial;
 }
 
 }  // namespace gpuferry::server

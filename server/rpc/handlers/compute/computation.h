@@ -2,13 +2,10 @@
 
 // What FMA and Evaluate share, unary or streamed.
 
-#include <optional>
 #include <utility>
 
 #include "absl/status/statusor.h"
 
-#include "gpuferry/base/status_macros.h"
-#include "gpuferry/wire/conversions.h"
 #include "server/engine/exec/job.h"
 #include "server/expr/checker.h"
 #include "server/rpc/handlers/compute/result.h"
@@ -29,20 +26,6 @@ struct Computation : Checked {
   bool precompiled = false;  // the FMA of three arrays, whose program has only its dtype
 };
 
-// Computes into `result` and drains. Gives the Partial of a reduction.
-absl::StatusOr<std::optional<Partial>> Compute(Job& job, const Computation& computation,
-                                               Operands& operands, v1::ResultForm form,
-                                               Result& result);
-
-// Commits the result, and describes it and the job.
-template <typename Response>
-absl::Status Respond(const Job& job, Result& result, Response& response) {
-  GF_ASSIGN_OR_RETURN(const std::optional<BufferInfo> buffer, result.Commit());
-  if (buffer) *response.mutable_buffer() = ToProto(*buffer);
-  *response.mutable_timing() = ToProto(job.timing());
-  return absl::OkStatus();
-}
-
 // Combines the partial results that a reducing kernel gives.
 class Reducer {
  public:
@@ -50,7 +33,7 @@ class Reducer {
   Reducer(const Reducer&) = delete;
   Reducer& operator=(const Reducer&) = delete;
 
-  Target target() const { return {.element_size = 8, .sink = &sink_, .reduces = true}; }
+  Target target() const { return ToPartials{&sink_}; }
 
   // What has arrived, which came of `count` elements. Then it starts afresh.
   Partial Take(uint64_t count) {

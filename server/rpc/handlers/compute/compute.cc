@@ -1,6 +1,11 @@
+// The unary computations. FMA and Evaluate differ only in how a request is read.
+
 #include "server/rpc/handlers/compute/compute.h"
 
 #include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
 
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/conversions.h"
@@ -9,16 +14,141 @@
 namespace gpuferry::server {
 namespace {
 
-v1::ResultForm FormOf(const v1::EvaluateRequest& request, Dtype dtype) {
+absl::StatusOr<Operands> ResolveOperands(Job& job, const v1::FusedMultiplyAddRequest& request) {
+  const std::array present = {request.has_a(), request.has_b(), request.has_c()};
+  const std::array protos = {&request.a(), &request.b(), &request.c()};
+  std::array<Operand, 3> operands;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    absl::StatusOr<Operand> operand = present[i] ? Operand::Resolve(job, *protos[i])
+                                                 : absl::InvalidArgumentError("it is missing");
+    if (!operand.ok()) {
+      return Annotate(operand.status(), absl::StrCat("operand ", kFmaOperandNames[i]));
+    }
+    operands[i] = *std::move(operand);
+  }
+  const auto* typed = std::ranges::find_if(operands, &Operand::typed);
+  const Dtype implied = (typed == operands.end() ? operands[0] : *typed).spec.dtype;
+  Operands all;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    Dtype& dtype = operands[i].spec.dtype;
+    if (!operands[i].typed) dtype = implied;
+    GF_RETURN_IF_ERROR(CheckFmaOperand({implied}, kFmaOperandNames[i], {dtype}));
+    all.by_name.emplace(kFmaOperandNames[i], std::move(operands[i]));
+  }
+  return all;
+}
+
+absl::StatusOr<Operands> ResolveOperands(Job& job, const v1::EvaluateRequest& request) {
+  return Operands::Resolve(job, request.arrays());
+}
+
+absl::StatusOr<Computation> ComputationOf(const v1::FusedMultiplyAddRequest&,
+                                          const Operands& operands, const Result& result) {
+  const ArraySpec& spec = operands.by_name.begin()->second.spec;
+  if (result.output())
+    GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", result.output()->spec));
+  return Computation::Fma(spec.dtype, operands.scope);
+}
+
+absl::StatusOr<Computation> ComputationOf(const v1::EvaluateRequest& request,
+                                          const Operands& operands, const Result&) {
+  return Computation::Of(request.expression(), operands.scope,
+                         request.has_expected() ? &request.expected() : nullptr);
+}
+
+bool HasRawOperand(const v1::FusedMultiplyAddRequest& request) {
+  return !request.a().raw().empty() || !request.b().raw().empty() || !request.c().raw().empty();
+}
+
+bool HasRawOperand(const v1::EvaluateRequest& request) {
+  return std::ranges::any_of(request.arrays(),
+                             [](const auto& entry) { return !entry.second.raw().empty(); });
+}
+
+template <typename Request>
+v1::ResultForm FormOf(const Request& request, Dtype dtype) {
   if (request.result_form() != v1::RESULT_FORM_UNSPECIFIED) return request.result_form();
-  const bool raw = std::ranges::any_of(
-      request.arrays(), [](const auto& entry) { return !entry.second.raw().empty(); });
-  return raw || !CheckFmaDtype(dtype).ok() ? v1::RESULT_FORM_RAW : v1::RESULT_FORM_NUMBERS;
+  return HasRawOperand(request) || !CheckFmaDtype(dtype).ok() ? v1::RESULT_FORM_RAW
+                                                              : v1::RESULT_FORM_NUMBERS;
+}
+
+absl::Status Deliver(Job& job, const Number& number, const Target& target) {
+  if (const auto* to_sink = std::get_if<ToSink>(&target)) {
+    Slot none;
+    (*to_sink->sink)(number.bytes(), none);
+    return absl::OkStatus();
+  }
+  ByteReader bytes(number.bytes());
+  GF_RETURN_IF_ERROR(job.CopyIn(bytes, std::get<ToMemory>(target).next));
+  return job.Drain();
+}
+
+// Computes into `result` and drains. Gives the Partial of a reduction.
+absl::StatusOr<std::optional<Partial>> Compute(Job& job, const Computation& computation,
+                                               Operands& operands, v1::ResultForm form,
+                                               Result& result) {
+  const ArraySpec elements = {computation.program.dtype, operands.shape};
+  const ArraySpec spec = computation.reduces() ? ArraySpec{elements.dtype} : elements;
+  if (const std::optional<Resident>& output = result.output()) {
+    if (output->spec != spec) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the result is ", spec.ToString(), " but the output is ", output->spec.ToString()));
+    }
+    if (!computation.reduces()) GF_RETURN_IF_ERROR(operands.CheckApartFrom(*output));
+  }
+  GF_ASSIGN_OR_RETURN(const Target output, result.Prepare(form, spec));
+  GF_ASSIGN_OR_RETURN(const Kernel* kernel, computation.GetKernel(job));
+
+  absl::InlinedVector<Source, 4> sources;
+  for (const std::string& name : computation.inputs)
+    sources.push_back(operands.by_name.at(name).AsSource());
+  Reducer reducer(computation.program);
+  Target target = computation.reduces() ? reducer.target() : output;
+  const uint64_t count = elements.ElementCount();
+  GF_RETURN_IF_ERROR(job.Compute(*kernel, sources, target, count, computation.scalars));
+  GF_RETURN_IF_ERROR(job.Drain());
+  if (!computation.reduces()) return std::nullopt;
+  const Partial partial = reducer.Take(count);
+  GF_ASSIGN_OR_RETURN(const Number number, partial.Finish());
+  GF_RETURN_IF_ERROR(Deliver(job, number, output));
+  return partial;
+}
+
+template <typename Request, typename Response>
+absl::Status Serve(const CallInfo& call, const Request& request, Response& response) {
+  for (const std::string& id : request.free_buffer_ids())
+    call.engine.buffers().Free(call.account, id).IgnoreError();
+  Job job(call);
+  GF_ASSIGN_OR_RETURN(Operands operands, ResolveOperands(job, request));
+  GF_RETURN_IF_ERROR(operands.Broadcast(job));
+  Result result(call, job, *response.mutable_result());
+  GF_RETURN_IF_ERROR(result.OpenOutput(request));
+  GF_ASSIGN_OR_RETURN(const Computation computation, ComputationOf(request, operands, result));
+  const v1::ResultForm form = FormOf(request, computation.program.dtype);
+  GF_ASSIGN_OR_RETURN(const std::optional<Partial> partial,
+                      Compute(job, computation, operands, form, result));
+  if constexpr (requires { response.partial(); }) {
+    if (partial) *response.mutable_partial() = ToProto(*partial);
+  }
+  GF_ASSIGN_OR_RETURN(const std::optional<BufferInfo> buffer, result.Commit());
+  if (buffer) *response.mutable_buffer() = ToProto(*buffer);
+  *response.mutable_timing() = ToProto(job.timing());
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status ServeCheckExpression(const v1::CheckExpressionRequest& request,
+absl::Status ServeFma(const CallInfo& call, const v1::FusedMultiplyAddRequest& request,
+                      v1::FusedMultiplyAddResponse& response) {
+  return Serve(call, request, response);
+}
+
+absl::Status ServeEvaluate(const CallInfo& call, const v1::EvaluateRequest& request,
+                           v1::EvaluateResponse& response) {
+  return Serve(call, request, response);
+}
+
+absl::Status ServeCheckExpression(const CallInfo&, const v1::CheckExpressionRequest& request,
                                   v1::CheckExpressionResponse& response) {
   Scope scope;
   for (const auto& [name, dtype] : request.arrays()) {
@@ -29,23 +159,6 @@ absl::Status ServeCheckExpression(const v1::CheckExpressionRequest& request,
   response.set_dtype(ToProto(checked.program.dtype));
   response.set_reduction(static_cast<v1::Reduction>(checked.program.reduction));
   return absl::OkStatus();
-}
-
-absl::Status ServeEvaluate(const Caller& caller, const v1::EvaluateRequest& request,
-                           v1::EvaluateResponse& response) {
-  Job job(caller);
-  GF_ASSIGN_OR_RETURN(Operands operands, Operands::Resolve(job, request.arrays()));
-  GF_RETURN_IF_ERROR(operands.Broadcast(job));
-  GF_ASSIGN_OR_RETURN(const Computation computation,
-                      Computation::Of(request.expression(), std::move(operands.scope),
-                                      request.has_expected() ? &request.expected() : nullptr));
-  Result result(caller, job, *response.mutable_result());
-  GF_RETURN_IF_ERROR(result.OpenOutput(request));
-  GF_ASSIGN_OR_RETURN(
-      const std::optional<Partial> partial,
-      Compute(job, computation, operands, FormOf(request, computation.program.dtype), result));
-  if (partial) *response.mutable_partial() = ToProto(*partial);
-  return Respond(job, result, response);
 }
 
 }  // namespace gpuferry::server

@@ -27,8 +27,8 @@ struct Resident {
   Source AsSource() const {
     return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host(), buffer->shared()};
   }
-  Target AsTarget() const {
-    return {SizeOf(spec.dtype), nullptr, bytes.data(), buffer->on_host(), buffer->shared()};
+  ToMemory AsTarget() const {
+    return {SizeOf(spec.dtype), bytes.data(), buffer->on_host(), buffer->shared()};
   }
 
   // Refuses an operand called `name` that shares only some of its bytes with this output.

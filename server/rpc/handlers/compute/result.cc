@@ -3,8 +3,8 @@
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/base/status_macros.h"
-#include "gpuferry/wire/transport.h"
 #include "gpuferry/wire/conversions.h"
+#include "gpuferry/wire/transport.h"
 #include "server/rpc/handlers/compute/number_lists.h"
 
 namespace gpuferry::server {
@@ -45,7 +45,7 @@ absl::StatusOr<Target> Result::Prepare(v1::ResultForm form, const ArraySpec& spe
     return absl::InvalidArgumentError(absl::StrCat("unknown result form ", static_cast<int>(form)));
   }
   GF_ASSIGN_OR_RETURN(created_, caller_.engine.buffers().Allocate(caller_.account, spec));
-  return Target{.element_size = SizeOf(spec.dtype), .resident = job_.Hold(created_).data()};
+  return ToMemory{SizeOf(spec.dtype), job_.Hold(created_).data()};
 }
 
 absl::StatusOr<Target> Result::PrepareInline(v1::ResultForm form, const ArraySpec& spec) {
@@ -65,7 +65,7 @@ absl::StatusOr<Target> Result::PrepareInline(v1::ResultForm form, const ArraySpe
     if (!raw) return AppendToList(dtype, bytes, proto_);
     proto_.mutable_raw()->append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   };
-  return Target{.element_size = SizeOf(spec.dtype), .sink = &sink_};
+  return ToSink{SizeOf(spec.dtype), &sink_};
 }
 
 absl::StatusOr<std::optional<BufferInfo>> Result::Commit() {

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "absl/time/time.h"
+
+namespace gpuferry::server {
+
+// The messages of one streaming call, for straight-line code on one thread. It reads ahead, writes
+// behind, and gives up on a client that stands still. Each carrier implements it.
+class MessageStream {
+ public:
+  struct Traffic {
+    uint64_t bytes_in = 0;
+    uint64_t bytes_out = 0;
+    absl::Duration waited;  // for the client
+  };
+
+  virtual ~MessageStream() = default;
+
+  // True if Read would not wait.
+  virtual bool CanRead() = 0;
+  // The next message, or nothing after the last. It gives up a stall timeout after the last
+  // progress, however many messages have come since.
+  virtual absl::StatusOr<std::optional<absl::Cord>> Read() = 0;
+  // Says that the last message brought payload or work.
+  virtual void MarkProgress() = 0;
+
+  // Queues a message without waiting.
+  virtual void Write(const absl::Cord& message) = 0;
+  virtual size_t unsent() const = 0;
+  virtual absl::Status WaitUntilUnsentAtMost(size_t count) = 0;
+  // Waits for the queued messages to leave, or drops them after an error. Returns how the call
+  // ends. Not for handlers.
+  virtual absl::Status Flush(absl::Status status) = 0;
+
+  // An error once the call has been cancelled or is past its deadline.
+  virtual absl::Status Poll() = 0;
+
+  // `undo` runs if the client is known to have missed the call's successful end.
+  virtual void OnUndelivered(std::function<void()> undo) = 0;
+  // `idle` runs whenever a wait for the client has gone on for a few milliseconds.
+  virtual void OnIdle(std::function<void()> idle) = 0;
+  // For a call that holds nothing: it may stand still for an hour.
+  virtual void LetClientIdle() = 0;
+
+  virtual const Traffic& traffic() const = 0;
+};
+
+}  // namespace gpuferry::server
