@@ -2,7 +2,7 @@
 
 // Conversions at the edge of the gRPC carriers. Neither copies a message's large pieces.
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/status.h"
