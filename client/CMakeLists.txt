@@ -35,32 +35,32 @@ endif()
 
 # The parts of the CLI that have tests of their own.
 add_library(gpuferry_cli
-  cli/array_file.cc
-  cli/file_format.cc
-  cli/files.cc
-  cli/list_text.cc
-  cli/npy.cc
-  cli/numbers.cc
-  cli/verdict.cc)
+  cli/io/array_file.cc
+  cli/io/file_format.cc
+  cli/io/files.cc
+  cli/io/list_text.cc
+  cli/io/npy.cc
+  cli/io/numbers.cc
+  cli/report/verdict.cc)
 target_include_directories(gpuferry_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gpuferry_cli PUBLIC gpuferry_client nlohmann_json::nlohmann_json)
 
 add_executable(gpuferry
-  cli/bench_command.cc
-  cli/bench_html.cc
-  cli/bench_report.cc
-  cli/buffer_commands.cc
-  cli/check_command.cc
+  cli/commands/bench_command.cc
+  cli/commands/buffer_commands.cc
+  cli/commands/check_command.cc
+  cli/commands/eval_command.cc
+  cli/commands/eval_each.cc
+  cli/commands/fma_command.cc
+  cli/commands/info_command.cc
+  cli/commands/operands.cc
+  cli/commands/overlap_command.cc
   cli/completion.cc
-  cli/eval_command.cc
-  cli/eval_each.cc
-  cli/fma_command.cc
-  cli/info_command.cc
   cli/main.cc
-  cli/operands.cc
-  cli/output.cc
-  cli/overlap_command.cc
-  cli/progress_bar.cc
+  cli/report/bench_html.cc
+  cli/report/bench_report.cc
+  cli/report/output.cc
+  cli/report/progress_bar.cc
   cli/shell.cc)
 target_link_libraries(gpuferry PRIVATE gpuferry_cli CLI11::CLI11)
 gpuferry_precompile(wire gpuferry_cli gpuferry)

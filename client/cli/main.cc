@@ -14,10 +14,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 
-#include "client/cli/commands.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/operands.h"
 #include "client/cli/completion.h"
-#include "client/cli/numbers.h"
-#include "client/cli/operands.h"
+#include "client/cli/io/numbers.h"
 #include "gpuferry/base/flags.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/version.h"
@@ -183,6 +183,13 @@ class CommandLine {
         ->needs(output);
   }
 
+  static void AddReadFlags(CLI::App& command, ReadOptions& read, const char* dtype_help) {
+    CLI::Option* dtype = AddParsed(command, "--dtype", read.dtype, ParseDtype, dtype_help);
+    command
+        .add_flag("--raw", read.raw, "Take each input file as raw whatever its name and content")
+        ->needs(dtype);
+  }
+
   static void AddResultFlags(CLI::App& command, OutputFlags& flags) {
     CLI::Option* output =
         command.add_option("-o,--output", flags.path, "Write the result to a file or a buffer")
@@ -212,8 +219,8 @@ class CommandLine {
           ->required();
     }
     AddResultFlags(command, flags.output);
-    AddParsed(command, "--dtype", flags.dtype, ParseDtype,
-              "Of raw files and lists [lists follow the other operands, or are float64]");
+    AddReadFlags(command, flags.read,
+                 "Of raw files and lists [lists follow the other operands, or are float64]");
   }
 
   void AddEval() {
@@ -236,8 +243,7 @@ class CommandLine {
         .add_option("--each", flags.each, "Run once for each file, as NAME. -o is then a folder")
         ->type_name("NAME FILE|FOLDER");
     AddResultFlags(command, flags.output);
-    AddParsed(command, "--dtype", flags.dtype, ParseDtype,
-              "Of all arrays; raw files need it [lists are float64]");
+    AddReadFlags(command, flags.read, "Of all arrays; raw files need it [lists are float64]");
   }
 
   void AddBufferCommands() {
@@ -246,11 +252,8 @@ class CommandLine {
                             "  gpuferry upload frame.bin --dtype uint8 --shape 1080,1920,3",
                             RunUpload);
     upload.add_option("FILE", up.path, "A .npy or raw file, or - for standard input")->required();
-    CLI::Option* dtype =
-        AddParsed(upload, "--dtype", up.read.dtype, ParseDtype, "Of a raw file, such as float32");
+    AddReadFlags(upload, up.read, "Of a raw file, such as float32");
     AddParsed(upload, "--shape", up.read.shape, ParseShape, "Of a raw file [flat]");
-    upload.add_flag("--raw", up.read.raw, "Take the file as raw whatever its name and content")
-        ->needs(dtype);
     upload.add_option("--kind", up.kind, "On the GPU, or pinned in the daemon [device]")
         ->check(CLI::IsMember({"device", "host"}));
 

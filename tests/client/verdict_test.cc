@@ -1,4 +1,4 @@
-#include "client/cli/verdict.h"
+#include "client/cli/report/verdict.h"
 
 #include "gtest/gtest.h"
 

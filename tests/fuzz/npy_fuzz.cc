@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
-#include "client/cli/npy.h"
+#include "client/cli/io/npy.h"
 #include "tests/fuzz/fuzz_input.h"
 
 namespace gpuferry::cli {

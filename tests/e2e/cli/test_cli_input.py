@@ -1,5 +1,6 @@
 """What people type and name: numbers, lists, files and folders."""
 
+import io
 import json
 import os
 from pathlib import Path
@@ -38,7 +39,8 @@ LISTS = [
             "{1, -2, +3}",
             "(1,\u00a0\u22122, 3)",
             "['1', '-2', \"3\"]",
-            "np.array([1, -2, 3])",
+            "np.array([1., -2, 3])",
+            "1,\n-2,\n3,",
             "tensor([ 1., -2.,  3.], device='cuda:0')",
             "0x1,-0b10,0o3",
         ]
@@ -47,6 +49,19 @@ LISTS = [
         (text, [[1.0, 2], [3, 4]])
         for text in ["1, 2\n3, 4\n", "1 2\n3 4", "1.,2\n3,4\n,\n", "[1 2; 3 4]"]
     ],
+    *[
+        (text, np.int64([1, -2]))
+        for text in ["array([ 1, -2])", "np.array([1,-2])", "tensor([1,-2])"]
+    ],
+    *[(repr(np.array(x)), np.array(x)) for x in (100, 0.1, True, [[2**53 + 1], [0]])],
+    *[(f"1.5,2.25,{end}4,-5,{end}", [[1.5, 2.25], [4, -5]]) for end in ("\n", "\r\n", " \n")],
+    ("100,200,\n300,400,", [[100.0, 200], [300, 400]]),
+    ("1,2,\n3,4", [1.0, 2, 3, 4]),
+    ("[1,2,\n3,4,\n]", [1.0, 2, 3, 4]),
+    ("1,234", [1.0, 234]),
+    ("1.234\n2.345", [1.234, 2.345]),
+    ("1, 234.5\n2, 345.5", [[1, 234.5], [2, 345.5]]),
+    ("0,100.5\n1,200.5", [[0, 100.5], [1, 200.5]]),
     ("1_000,2_000.5", [1000, 2000.5]),
     ("098\n099\n100", [98.0, 99, 100]),
 ]
@@ -68,6 +83,10 @@ def test_a_list_as_it_was_printed(daemon, text, want):
         ("1,000,000", "thousands"),
         ("1,000.5", "thousands"),
         ("1 000", "thousands"),
+        ("1,234.50\n2,345.75", "thousands"),
+        ("1.234,50\n2.345,75", "thousands"),
+        ("-1,234,567;12.5", "thousands"),
+        *[(f"1{space}234", "thin space") for space in "\u00a0\u2007\u2009\u202f"],
         ("[[1, 2], [3]]", "unequal length"),
         ("1,,2", '"" is not a number'),
         ("1\nn/a", '"n/a" is not a number'),
@@ -76,7 +95,7 @@ def test_a_list_as_it_was_printed(daemon, text, want):
         ("[np.int8(1), np.float32(2)]", "second dtype"),
         (5000 * "[" + 5000 * "]", "too deeply"),
     ],
-    ids=range(15),
+    ids=range(22),
 )
 def test_a_list_is_never_guessed_at(daemon, text, cause):
     assert cause in daemon.cli("eval", "sum(x)", f"x={text}", status=1).stderr
@@ -108,6 +127,35 @@ def test_integer_scalars_stay_integers_and_numpy_scalars_keep_their_dtype(daemon
     assert daemon.cli("eval", "x & k", "k=0x0F", *x).stdout == "8, 7\n"
     np.save("x.npy", np.uint8([200]))
     assert_same(result(daemon, "eval", "x + k", "x=x.npy", "k=np.int64(100)"), np.int64([300]))
+
+
+@pytest.mark.parametrize("dtype", [[], ["--dtype", "uint8"]])
+def test_a_pasted_0_d_array_is_no_weak_scalar(daemon, dtype):
+    np.save("x.npy", x := np.uint8([200]))
+    for text in ("array(100)", "np.array(100)", "np.int64(100)"):
+        assert_same(
+            result(daemon, "eval", "x + k", "x=x.npy", f"k={text}", *dtype), x + np.array(100)
+        )
+
+
+def test_a_pasted_array_has_numpys_dtype_unless_another_is_chosen(daemon):
+    x = np.float32([1])
+    got = result(daemon, "eval", "x * k", f"x={x!r}", "k=array(0.1)")
+    assert_same(got, x * np.array(0.1))
+    assert_same(result(daemon, "eval", "x", "x=array([1])", "--dtype", "float32"), x)
+    assert_same(result(daemon, "fma", "array([1])", repr(x), 0), x)
+
+
+def test_an_integer_is_not_rounded_unasked(daemon):
+    odd = 2**53 + 1
+    for text in (f"{odd} 1", f"[[-{odd}]]", f"array([{odd}, 0.5])", f"{odd:_},1"):
+        for args in (["eval", "x", f"x={text}"], ["fma", text, 1, 0]):
+            assert "would be rounded in float64" in daemon.cli(*args, status=1).stderr
+            assert abs(result(daemon, *args, "--dtype", "float64").flat[0]) == 2**53
+    done = daemon.cli("fma", f"array([{2**24 + 1}])", "np.float32(1)", 0, status=1)
+    assert "would be rounded in float32" in done.stderr
+    for text in (f"{odd},0", f"[{odd}, 0]", f"{2**53} -0", f"array([{odd}, 0], dtype=float64)"):
+        assert_same(result(daemon, "eval", "x", f"x={text}"), np.float64([2**53, 0]))
 
 
 def test_a_file_whose_name_python_reads_as_a_number(daemon):
@@ -180,6 +228,72 @@ def test_numbers_as_text_are_not_raw_under_any_name(daemon):
     for name in ("-", "a.dat"):
         assert "it is text" in daemon.cli(*total, f"x={name}", input=text, status=1).stderr
     assert int(daemon.cli(*total, "x=a.bin").stdout) == np.fromfile("a.bin", np.int64)[0]
+
+
+def saved(save, *arrays, **options):
+    save(file := io.BytesIO(), *arrays, **options)
+    return file.getvalue()
+
+
+NOT_RAW = [
+    *[
+        (content, "it is text")
+        for content in [
+            saved(np.savetxt, np.arange(8.0), header="value", footer="end"),
+            b"val\n1.5\n2.5\n3.5\n",
+            b"value\n5\n",
+            b"a,b\n1,2.5",
+            b"nan\ninf\n",
+            b'"day","mm"\r\n"2024-01-01","1.5"\r\n',
+            b"pixel," * 2000 + b"\n1,2\n",
+            *[
+                "\ufeff\u6e05 \u00b0C\r\n1.5\r\n2.5\r\n".encode(f"utf-{form}")
+                for form in ("8", "16-le", "16-be", "32-le", "32-be")
+            ],
+            "1,2".encode("utf-16"),
+        ]
+    ],
+    *[(saved(save, WIDE), "archive") for save in (np.savez, np.savez_compressed)],
+    (saved(np.savez), "archive"),
+]
+
+
+@pytest.mark.parametrize(("content", "cause"), NOT_RAW, ids=range(len(NOT_RAW)))
+def test_text_and_archives_are_raw_only_on_request(daemon, content, cause):
+    Path("a").write_bytes(content)
+    for name in ("a", "-"):
+        args = ["eval", "sum(x)", f"x={name}", "--dtype", "int16"]
+        assert cause.encode() in daemon.cli(*args, input=content, text=False, status=1).stderr
+    raw = np.frombuffer(content[: len(content) // 2 * 2], np.int16)
+    for name, force in (("a", ["--raw"]), ("a.raw", [])):
+        raw.tofile(name)
+        assert_same(result(daemon, "eval", "x", f"x={name}", "--dtype", "int16", *force), raw)
+
+
+def test_raw_holds_for_fma_and_each(daemon):
+    Path("a").write_text("val\n1.5\n")
+    x, flags = np.fromfile("a"), ["--dtype", "float64"]
+    assert "--raw" in daemon.cli("fma", "a", 1, 0, *flags, status=1).stderr
+    assert_same(result(daemon, "fma", "a", 1, 0, *flags, "--raw"), x)
+    done = daemon.cli("eval", "sum(x)", *flags, "--raw", "--each", "x", "a")
+    assert float(done.stdout.split()[0]) == x[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "dtype"),
+    [
+        (b"1\n2\n", "uint8"),
+        (b"ABCDEFG\n", "int64"),
+        (b"\xff\xfe1\0\n\0\1\0", "int16"),
+        (b'"5\n5', "float16"),
+        (b"PK\3\4\0\0\0\0", "int32"),
+        (np.full(100, 0.01, np.float32).tobytes(), "float32"),
+    ],
+    ids=range(6),
+)
+def test_raw_data_may_resemble_text_or_an_archive(daemon, content, dtype):
+    Path("a").write_bytes(content)
+    assert_same(result(daemon, "eval", "x", "x=a", "--dtype", dtype), np.frombuffer(content, dtype))
 
 
 @pytest.mark.parametrize("name", ["a", "csv", "a.dat", "a.f32", "a.001", "a.csv.bin", "b.csv/a"])

@@ -1,4 +1,4 @@
-#include "client/cli/operands.h"
+#include "client/cli/commands/operands.h"
 
 #include <filesystem>
 #include <iostream>
@@ -7,9 +7,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
-#include "client/cli/numbers.h"
-#include "client/cli/output.h"
-#include "client/cli/progress_bar.h"
+#include "client/cli/io/numbers.h"
+#include "client/cli/report/output.h"
+#include "client/cli/report/progress_bar.h"
 #include "gpuferry/base/status_macros.h"
 
 namespace gpuferry::cli {
@@ -65,16 +65,17 @@ bool IsList(const std::string& text) {
   if (text.starts_with('[') || absl::StrContains(text, '\n')) return true;
   return !absl::StrContains(text, '/') &&
          (text.find_first_of(",;[") != std::string::npos ||
-          text.find_first_not_of("0123456789+-.eE_* \t") == std::string::npos);
+          text.find_first_not_of("0123456789+-.eE_* \t\u00a0\u2007\u2009\u202f\u2212") ==
+              std::string::npos);
 }
 
 absl::StatusOr<Operand> LoadOperand(const Shell& shell, const Client& client,
-                                    const std::string& text, std::optional<Dtype> dtype) {
-  if (!text.starts_with('@')) return ReadArray(text, {.dtype = dtype});
+                                    const std::string& text, const ReadOptions& read) {
+  if (!text.starts_with('@')) return ReadArray(text, read);
   GF_ASSIGN_OR_RETURN(BufferInfo buffer, client.GetBuffer(text.substr(1), shell.call));
-  if (dtype.value_or(buffer.spec.dtype) != buffer.spec.dtype) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the buffer holds ", NameOf(buffer.spec.dtype), ", not ", NameOf(*dtype)));
+  if (read.dtype.value_or(buffer.spec.dtype) != buffer.spec.dtype) {
+    return absl::InvalidArgumentError(absl::StrCat("the buffer holds ", NameOf(buffer.spec.dtype),
+                                                   ", not ", NameOf(*read.dtype)));
   }
   return buffer;
 }

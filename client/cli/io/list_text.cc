@@ -1,4 +1,4 @@
-#include "client/cli/list_text.h"
+#include "client/cli/io/list_text.h"
 
 #include <algorithm>
 #include <charconv>
@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
 #include "gpuferry/base/status_macros.h"
@@ -32,6 +33,8 @@ absl::Status Refuse(std::string_view text, std::string_view why) {
 bool IsDigits(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }
+
+bool IsBool(std::string_view item) { return item == "True" || item == "False"; }
 
 // decimal = decimal * factor + carry. False once it has too many digits.
 bool MultiplyAdd(std::string& decimal, uint64_t factor, uint64_t carry) {
@@ -108,26 +111,81 @@ Parts SplitOutsideBrackets(std::string_view text, std::string_view separators) {
   return parts;
 }
 
+// True if `text` can be one number with `group` between its thousands and `point` before a
+// fraction.
+bool IsGrouped(std::string_view text, char group, char point) {
+  if (text.starts_with('-') || text.starts_with('+')) text.remove_prefix(1);
+  const size_t at = text.find(point);
+  if (at != text.npos && !IsDigits(text.substr(at + 1))) return false;
+  const Parts groups = absl::StrSplit(text.substr(0, at), group);
+  return std::ranges::all_of(groups, IsDigits) && groups[0].size() <= 3 &&
+         (groups.size() == 1 || groups[0][0] != '0') &&
+         std::ranges::all_of(std::span(groups).subspan(1),
+                             [](std::string_view digits) { return digits.size() == 3; });
+}
+
 // Refuses lists that are other numbers where commas or spaces go inside a number.
 absl::Status CheckOneMeaning(std::string_view text, const Parts& parts) {
-  const auto whole = [](std::string_view part) {
-    absl::ConsumePrefix(&part, "-");
-    return IsDigits(part);
-  };
   const auto decimal_comma = [&](std::string_view part) {
     const size_t at = part.find(',');
-    return at != part.npos && whole(part.substr(0, at)) && IsDigits(part.substr(at + 1));
+    return at != part.npos && IsInteger(part.substr(0, at)) && IsDigits(part.substr(at + 1));
   };
   if (parts.size() > 1 && std::ranges::all_of(parts, decimal_comma)) {
     return Refuse(text, "may have decimal commas; write 1.5 for a fraction, or [[1,5],[2,5]]");
   }
+  const auto all_grouped = [&](char group, char point) {
+    return std::ranges::all_of(parts, [&](auto part) { return IsGrouped(part, group, point); });
+  };
+  const auto has_comma = [](std::string_view part) { return absl::StrContains(part, ','); };
+  if (parts.size() > 1 && std::ranges::any_of(parts, has_comma) &&
+      (all_grouped(',', '.') || (absl::StrContains(text, '.') && all_grouped('.', ',')))) {
+    return Refuse(text,
+                  "may have separators of thousands; write 1234.5, or for a table put a "
+                  "space after each comma");
+  }
   const auto thousands = [&](std::string_view high, std::string_view low) {
     low = low.substr(0, low.find('.'));
-    return whole(high) && high[0] != '0' && low.size() == 3 && low[0] == '0' && IsDigits(low) &&
+    return IsInteger(high) && high[0] != '0' && low.size() == 3 && low[0] == '0' && IsDigits(low) &&
            low.data() == high.data() + high.size() + 1 && low.data()[-1] != '\n';
   };
   if (std::ranges::adjacent_find(parts, thousands) == parts.end()) return absl::OkStatus();
   return Refuse(text, "may have separators of thousands; write 1000 or 1_000, and no leading 0");
+}
+
+// True for lines that all end in a comma and hold the same number of items, more than one.
+bool IsTableWithFinalCommas(std::string_view text) {
+  Parts rows = SplitOutsideBrackets(text, "\n");
+  std::erase(rows, "");
+  const auto width = [](std::string_view row) {
+    return row.ends_with(',') ? SplitOutsideBrackets(row, ",").size() - 1 : 0;
+  };
+  const size_t first = width(rows[0]);
+  return first > 1 && std::ranges::all_of(rows, [&](auto row) { return width(row) == first; });
+}
+
+bool IsPlainList(std::string_view text) {
+  text = absl::StripAsciiWhitespace(text);
+  if (text.starts_with('[') || text.starts_with('(')) text = text.substr(1, text.size() - 2);
+  const Parts items = absl::StrSplit(text, ',', absl::SkipWhitespace());
+  double number = 0;
+  return std::ranges::all_of(items, [&](auto item) { return absl::SimpleAtod(item, &number); });
+}
+
+// Replaces what comes along from web pages, documents and Windows.
+absl::StatusOr<std::string> InAscii(std::string_view text) {
+  std::string plain =
+      absl::StrReplaceAll(text, {{"\u2212", "-"}, {"\ufeff", ""}, {"\u221e", "inf"}, {"\r", "\n"}});
+  for (const std::string_view space : {"\u00a0", "\u2007", "\u2009", "\u202f"}) {
+    for (size_t at = plain.find(space); at != plain.npos; at = plain.find(space, at)) {
+      plain.replace(at, space.size(), " ");
+      if (at > 0 && absl::ascii_isdigit(plain[at - 1]) && absl::ascii_isdigit(plain[at + 1])) {
+        return Refuse(text,
+                      "has a no-break or thin space between digits, which may separate "
+                      "thousands; remove it, or write a comma between numbers");
+      }
+    }
+  }
+  return plain;
 }
 
 class Reader {
@@ -140,7 +198,8 @@ class Reader {
     text = absl::StripAsciiWhitespace(text);
     if (enclosed && text.empty()) return Shape{0};
     // Lines are rows, unless one long row was wrapped.
-    const bool wrapped = enclosed || absl::StrContains(text, ",\n");
+    const bool wrapped =
+        enclosed || (absl::StrContains(text, ",\n") && !IsTableWithFinalCommas(text));
     for (const std::string_view separators : {wrapped ? "" : "\n", ";", ",", kSpace.data()}) {
       Parts parts = SplitOutsideBrackets(text, separators);
       if (parts.size() == 1) continue;
@@ -154,6 +213,15 @@ class Reader {
       return Stack(text, parts, depth);
     }
     return enclosed ? Stack(text, {text}, depth) : ReadOne(text, depth);
+  }
+
+  // NumPy leaves out the dtype if it is bool, int64 or float64, and PyTorch the first two.
+  std::optional<Dtype> ImpliedDtype() const {
+    if (!in_array_ && !in_tensor_) return std::nullopt;
+    if (list_.AllBools()) return Dtype::kBool;
+    const auto whole = [](std::string_view item) { return IsInteger(item) || IsBool(item); };
+    if (!list_.items.empty() && std::ranges::all_of(list_.items, whole)) return Dtype::kInt64;
+    return in_array_ ? std::optional(Dtype::kFloat64) : std::nullopt;
   }
 
  private:
@@ -179,6 +247,8 @@ class Reader {
       const Parts arguments = SplitOutsideBrackets(text.substr(at + 1, text.size() - at - 2), ",");
       const bool typed = ParseDtype(name).ok();
       if (typed) GF_RETURN_IF_ERROR(SetDtype(name));
+      in_array_ |= name == "array";
+      in_tensor_ |= name == "tensor";
       if (typed || name == "array" || name == "tensor") return ReadCall(arguments, depth);
     }
     // NumPy prints its bools as np.True_ and np.False_.
@@ -213,20 +283,27 @@ class Reader {
   }
 
   ListText& list_;
+  bool in_array_ = false;
+  bool in_tensor_ = false;
 };
 
 }  // namespace
 
+bool IsInteger(std::string_view item) { return IsDigits(absl::StripPrefix(item, "-")); }
+
+bool ListText::AllBools() const { return !items.empty() && std::ranges::all_of(items, IsBool); }
+
 absl::StatusOr<ListText> ListText::Parse(std::string_view text) {
-  // What comes along from web pages, documents and Windows.
-  std::string plain = absl::StrReplaceAll(
-      text, {{"\u2212", "-"}, {"\u00a0", " "}, {"\ufeff", ""}, {"\u221e", "inf"}, {"\r", "\n"}});
+  GF_ASSIGN_OR_RETURN(std::string plain, InAscii(text));
   if (absl::StripAsciiWhitespace(plain).empty())
     return absl::InvalidArgumentError("it is empty; write [] for an empty list");
   // A spreadsheet may save empty rows after the last.
   plain.resize(std::min(plain.size(), plain.find('\n', plain.find_last_not_of(",; \t\n"))));
   ListText list;
-  GF_ASSIGN_OR_RETURN(list.shape, Reader(list).Read(plain, /*enclosed=*/false, 0));
+  Reader reader(list);
+  GF_ASSIGN_OR_RETURN(list.shape, reader.Read(plain, /*enclosed=*/false, 0));
+  list.may_round = list.dtype ? IsFloat(*list.dtype) : IsPlainList(text);
+  if (!list.dtype) list.dtype = reader.ImpliedDtype();
   return list;
 }
 

@@ -1,4 +1,4 @@
-#include "client/cli/eval_each.h"
+#include "client/cli/commands/eval_each.h"
 
 #include <algorithm>
 #include <climits>
@@ -10,8 +10,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
-#include "client/cli/numbers.h"
-#include "client/cli/output.h"
+#include "client/cli/io/numbers.h"
+#include "client/cli/report/output.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -132,7 +132,7 @@ class Batch {
     Item item;
     std::vector<HostArray>& arrays = open_.emplace_back();
     for (const Series& series : all_) {
-      GF_ASSIGN_OR_RETURN(HostArray array, ReadArray(series.files[read_], {.dtype = flags_.dtype}));
+      GF_ASSIGN_OR_RETURN(HostArray array, ReadArray(series.files[read_], flags_.read));
       item.arrays.emplace_back(series.name, arrays.emplace_back(std::move(array)).input());
     }
     if (read_++ > 0) return item;
@@ -187,7 +187,7 @@ absl::Status EvaluateEach(const Shell& shell, const Client& client, const EvalFl
   }
   std::vector<Series> all;
   for (const std::vector<std::string>& words : flags.each) {
-    GF_ASSIGN_OR_RETURN(all.emplace_back(), Expand(words, {.dtype = flags.dtype}));
+    GF_ASSIGN_OR_RETURN(all.emplace_back(), Expand(words, flags.read));
     GF_RETURN_IF_ERROR(CheckPairing(all[0], all.back()));
   }
   if (!flags.output.path.empty()) GF_RETURN_IF_ERROR(CheckOutputs(all, flags));

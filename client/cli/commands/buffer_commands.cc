@@ -2,10 +2,10 @@
 
 #include "absl/strings/str_join.h"
 
-#include "client/cli/commands.h"
-#include "client/cli/operands.h"
-#include "client/cli/output.h"
-#include "client/cli/progress_bar.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/operands.h"
+#include "client/cli/report/output.h"
+#include "client/cli/report/progress_bar.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 

@@ -1,4 +1,4 @@
-#include "client/cli/progress_bar.h"
+#include "client/cli/report/progress_bar.h"
 
 #include <unistd.h>
 

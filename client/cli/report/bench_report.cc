@@ -1,4 +1,4 @@
-#include "client/cli/bench_report.h"
+#include "client/cli/report/bench_report.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
-#include "client/cli/verdict.h"
+#include "client/cli/report/verdict.h"
 #include "gpuferry/base/text.h"
 #include "gpuferry/wire/conversions.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/output.h"
+#include "client/cli/report/output.h"
 #include "gpuferry/end_to_end.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 

@@ -3,11 +3,10 @@
 // The operands and results that commands take on the command line.
 
 #include <functional>
-#include <optional>
 #include <string>
 #include <variant>
 
-#include "client/cli/commands.h"
+#include "client/cli/commands/commands.h"
 
 namespace gpuferry::cli {
 
@@ -18,9 +17,9 @@ Input InputOf(const Operand& operand);
 // True for text that is meant as numbers, not as a file or a buffer.
 bool IsList(const std::string& text);
 
-// Reads a file or @ID. `dtype` is for raw files, and others must agree with it.
+// Reads a file or @ID. A buffer must agree with the dtype in `read`.
 absl::StatusOr<Operand> LoadOperand(const Shell& shell, const Client& client,
-                                    const std::string& text, std::optional<Dtype> dtype);
+                                    const std::string& text, const ReadOptions& read);
 
 using Producer = std::function<absl::Status(const Output&, const CallOptions&)>;
 

@@ -5,9 +5,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
-#include "client/cli/eval_each.h"
-#include "client/cli/numbers.h"
-#include "client/cli/operands.h"
+#include "client/cli/commands/eval_each.h"
+#include "client/cli/commands/operands.h"
+#include "client/cli/io/numbers.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -33,10 +33,12 @@ absl::Status PointAt(const absl::Status& status, std::string expression) {
                                                  std::string(column - 1 - start, ' '), "^"));
 }
 
-Dtype DtypeFor(const ListText& list, std::optional<Dtype> flag) {
-  const auto is_bool = [](const std::string& item) { return item == "True" || item == "False"; };
-  const bool bools = !list.items.empty() && std::ranges::all_of(list.items, is_bool);
-  return flag.value_or(list.dtype.value_or(bools ? Dtype::kBool : Dtype::kFloat64));
+absl::StatusOr<HostArray> ToTypedArray(const ListText& list, std::optional<Dtype> flag) {
+  // A lone number keeps its dtype, as a NumPy scalar does beside an array.
+  if (flag && !list.shape.empty()) return ToArray(list, *flag);
+  const Dtype dtype = list.dtype.value_or(list.AllBools() ? Dtype::kBool : Dtype::kFloat64);
+  GF_RETURN_IF_ERROR(CheckIntegersFit(list, dtype));
+  return ToArray(list, dtype);
 }
 
 absl::Status EvaluateOnce(const Shell& shell, const Client& client, const EvalFlags& flags,
@@ -64,13 +66,13 @@ absl::Status EvaluateOnce(const Shell& shell, const Client& client, const EvalFl
 }  // namespace
 
 absl::Status RunEval(const Shell& shell, const EvalFlags& flags) {
-  if (flags.dtype) GF_RETURN_IF_ERROR(CheckExpressionDtype("--dtype", *flags.dtype));
+  if (flags.read.dtype) GF_RETURN_IF_ERROR(CheckExpressionDtype("--dtype", *flags.read.dtype));
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   std::deque<Operand> arrays;
   Arguments arguments;
   const auto bind = [&](const std::string& name, const std::string& text) -> absl::Status {
     if (!IsList(text)) {
-      GF_ASSIGN_OR_RETURN(arrays.emplace_back(), LoadOperand(shell, client, text, flags.dtype));
+      GF_ASSIGN_OR_RETURN(arrays.emplace_back(), LoadOperand(shell, client, text, flags.read));
     } else {
       GF_ASSIGN_OR_RETURN(const ListText list, ListText::Parse(text));
       if (list.shape.empty() && !list.dtype) {
@@ -78,7 +80,7 @@ absl::Status RunEval(const Shell& shell, const EvalFlags& flags) {
         arguments.push_back(std::move(scalar));
         return absl::OkStatus();
       }
-      GF_ASSIGN_OR_RETURN(arrays.emplace_back(), ToArray(list, DtypeFor(list, flags.dtype)));
+      GF_ASSIGN_OR_RETURN(arrays.emplace_back(), ToTypedArray(list, flags.read.dtype));
     }
     arguments.emplace_back(name, InputOf(arrays.back()));
     return absl::OkStatus();

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "client/cli/files.h"
+#include "client/cli/io/files.h"
 #include "gpuferry/array_ref.h"
 
 namespace gpuferry::cli {

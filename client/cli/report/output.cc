@@ -1,4 +1,4 @@
-#include "client/cli/output.h"
+#include "client/cli/report/output.h"
 
 #include <algorithm>
 #include <iostream>

@@ -1,4 +1,4 @@
-#include "client/cli/files.h"
+#include "client/cli/io/files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -8,9 +8,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 
-#include "client/cli/commands.h"
-#include "client/cli/output.h"
-#include "client/cli/verdict.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/report/output.h"
+#include "client/cli/report/verdict.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/address.h"
 

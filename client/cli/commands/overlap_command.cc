@@ -5,8 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
-#include "client/cli/commands.h"
-#include "client/cli/output.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/report/output.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/cli/commands.h"
+#include "client/cli/commands/commands.h"
 
 namespace gpuferry::cli {
 

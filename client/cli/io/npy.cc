@@ -1,4 +1,4 @@
-#include "client/cli/npy.h"
+#include "client/cli/io/npy.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "client/cli/numbers.h"
+#include "client/cli/io/numbers.h"
 
 #include <algorithm>
 #include <array>
@@ -13,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "nlohmann/json.hpp"
 
@@ -111,8 +112,7 @@ nlohmann::ordered_json NumberToJson(const Number& number) {
 absl::StatusOr<Argument> ToScalar(const std::string& name, const std::string& item) {
   if (item == "True" || item == "False") return Argument(name, Scalar(item == "True"));
   if (int64_t integer = 0; absl::SimpleAtoi(item, &integer)) return Argument(name, Scalar(integer));
-  if (item.find_first_not_of("-0123456789") == std::string::npos)
-    return Argument::Integer(name, item);
+  if (IsInteger(item)) return Argument::Integer(name, item);
   double real = 0;
   GF_RETURN_IF_ERROR(ParseNumber<double>(item, reinterpret_cast<std::byte*>(&real)));
   return Argument(name, Scalar(real));
@@ -125,6 +125,19 @@ absl::StatusOr<HostArray> ToArray(const ListText& list, Dtype dtype) {
         ParseElement(list.items[i], dtype, &array.memory.bytes()[i * SizeOf(dtype)]));
   }
   return array;
+}
+
+absl::Status CheckIntegersFit(const ListText& list, Dtype dtype) {
+  if (list.may_round || !IsFloat(dtype)) return absl::OkStatus();
+  for (const std::string& item : list.items) {
+    const size_t start = item.find_first_not_of("-0");
+    if (!IsInteger(item) || start == std::string::npos) continue;
+    const double held = Number::Rounded(dtype, std::strtod(&item[start], nullptr)).AsDouble();
+    if (absl::StrFormat("%.0f", held) == item.substr(start)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(item), " would be rounded in ", NameOf(dtype), "; choose with --dtype"));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Shape> ParseShape(const std::string& text) {

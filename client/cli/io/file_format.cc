@@ -1,4 +1,4 @@
-#include "client/cli/file_format.h"
+#include "client/cli/io/file_format.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -7,11 +7,14 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
 namespace gpuferry::cli {
 namespace {
+
+using std::string_view_literals::operator""sv;
 
 // Raw files go by too many names (.dat, .f32, .img, .out, none) to list those instead.
 constexpr std::string_view kOtherExtensions =
@@ -36,6 +39,28 @@ bool IsAmong(std::string_view words, std::string_view word) {
   return absl::StrContains(words, absl::StrCat(" ", word, " "));
 }
 
+// One byte for each code unit, without the byte order mark. Only ASCII keeps its meaning.
+std::string Narrow(std::string_view text) {
+  for (const std::string_view mark :
+       {"\xff\xfe\0\0"sv, "\0\0\xfe\xff"sv, "\xff\xfe"sv, "\xfe\xff"sv}) {
+    if (!text.starts_with(mark)) continue;
+    std::string narrow;
+    for (size_t at = mark.size(); at + mark.size() <= text.size(); at += mark.size()) {
+      std::string unit(text.substr(at, mark.size()));
+      if (mark[0] != '\xff') std::ranges::reverse(unit);
+      narrow += unit.find_first_not_of('\0', 1) == std::string::npos ? unit[0] : '\x80';
+    }
+    return narrow;
+  }
+  return std::string(text.substr(text.starts_with("\ufeff") ? 3 : 0));
+}
+
+bool IsNumber(std::string_view field) {
+  field.remove_prefix(std::min(field.size(), field.find_first_not_of("\"[")));
+  double number = 0;
+  return absl::SimpleAtod(field.substr(0, field.find_last_not_of("\"]") + 1), &number);
+}
+
 }  // namespace
 
 NamedFormat FormatNamedBy(const std::string& path) {
@@ -51,6 +76,28 @@ NamedFormat FormatNamedBy(const std::string& path) {
   if (parts.size() == 1) return NamedFormat::kNone;
   if (last == "npy") return NamedFormat::kNpy;
   return last == "bin" || last == "raw" ? NamedFormat::kRaw : NamedFormat::kNone;
+}
+
+bool IsNpz(std::string_view start) {
+  constexpr size_t kEmptyZipBytes = 22;
+  return (start.starts_with("PK\x03\x04") && absl::StrContains(start, ".npy")) ||
+         (start.starts_with("PK\x05\x06") && start.size() == kEmptyZipBytes);
+}
+
+bool IsNumbersAsText(std::string_view start) {
+  if (start.size() < 4) return false;
+  const std::string text = Narrow(start);
+  if (text.find_first_not_of("0123456789+-.eE,; \t\r\n[]") == text.npos) {
+    return std::ranges::any_of(text, absl::ascii_isdigit) &&
+           text.find_first_of(", \t\r\n") != text.npos;
+  }
+  const auto binary = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
+  if (std::ranges::any_of(text, binary) || !absl::StrContains(text, '\n')) return false;
+  const std::vector<std::string_view> fields = absl::StrSplit(text, absl::ByAnyChar(",; \t\r\n"));
+  // A few raw values can spell a number by chance, so less tidy text must show more of them.
+  const bool tidy = start.size() >= 8 && std::ranges::all_of(text, absl::ascii_isascii);
+  const int needed = text.ends_with('\n') ? 1 : tidy ? 2 : 8;
+  return std::ranges::count_if(fields, IsNumber) >= needed;
 }
 
 }  // namespace gpuferry::cli

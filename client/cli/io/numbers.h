@@ -8,13 +8,16 @@
 #include "absl/status/statusor.h"
 #include "nlohmann/json_fwd.hpp"
 
-#include "client/cli/array_file.h"
-#include "client/cli/list_text.h"
+#include "client/cli/io/array_file.h"
+#include "client/cli/io/list_text.h"
 #include "gpuferry/expression.h"
 
 namespace gpuferry::cli {
 
 absl::StatusOr<HostArray> ToArray(const ListText& list, Dtype dtype);
+
+// For a `dtype` that the user did not choose: refuses an integer that it would round.
+absl::Status CheckIntegersFit(const ListText& list, Dtype dtype);
 
 // `item` is one of a ListText's.
 absl::StatusOr<Argument> ToScalar(const std::string& name, const std::string& item);

@@ -13,14 +13,22 @@
 
 namespace gpuferry::cli {
 
+// True for an item of a ListText that is written as an integer.
+bool IsInteger(std::string_view item);
+
 struct ListText {
   // Reads "1,2", "1 2", "[[1. 2.]\n [3. 4.]]", "array([1, 2], dtype=int8)" and the like.
   static absl::StatusOr<ListText> Parse(std::string_view text);
 
+  bool AllBools() const;
+
   // In C order. Each is "True", "False", an integer in decimal, or a float that strtod reads.
   std::vector<std::string> items;
   Shape shape;                 // empty for a lone number
-  std::optional<Dtype> dtype;  // if the text names one
+  std::optional<Dtype> dtype;  // if the text names one, or implies it as "array([1])" does
+  // Whether an integer may become the nearest float unasked: in a plain "1,2" or "[1,2]", where
+  // scripts rely on it, and where the text names a float dtype.
+  bool may_round = false;
 };
 
 }  // namespace gpuferry::cli

@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 
-#include "client/cli/bench_report.h"
+#include "client/cli/report/bench_report.h"
 #include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {

@@ -1,4 +1,4 @@
-#include "client/cli/array_file.h"
+#include "client/cli/io/array_file.h"
 
 #include <algorithm>
 #include <climits>
@@ -8,23 +8,17 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
-#include "client/cli/file_format.h"
-#include "client/cli/npy.h"
+#include "client/cli/io/file_format.h"
+#include "client/cli/io/npy.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {
 
+// Enough to see past the header of a wide table.
 std::string_view StartOf(std::span<const std::byte> file) {
-  return {reinterpret_cast<const char*>(file.data()), std::min<size_t>(file.size(), 4096)};
-}
-
-// True for "1,2" or "1.5\n", which as raw data would be nonsense.
-bool IsNumbersAsText(std::string_view start) {
-  return start.size() >= 4 && start.find_first_not_of("0123456789+-.eE,; \t\r\n[]") == start.npos &&
-         std::ranges::any_of(start, absl::ascii_isdigit) &&
-         start.find_first_of(", \t\n") != start.npos;
+  return {reinterpret_cast<const char*>(file.data()), std::min<size_t>(file.size(), 64 * kKiB)};
 }
 
 absl::Status WhyNotNpy(std::span<const std::byte> file) {
@@ -79,13 +73,14 @@ absl::StatusOr<HostArray> Read(const std::string& path, const ReadOptions& optio
   const NamedFormat named = FormatNamedBy(path);
   const std::string remedy =
       "; convert it to .npy with numpy.save, or pass its numbers as a list: \"$(cat FILE)\". "
-      "If it is raw data, name it .bin or use upload --raw";
+      "If it is raw data, name it .bin or give --raw";
   if (named == NamedFormat::kOther && !absl::EndsWithIgnoreCase(path, ".npz"))
     return absl::InvalidArgumentError("its name promises a format that is not read" + remedy);
-  if (!options.dtype || named == NamedFormat::kNpy || named == NamedFormat::kOther)
+  const std::string_view start = StartOf(file.bytes());
+  if (!options.dtype || named == NamedFormat::kNpy || named == NamedFormat::kOther ||
+      (named != NamedFormat::kRaw && IsNpz(start)))
     return WhyNotNpy(file.bytes());
-  if (named != NamedFormat::kRaw && SizeOf(*options.dtype) > 1 &&
-      IsNumbersAsText(StartOf(file.bytes())))
+  if (named != NamedFormat::kRaw && SizeOf(*options.dtype) > 1 && IsNumbersAsText(start))
     return absl::InvalidArgumentError("it is text, not raw data" + remedy);
   return FromRaw(std::move(file), *options.dtype, options.shape);
 }

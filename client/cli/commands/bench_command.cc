@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_format.h"
 
-#include "client/cli/bench_report.h"
-#include "client/cli/commands.h"
-#include "client/cli/verdict.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/report/bench_report.h"
+#include "client/cli/report/verdict.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/conversions.h"
 

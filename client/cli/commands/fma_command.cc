@@ -3,9 +3,9 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "client/cli/commands.h"
-#include "client/cli/numbers.h"
-#include "client/cli/operands.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/operands.h"
+#include "client/cli/io/numbers.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -21,30 +21,32 @@ absl::Status ForEachOperand(const std::function<absl::Status(size_t)>& step) {
 }  // namespace
 
 absl::Status RunFma(const Shell& shell, const FmaFlags& flags) {
-  if (flags.dtype) GF_RETURN_IF_ERROR(CheckFmaDtype(*flags.dtype));
+  if (flags.read.dtype) GF_RETURN_IF_ERROR(CheckFmaDtype(*flags.read.dtype));
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
 
   // Lists are converted last, because they take the dtype of the others.
   std::array<Operand, 3> operands;
   std::array<std::optional<ListText>, 3> lists;
-  std::optional<Dtype> dtype = flags.dtype;
+  std::optional<Dtype> dtype = flags.read.dtype;
   const auto load = [&](size_t i) -> absl::Status {
     if (IsList(flags.operands[i])) {
       GF_ASSIGN_OR_RETURN(lists[i], ListText::Parse(flags.operands[i]));
       if (!dtype && lists[i]->dtype == Dtype::kFloat32) dtype = Dtype::kFloat32;
       return absl::OkStatus();
     }
-    GF_ASSIGN_OR_RETURN(operands[i], LoadOperand(shell, client, flags.operands[i], flags.dtype));
+    GF_ASSIGN_OR_RETURN(operands[i], LoadOperand(shell, client, flags.operands[i], flags.read));
     dtype = InputOf(operands[i]).spec.dtype;
     return CheckFmaDtype(*dtype);
   };
   const auto convert = [&](size_t i) -> absl::Status {
     if (!lists[i]) return absl::OkStatus();
     const Dtype common = dtype.value_or(Dtype::kFloat64);
-    if (!flags.dtype && lists[i]->dtype && IsFloat(*lists[i]->dtype) && lists[i]->dtype != common) {
+    if (!flags.read.dtype && lists[i]->dtype && IsFloat(*lists[i]->dtype) &&
+        lists[i]->dtype != common) {
       return absl::InvalidArgumentError(absl::StrCat("it is ", NameOf(*lists[i]->dtype), ", not ",
                                                      NameOf(common), "; choose with --dtype"));
     }
+    if (!flags.read.dtype) GF_RETURN_IF_ERROR(CheckIntegersFit(*lists[i], common));
     GF_ASSIGN_OR_RETURN(operands[i], ToArray(*lists[i], common));
     return absl::OkStatus();
   };

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 
-#include "client/cli/array_file.h"
+#include "client/cli/io/array_file.h"
 #include "client/cli/shell.h"
 
 namespace gpuferry::cli {
@@ -40,7 +40,7 @@ absl::Status RunDownload(const Shell& shell, const DownloadFlags& flags);
 
 struct FmaFlags {
   std::vector<std::string> operands = {"", "", ""};
-  std::optional<Dtype> dtype;
+  ReadOptions read;  // its dtype is also that of lists
   OutputFlags output;
 };
 absl::Status RunFma(const Shell& shell, const FmaFlags& flags);
@@ -48,7 +48,7 @@ absl::Status RunFma(const Shell& shell, const FmaFlags& flags);
 struct EvalFlags {
   std::string expression;
   std::vector<std::string> operands;  // NAME=OPERAND
-  std::optional<Dtype> dtype;
+  ReadOptions read;                   // its dtype is also that of lists
   OutputFlags output;
   std::vector<std::vector<std::string>> each;  // a name, and then files or folders
 };
