@@ -19,7 +19,7 @@
 
 #include "gpuferry/array.h"
 #include "gpuferry/base/mapping.h"
-#include "server/expr/program.h"
+#include "server/device/primitives.h"
 
 namespace gpuferry::server {
 
@@ -115,6 +115,8 @@ class Stream {
   // Between any two kinds of memory. The ranges must not overlap.
   virtual absl::Status Copy(std::byte* to, const std::byte* from, uint64_t size) = 0;
   virtual absl::Status Launch(const Kernel& kernel, const KernelArgs& args) = 0;
+  // Unlike the others, this may wait: for room in the queue, or for a library to load.
+  virtual absl::Status Run(const Primitive& primitive, Workbench& workbench) = 0;
   virtual absl::Status Record(Event& event) = 0;
   // Holds back this stream's later work until `event` is reached.
   virtual absl::Status WaitFor(Event& event) = 0;
@@ -136,6 +138,8 @@ class Device {
   // Both read as zero, and fail with RESOURCE_EXHAUSTED if there is not enough memory.
   virtual absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) = 0;
   virtual absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) = 0;
+  // Device memory that may hold an earlier owner's bytes.
+  virtual absl::StatusOr<std::unique_ptr<Memory>> AllocateUncleared(uint64_t size) = 0;
   // Makes existing host memory as good as that of AllocatePinned.
   virtual absl::StatusOr<std::unique_ptr<Memory>> Pin(Mapping mapping) = 0;
 

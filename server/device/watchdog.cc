@@ -79,6 +79,10 @@ struct WatchedStream final : Stream {
     const Watchdog::Wait wait(dog);  // And for room in a full queue.
     return real->Launch(kernel, args);
   }
+  // Long work waits in the workbench, through a watched event.
+  absl::Status Run(const Primitive& primitive, Workbench& workbench) override {
+    return real->Run(primitive, workbench);
+  }
   absl::Status Record(Event& event) override { return real->Record(WatchedEvent::Real(event)); }
   absl::Status WaitFor(Event& event) override { return real->WaitFor(WatchedEvent::Real(event)); }
   absl::Status BlockUntilDone() override {
@@ -103,6 +107,10 @@ struct WatchedDevice final : Device {
   absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) override {
     const Watchdog::Wait wait(dog);
     return real->AllocateDevice(size);
+  }
+  absl::StatusOr<std::unique_ptr<Memory>> AllocateUncleared(uint64_t size) override {
+    const Watchdog::Wait wait(dog);
+    return real->AllocateUncleared(size);
   }
   // Pinning and compiling are the host's work, and take as long as they are large.
   absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) override {

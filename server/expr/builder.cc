@@ -64,7 +64,7 @@ bool IsNegative(const Value& value) {
 }
 
 // What a comparison gives if one side is known to be the smaller.
-Value Verdict(Op op, bool first_is_smaller) {
+Value KnownOutcome(Op op, bool first_is_smaller) {
   const std::array<uint64_t, 2> ranks = {!first_is_smaller, first_is_smaller};
   return Value::Of(Fold({op, Dtype::kUint64, 2}, ranks) != 0);
 }
@@ -160,12 +160,12 @@ absl::StatusOr<Value> Builder::CompareIntegers(Op op, std::span<const Value> arg
   const Dtype dtype = other.dtype == Dtype::kUint64 ? Dtype::kUint64 : Dtype::kInt64;
   if (odd.integer) {
     if (odd.integer->Fits(dtype)) return Compute(op, dtype, args, Dtype::kBool);
-    const bool holds = Verdict(op, first_is_odd == IsNegative(odd)).bits != 0;
+    const bool holds = KnownOutcome(op, first_is_odd == IsNegative(odd)).bits != 0;
     return Compute(holds ? Op::kEqual : Op::kNotEqual, dtype, Values{other, other}, Dtype::kBool);
   }
   GF_ASSIGN_OR_RETURN(const Value negative, Apply("<", Values{odd, Value::Of(int64_t{0})}));
   GF_ASSIGN_OR_RETURN(const Value unsigned_verdict, Compute(op, dtype, args, Dtype::kBool));
-  return Apply("where", Values{negative, Verdict(op, first_is_odd), unsigned_verdict});
+  return Apply("where", Values{negative, KnownOutcome(op, first_is_odd), unsigned_verdict});
 }
 
 absl::StatusOr<Value> Builder::Clip(std::span<const Value> args) {

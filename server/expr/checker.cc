@@ -17,10 +17,10 @@ namespace {
 
 constexpr size_t kMaxNameBytes = 64;
 
-Reduction ReductionOf(const Node& node) {
+Reduction ReductionOf(const SyntaxNode& node) {
   constexpr std::array<std::string_view, 5> kNames = {"", "sum", "mean", "min", "max"};
   const auto* found = std::ranges::find(kNames, node.text);
-  if (node.kind != Node::kCall || found == kNames.end()) return Reduction::kNone;
+  if (node.kind != SyntaxNode::kCall || found == kNames.end()) return Reduction::kNone;
   return static_cast<Reduction>(found - kNames.begin());
 }
 
@@ -59,7 +59,7 @@ class Checker {
   Checker(const Tree& tree, const Scope& scope) : tree_(tree), scope_(scope) {}
 
   absl::StatusOr<Checked> Run(std::optional<Dtype> cast = {}) && {
-    for (const Node& node : tree_) {
+    for (const SyntaxNode& node : tree_) {
       const absl::StatusOr<Value> value = Visit(node);
       absl::Status status = value.status();
       if (status.ok() && &node == &tree_.back())
@@ -72,18 +72,18 @@ class Checker {
   }
 
  private:
-  absl::StatusOr<Value> Visit(const Node& node) {
-    if (node.kind == Node::kNumber) return *node.number;
-    if (node.kind == Node::kConstant) return Constant(node.text);
-    if (node.kind == Node::kName) return LookUp(node.text);
+  absl::StatusOr<Value> Visit(const SyntaxNode& node) {
+    if (node.kind == SyntaxNode::kNumber) return *node.number;
+    if (node.kind == SyntaxNode::kConstant) return Constant(node.text);
+    if (node.kind == SyntaxNode::kName) return LookUp(node.text);
     absl::InlinedVector<Value, 3> args;
     for (const size_t child : node.children) args.push_back(values_[child]);
-    if (node.kind == Node::kBinding)
+    if (node.kind == SyntaxNode::kBinding)
       return names_.insert_or_assign(node.text, args[0]).first->second;
     if (ReductionOf(node) != Reduction::kNone) return Reduce(node, args);
     // A square is common enough to deserve a kernel with no pow in it.
     if (node.text == "**" && args[0].instruction && args[0].dtype != Dtype::kBool) {
-      const Node& exponent = tree_[node.children[1]];
+      const SyntaxNode& exponent = tree_[node.children[1]];
       if (exponent.number && exponent.number->integer == Integer(2)) {
         return builder_.Apply("*", std::array{args[0], args[0]});
       }
@@ -91,7 +91,7 @@ class Checker {
     return builder_.Apply(node.text, args);
   }
 
-  absl::StatusOr<Value> Reduce(const Node& node, std::span<const Value> args) const {
+  absl::StatusOr<Value> Reduce(const SyntaxNode& node, std::span<const Value> args) const {
     if (args.size() != 1) {
       return absl::InvalidArgumentError(
           absl::StrCat(node.text, " reduces one argument; minimum and maximum compare two"));

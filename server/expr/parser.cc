@@ -48,7 +48,7 @@ class Parser {
 
   absl::StatusOr<Tree> Run() && {
     while (IsName(token_) && TokenAfter(token_) == "=") {
-      Node binding = Take(Node::kBinding);
+      SyntaxNode binding = Take(SyntaxNode::kBinding);
       Advance();
       GF_RETURN_IF_ERROR(AddChild(binding, kComparison));
       tree_.push_back(std::move(binding));
@@ -72,8 +72,8 @@ class Parser {
     column_ += std::count_if(from, token_.data(), [](char byte) { return (byte & 0xC0) != 0x80; });
   }
 
-  Node Take(Node::Kind kind) {
-    Node node = {kind, token_, column_};
+  SyntaxNode Take(SyntaxNode::Kind kind) {
+    SyntaxNode node = {kind, token_, column_};
     Advance();
     return node;
   }
@@ -90,7 +90,7 @@ class Parser {
     return absl::OkStatus();
   }
 
-  absl::Status AddChild(Node& parent, int least) {
+  absl::Status AddChild(SyntaxNode& parent, int least) {
     GF_RETURN_IF_ERROR(Expression(least));
     parent.children.push_back(tree_.size() - 1);
     return absl::OkStatus();
@@ -107,7 +107,7 @@ class Parser {
       if (precedence == kComparison && std::exchange(compared, true)) {
         return ErrorAt(column_, "comparisons do not chain; write (a < b) & (b < c)");
       }
-      Node node = Take(Node::kOperator);
+      SyntaxNode node = Take(SyntaxNode::kOperator);
       node.children = {tree_.size() - 1};
       GF_RETURN_IF_ERROR(AddChild(node, precedence == kPower ? kUnary : precedence + 1));
       tree_.push_back(std::move(node));
@@ -126,16 +126,16 @@ class Parser {
     const bool of_numpy = (token_ == "np" || token_ == "numpy") && TokenAfter(token_) == "." &&
                           IsName(TokenAfter(TokenAfter(token_)));
     for (int skipped = 0; of_numpy && skipped < 2; ++skipped) Advance();
-    Node node;
+    SyntaxNode node;
     if (token_ == "-" || token_ == "+" || token_ == "~") {
-      node = Take(Node::kOperator);
+      node = Take(SyntaxNode::kOperator);
       GF_RETURN_IF_ERROR(AddChild(node, kUnary));
     } else if (!IsName(token_) || token_ == "not") {
       return Unexpected("a name, a number or \"(\"");
     } else if (TokenAfter(token_) != "(") {
-      node = Take(of_numpy ? Node::kConstant : Node::kName);
+      node = Take(of_numpy ? SyntaxNode::kConstant : SyntaxNode::kName);
     } else {
-      node = Take(Node::kCall);
+      node = Take(SyntaxNode::kCall);
       do {
         Advance();
         if (token_ == ")" && !node.children.empty()) break;
@@ -148,7 +148,7 @@ class Parser {
   }
 
   absl::Status Literal() {
-    Node node = Take(Node::kNumber);
+    SyntaxNode node = Take(SyntaxNode::kNumber);
     node.number = ParseNumber(node.text);
     if (!node.number) return ErrorAt(node.column, Quote(node.text) + " is not a number");
     tree_.push_back(std::move(node));

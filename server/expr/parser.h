@@ -15,7 +15,7 @@ namespace gpuferry::server {
 inline constexpr size_t kMaxExpressionBytes = 4096;
 inline constexpr int kMaxNesting = 64;
 
-struct Node {
+struct SyntaxNode {
   enum Kind { kNumber, kName, kConstant, kOperator, kCall, kBinding };
 
   Kind kind;
@@ -26,7 +26,7 @@ struct Node {
 };
 
 // In the order of evaluation: children before their parent, and the result last.
-using Tree = std::vector<Node>;
+using Tree = std::vector<SyntaxNode>;
 
 absl::StatusOr<Tree> Parse(std::string_view source);
 

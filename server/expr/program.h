@@ -116,6 +116,9 @@ enum class Op : uint8_t {
 #undef GF_ENUMERATOR
       kInput,  // loads input number args[0], whose dtype is `type`
   kScalar,     // takes scalar number args[0]
+  kIndex,      // Only a Loop has these three.
+  kGather,
+  kRequire,
 };
 
 // How the checker types an operation.

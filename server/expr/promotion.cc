@@ -8,7 +8,7 @@
 namespace gpuferry::server {
 namespace {
 
-int KindOf(Dtype dtype) { return IsFloat(dtype) ? 2 : dtype == Dtype::kBool ? 0 : 1; }
+int RankOfKind(Dtype dtype) { return IsFloat(dtype) ? 2 : dtype == Dtype::kBool ? 0 : 1; }
 
 // The narrowest float that holds every value of an integer or bool, or else the widest.
 Dtype FloatFor(Dtype dtype) {
@@ -17,9 +17,9 @@ Dtype FloatFor(Dtype dtype) {
 }
 
 absl::StatusOr<Dtype> Promote(Dtype a, Dtype b) {
-  if (KindOf(a) < KindOf(b)) std::swap(a, b);
+  if (RankOfKind(a) < RankOfKind(b)) std::swap(a, b);
   if (a == b || b == Dtype::kBool) return a;
-  if (KindOf(a) != KindOf(b)) return SizeOf(a) > SizeOf(b) ? a : FloatFor(b);
+  if (RankOfKind(a) != RankOfKind(b)) return SizeOf(a) > SizeOf(b) ? a : FloatFor(b);
   if (IsFloat(a) && SizeOf(a) == SizeOf(b)) {
     return absl::InvalidArgumentError("float16 and bfloat16 have no common type; cast one of them");
   }
@@ -45,7 +45,7 @@ absl::StatusOr<Dtype> CommonType(std::span<const Value> values) {
       GF_ASSIGN_OR_RETURN(common, Promote(common, plain_int ? Dtype::kInt64 : value.dtype));
     }
   }
-  return KindOf(weak) > KindOf(strong) ? weak : strong;
+  return RankOfKind(weak) > RankOfKind(strong) ? weak : strong;
 }
 
 absl::StatusOr<Dtype> CommonFloatType(std::span<const Value> values) {

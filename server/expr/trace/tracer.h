@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+
+#include "server/expr/trace/object.h"
+
+namespace gpuferry::server {
+
+inline constexpr size_t kMaxProgramBytes = 1 << 20;
+inline constexpr size_t kMaxNames = 65536;
+
+// Runs the text of programs: it keeps their names, and records their arithmetic in a graph. Its
+// errors have a kind and a position. For one thread.
+class Tracer {
+ public:
+  explicit Tracer(Graph& graph) : graph_(graph) {}
+
+  // Fails for a bad name, or past kMaxNames. An error as the value poisons the name.
+  absl::Status Bind(const std::string& name, absl::StatusOr<Object> value);
+
+  // Runs every statement, and returns the first error. A statement that fails poisons the names and
+  // arrays that it would have written: using them later gives its error.
+  absl::Status Run(std::string_view text);
+
+  // Runs statements, the last of which is an expression, and gives its value. It stops at the
+  // first error.
+  absl::StatusOr<Object> Evaluate(std::string_view text);
+
+  // The arrays that a value stands for: one for each item of a tuple, or else one.
+  absl::StatusOr<std::vector<Tensor>> ResultsOf(const Object& value);
+
+  void ForgetNames() { names_.clear(); }
+  uint64_t statements() const { return statements_; }
+
+ private:
+  Graph& graph_;
+  absl::flat_hash_map<std::string, absl::StatusOr<Object>> names_;
+  uint64_t statements_ = 0;
+};
+
+}  // namespace gpuferry::server
