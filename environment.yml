@@ -15,6 +15,10 @@ dependencies:
   - cuda-cudart-dev
   - cuda-cudart-static
   - cuda-nvrtc-dev
+  - libcublas-dev
+  - libcufft-dev
+  - libcusolver-dev
+  - openblas=0.3 # with LAPACKE, for the CPU backend
   - libgrpc=1.83 # also fixes the versions of Protobuf and Abseil
   - libprotobuf
   - libabseil

@@ -1,15 +1,7 @@
-add_library(gpuferry_expr
-  expr/builder.cc
-  expr/checker.cc
-  expr/integer.cc
-  expr/interpreter.cc
-  expr/lexer.cc
-  expr/parser.cc
-  expr/promotion.cc
-  expr/python_numbers.cc
-  expr/value.cc)
+file(GLOB_RECURSE expr CONFIGURE_DEPENDS expr/*.cc)
+add_library(gpuferry_expr ${expr})
 target_include_directories(gpuferry_expr PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(gpuferry_expr PUBLIC gpuferry_core absl::inlined_vector)
+target_link_libraries(gpuferry_expr PUBLIC gpuferry_core absl::flat_hash_map absl::inlined_vector)
 # NumPy rounds a * b + c twice.
 target_compile_options(gpuferry_expr PRIVATE -ffp-contract=off -fno-math-errno)
 
@@ -20,38 +12,19 @@ foreach(header ../proto/gpuferry/base/float16.h expr/operations.h device/cuda/ex
 endforeach()
 configure_file(device/cuda/headers.h.in ${PROJECT_BINARY_DIR}/generated/server/device/cuda/headers.h @ONLY)
 
-add_library(gpuferry_kernels OBJECT device/cuda/kernels.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS device/*.cu)
+add_library(gpuferry_kernels OBJECT ${kernels})
 target_include_directories(gpuferry_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 
-add_library(gpuferry_device
-  device/cpu/cpu_device.cc
-  device/cpu/cpu_kernels.cc
-  device/cuda/codegen.cc
-  device/cuda/context.cc
-  device/cuda/cuda_device.cc
-  device/cuda/cuda_stream.cc
-  device/cuda/diagnosis.cc
-  device/cuda/expression_kernel.cc
-  device/cuda/pcie_link.cc
-  device/host_memory.cc
-  device/watchdog.cc)
+file(GLOB_RECURSE device CONFIGURE_DEPENDS device/*.cc)
+add_library(gpuferry_device ${device})
 target_include_directories(gpuferry_device PUBLIC ${PROJECT_SOURCE_DIR})
 # The static runtime opens the driver on demand, so the daemon also starts without one.
 target_link_libraries(gpuferry_device
   PUBLIC gpuferry_expr PRIVATE gpuferry_kernels CUDA::cudart_static CUDA::nvrtc)
 
-add_library(gpuferry_engine
-  engine/bench/benchmark_turn.cc
-  engine/bench/overlap_benchmark.cc
-  engine/bench/transfer_benchmark.cc
-  engine/engine.cc
-  engine/exec/bulk_scheduler.cc
-  engine/exec/job.cc
-  engine/exec/kernel_cache.cc
-  engine/exec/pipeline.cc
-  engine/memory/allocator.cc
-  engine/memory/buffer_table.cc
-  engine/memory/staging_pool.cc)
+file(GLOB_RECURSE engine CONFIGURE_DEPENDS engine/*.cc)
+add_library(gpuferry_engine ${engine})
 target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map
   absl::flat_hash_set absl::linked_hash_map absl::log)
 
@@ -112,5 +85,5 @@ add_executable(gpuferryd flags.cc main.cc)
 target_link_libraries(gpuferryd PRIVATE gpuferry_rpc CLI11::CLI11)
 gpuferry_install_program(gpuferryd)
 
-gpuferry_precompile(core gpuferry_device gpuferry_engine)
+gpuferry_precompile(core gpuferry_expr gpuferry_device gpuferry_engine)
 gpuferry_precompile(wire gpuferry_rpc gpuferryd)

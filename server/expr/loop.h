@@ -27,7 +27,7 @@ inline constexpr size_t kMaxStrides = 384;  // operands times axes
 // NaN wins a minimum or a maximum. Of equal elements, and of NaNs, the smaller index wins.
 enum class Combine : uint8_t { kSum, kProduct, kMin, kMax, kArgMin, kArgMax };
 
-struct Output {
+struct LoopOutput {
   enum Kind : uint8_t {
     // Writes the value at each point. Its operand is in C order, or a strided part of an array.
     kStore,
@@ -58,7 +58,7 @@ struct Loop {
       words.push_back(static_cast<int>(one.op) << 8 | static_cast<int>(one.type));
       words.insert(words.end(), one.args.begin(), one.args.end());
     }
-    for (const Output& one : outputs) {
+    for (const LoopOutput& one : outputs) {
       words.push_back(one.kind << 12 | static_cast<int>(one.combine) << 8 | static_cast<int>(one.dtype));
       words.insert(words.end(), {one.operand, one.value, one.index});
     }
@@ -66,7 +66,7 @@ struct Loop {
   }
 
   std::vector<Instruction> instructions;  // up to kMaxInstructions
-  std::vector<Output> outputs;
+  std::vector<LoopOutput> outputs;
 };
 
 }  // namespace gpuferry::server

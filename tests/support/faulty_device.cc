@@ -40,6 +40,10 @@ struct FaultyStream final : Stream {
     GF_RETURN_IF_ERROR(faults.Next());
     return real->Launch(kernel, args);
   }
+  absl::Status Run(const Primitive& primitive, Workbench& workbench) override {
+    GF_RETURN_IF_ERROR(faults.Next());
+    return real->Run(primitive, workbench);
+  }
   absl::Status Record(Event& event) override {
     GF_RETURN_IF_ERROR(faults.Next());
     return real->Record(FaultyEvent::Real(event));
@@ -71,6 +75,10 @@ struct FaultyDevice final : Device {
   absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) override {
     GF_RETURN_IF_ERROR(faults.Next());
     return real->AllocateDevice(size);
+  }
+  absl::StatusOr<std::unique_ptr<Memory>> AllocateUncleared(uint64_t size) override {
+    GF_RETURN_IF_ERROR(faults.Next());
+    return real->AllocateUncleared(size);
   }
   absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) override {
     GF_RETURN_IF_ERROR(faults.Next());

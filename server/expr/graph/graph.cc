@@ -120,11 +120,11 @@ std::shared_ptr<Node> Graph::Update(const Tensor& target, const Tensor& value) {
   return std::move(result.node);
 }
 
-std::shared_ptr<Node> Graph::Scatter(Output::Kind kind, const std::shared_ptr<Node>& target,
+std::shared_ptr<Node> Graph::Scatter(LoopOutput::Kind kind, const std::shared_ptr<Node>& target,
                                      const Tensor& offsets, const Tensor& values) {
   Expect(offsets.dtype() == Dtype::kInt64 && offsets.shape() == values.shape() &&
-             values.dtype() == target->dtype && kind >= Output::kScatter &&
-             (kind == Output::kScatter || target->dtype == Dtype::kInt64),
+             values.dtype() == target->dtype && kind >= LoopOutput::kScatter &&
+             (kind == LoopOutput::kScatter || target->dtype == Dtype::kInt64),
          "wrong values to scatter");
   Tensor result = Add(Node::kScatter, target->dtype, target->shape, std::array{WholeOf(target), values, offsets});
   result.node->scatter = kind;

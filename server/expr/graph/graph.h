@@ -54,14 +54,14 @@ class Graph {
 
   // The elements of the node `source` at int64 `offsets`; 0 for an offset outside it.
   Tensor Gather(const std::shared_ptr<Node>& source, const Tensor& offsets);
-  // Drops the axes whose bits are set, of which none is empty. Output describes the dtypes; a sum
+  // Drops the axes whose bits are set, of which none is empty. LoopOutput describes the dtypes; a sum
   // or product has that of `x`. An index counts in C order over the reduced axes.
   Tensor Reduce(Combine combine, const Tensor& x, uint64_t axes);
   // A new value of the node `target.node`, with `value` in place of the elements that `target`
   // views. Both have one shape and dtype, and the view has no element twice.
   std::shared_ptr<Node> Update(const Tensor& target, const Tensor& value);
-  // A new value of `target`, with `values` written at int64 `offsets` as Output describes.
-  std::shared_ptr<Node> Scatter(Output::Kind kind, const std::shared_ptr<Node>& target,
+  // A new value of `target`, with `values` written at int64 `offsets` as LoopOutput describes.
+  std::shared_ptr<Node> Scatter(LoopOutput::Kind kind, const std::shared_ptr<Node>& target,
                                 const Tensor& offsets, const Tensor& values);
   // The parts have one dtype, and one shape apart from `axis`.
   Tensor Concat(std::span<const Tensor> parts, int axis);

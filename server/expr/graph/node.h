@@ -78,7 +78,7 @@ struct Node {
 
   Op op{};                          // kMap
   Combine combine{};                // kReduce
-  Output::Kind scatter{};           // kScatter
+  LoopOutput::Kind scatter{};           // kScatter
   uint64_t axes = 0;                // kReduce: a bit for each; kConcat: the axis; kResult: which
   std::array<uint64_t, 2> bits{};   // kConstant, in its register type
   std::unique_ptr<Extra> extra;
