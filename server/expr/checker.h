@@ -31,4 +31,7 @@ struct Checked {
 absl::StatusOr<Checked> Check(std::string_view source, const Scope& scope,
                               std::optional<Dtype> output = {});
 
+// True if Check's error says only that the text cannot be streamed. A Tracer may well accept it.
+bool NeedsWholeArrays(const absl::Status& status);
+
 }  // namespace gpuferry::server

@@ -13,11 +13,10 @@ namespace {
 // Small enough for the registers of a usual expression to stay in the first-level cache.
 constexpr uint64_t kBlock = 512;
 
+using operations::Complex;
 using operations::StoredBfloat;
 using operations::StoredBool;
 using operations::StoredHalf;
-
-using Arguments = std::array<const std::byte*, 3>;
 
 template <typename T>
 T Get(const std::byte* values, size_t i) {
@@ -40,21 +39,16 @@ auto WithStored(Dtype dtype, Use use) {
     return use(std::type_identity_t<Stored>{});
     GF_DTYPES(GF_CASE)
 #undef GF_CASE
-    case Dtype::kComplex64:
-    case Dtype::kComplex128:
-      break;
   }
   std::abort();
 }
 
-using Loop = void (*)(const Arguments& in, std::byte* __restrict out, size_t count);
-
 // Null if `Function` does not take these types.
 template <typename Function, typename... T, size_t... kIndex>
-Loop LoopOver(std::index_sequence<kIndex...>) {
+BlockFunction LoopOver(std::index_sequence<kIndex...>) {
   if constexpr (std::is_invocable_v<Function, T...>) {
-    return [](const Arguments& arguments, std::byte* __restrict out, size_t count) {
-      const Arguments in = arguments;  // A copy, which no store can change.
+    return [](const BlockArguments& arguments, std::byte* __restrict out, size_t count) {
+      const BlockArguments in = arguments;  // A copy, which no store can change.
       for (size_t i = 0; i < count; ++i) Put(out, i, Function()(Get<T>(in[kIndex], i)...));
     };
   } else {
@@ -63,7 +57,7 @@ Loop LoopOver(std::index_sequence<kIndex...>) {
 }
 
 template <Op kOp, size_t kArity, typename T, typename Function>
-Loop LoopOf(Function) {
+BlockFunction LoopOf(Function) {
   constexpr std::make_index_sequence<kArity> kIndices;
   if constexpr (kArity == 1) {
     return LoopOver<Function, T>(kIndices);
@@ -75,7 +69,7 @@ Loop LoopOf(Function) {
 }
 
 template <typename T>
-Loop FindLoopFor(Op op) {
+BlockFunction FindLoopFor(Op op) {
   switch (op) {
 #define GF_CASE(Name, text, arity, rule)  \
   case Op::k##Name:                       \
@@ -83,22 +77,22 @@ Loop FindLoopFor(Op op) {
         [](auto... x) -> decltype(operations::Name(x...)) { return operations::Name(x...); });
     GF_OPERATIONS(GF_CASE)
 #undef GF_CASE
-    case Op::kInput:
-    case Op::kScalar:
-      break;
+    default:
+      return nullptr;
   }
-  return nullptr;
 }
 
-Loop FindLoop(Op op, Dtype type) {
-  return WithStored(
-      type, [&](auto stored) { return FindLoopFor<decltype(operations::Load(stored))>(op); });
-}
-
-void Apply(const Instruction& instruction, const Arguments& in, std::byte* out, size_t count) {
-  const Loop loop = FindLoop(instruction.op, instruction.type);
+void Apply(Op op, Dtype type, const BlockArguments& in, std::byte* out, size_t count) {
+  const BlockFunction loop = FindBlockFunction(op, type);
   if (loop == nullptr) std::abort();  // Going on would send bytes that nothing wrote.
   loop(in, out, count);
+}
+
+}  // namespace
+
+BlockFunction FindBlockFunction(Op op, Dtype type) {
+  return WithStored(
+      type, [&](auto stored) { return FindLoopFor<decltype(operations::Load(stored))>(op); });
 }
 
 void LoadBlock(Dtype dtype, const std::byte* from, std::byte* to, size_t count) {
@@ -116,8 +110,6 @@ void StoreBlock(Dtype dtype, const std::byte* from, std::byte* to, size_t count)
   });
 }
 
-}  // namespace
-
 void Interpret(const Program& program, std::span<const std::byte* const> inputs,
                std::span<const uint64_t> scalars, std::byte* output, uint64_t count) {
   const uint64_t block = std::min(count, kBlock);
@@ -133,7 +125,8 @@ void Interpret(const Program& program, std::span<const std::byte* const> inputs,
       if (one.op == Op::kInput) {
         LoadBlock(one.type, inputs[one.args[0]] + done * size, at(index), length);
       } else if (one.op != Op::kScalar) {
-        Apply(one, {at(one.args[0]), at(one.args[1]), at(one.args[2])}, at(index), length);
+        Apply(one.op, one.type, {at(one.args[0]), at(one.args[1]), at(one.args[2])}, at(index),
+              length);
       } else if (done == 0) {
         for (size_t i = 0; i < length; ++i)
           std::memcpy(at(index) + i * size, &scalars[one.args[0]], size);
@@ -151,13 +144,13 @@ void Interpret(const Program& program, std::span<const std::byte* const> inputs,
   IsFloat(program.dtype) ? Put(output, 0, total.real) : Put(output, 0, total.integer);
 }
 
-bool IsDefined(Op op, Dtype type) { return FindLoop(op, type) != nullptr; }
+bool IsDefined(Op op, Dtype type) { return FindBlockFunction(op, type) != nullptr; }
 
-uint64_t Fold(const Instruction& instruction, std::span<const uint64_t> args) {
-  Arguments in{};
+ConstantBits Fold(Op op, Dtype type, std::span<const ConstantBits> args) {
+  BlockArguments in{};
   for (size_t i = 0; i < args.size(); ++i) in[i] = reinterpret_cast<const std::byte*>(&args[i]);
-  uint64_t result = 0;
-  Apply(instruction, in, reinterpret_cast<std::byte*>(&result), 1);
+  ConstantBits result{};
+  Apply(op, type, in, reinterpret_cast<std::byte*>(&result), 1);
   return result;
 }
 

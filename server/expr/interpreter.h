@@ -2,6 +2,7 @@
 
 // Runs programs on the CPU, one instruction at a time over blocks of elements.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -18,7 +19,20 @@ void Interpret(const Program& program, std::span<const std::byte* const> inputs,
 // Whether operations.h has `op` for arguments of a register type. A program holds no others.
 bool IsDefined(Op op, Dtype type);
 
-// Applies one operation to scalars. The instruction's `args` are ignored.
-uint64_t Fold(const Instruction& instruction, std::span<const uint64_t> args);
+// Applies an operation to `count` elements, which lie side by side in their register types.
+using BlockArguments = std::array<const std::byte*, 3>;
+using BlockFunction = void (*)(const BlockArguments& in, std::byte* __restrict out, size_t count);
+// Null if it is not defined.
+BlockFunction FindBlockFunction(Op op, Dtype type);
+
+// These convert between `dtype` as it lies in memory and its register type.
+void LoadBlock(Dtype dtype, const std::byte* from, std::byte* to, size_t count);
+void StoreBlock(Dtype dtype, const std::byte* from, std::byte* to, size_t count);
+
+// A register type's bytes, padded with zeros.
+using ConstantBits = std::array<uint64_t, 2>;
+
+// Applies one operation to constants.
+ConstantBits Fold(Op op, Dtype type, std::span<const ConstantBits> args);
 
 }  // namespace gpuferry::server

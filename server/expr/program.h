@@ -77,6 +77,19 @@ inline constexpr size_t kMaxInstructions = 512;
   X(Arctan2, "arctan2", 2, kMath)        \
   X(Hypot, "hypot", 2, kMath)            \
   X(Copysign, "copysign", 2, kMath)      \
+  X(Nextafter, "nextafter", 2, kMath)    \
+  X(Logaddexp, "logaddexp", 2, kMath)    \
+  X(Fmod, "fmod", 2, kArithmetic)        \
+  X(Copy, "", 1, kInternal)              \
+  X(Real, "", 1, kInternal)              \
+  X(Imag, "", 1, kInternal)              \
+  X(Conj, "", 1, kInternal)              \
+  X(MakeComplex, "", 2, kInternal)       \
+  X(ToBits, "", 1, kInternal)            \
+  X(FromBits, "", 1, kInternal)          \
+  X(MultiplyHigh, "", 2, kInternal)      \
+  X(Philox, "", 2, kInternal)            \
+  X(Signbit, "signbit", 1, kPredicate)   \
   X(Isnan, "isnan", 1, kPredicate)       \
   X(Isinf, "isinf", 1, kPredicate)       \
   X(Isfinite, "isfinite", 1, kPredicate) \
@@ -92,23 +105,27 @@ inline constexpr size_t kMaxInstructions = 512;
   X(ToFloat16, "float16", 1, kCast)      \
   X(ToBfloat16, "bfloat16", 1, kCast)    \
   X(ToFloat32, "float32", 1, kCast)      \
-  X(ToFloat64, "float64", 1, kCast)
+  X(ToFloat64, "float64", 1, kCast)      \
+  X(ToComplex64, "complex64", 1, kCast)  \
+  X(ToComplex128, "complex128", 1, kCast)
 
 // X(enumerator of Dtype, the type in operations.h as which it lies in memory)
-#define GF_DTYPES(X)         \
-  X(kBool, StoredBool)       \
-  X(kInt8, int8_t)           \
-  X(kInt16, int16_t)         \
-  X(kInt32, int32_t)         \
-  X(kInt64, int64_t)         \
-  X(kUint8, uint8_t)         \
-  X(kUint16, uint16_t)       \
-  X(kUint32, uint32_t)       \
-  X(kUint64, uint64_t)       \
-  X(kFloat16, StoredHalf)    \
-  X(kBfloat16, StoredBfloat) \
-  X(kFloat32, float)         \
-  X(kFloat64, double)
+#define GF_DTYPES(X)            \
+  X(kBool, StoredBool)          \
+  X(kInt8, int8_t)              \
+  X(kInt16, int16_t)            \
+  X(kInt32, int32_t)            \
+  X(kInt64, int64_t)            \
+  X(kUint8, uint8_t)            \
+  X(kUint16, uint16_t)          \
+  X(kUint32, uint32_t)          \
+  X(kUint64, uint64_t)          \
+  X(kFloat16, StoredHalf)       \
+  X(kBfloat16, StoredBfloat)    \
+  X(kFloat32, float)            \
+  X(kFloat64, double)           \
+  X(kComplex64, Complex<float>) \
+  X(kComplex128, Complex<double>)
 
 enum class Op : uint8_t {
 #define GF_ENUMERATOR(Name, ...) k##Name,
@@ -131,7 +148,8 @@ enum Rule {
   kMath,
   kRounding,
   kPredicate,
-  kCast
+  kCast,
+  kInternal,  // The language has no name for it.
 };
 
 struct Signature {
@@ -152,6 +170,34 @@ inline const Signature& SignatureOf(Op op) { return kSignatures[static_cast<int>
 // The type in which a dtype is computed.
 inline Dtype RegisterType(Dtype dtype) {
   return dtype == Dtype::kFloat16 || dtype == Dtype::kBfloat16 ? Dtype::kFloat32 : dtype;
+}
+
+inline bool IsComplex(Dtype dtype) { return dtype >= Dtype::kComplex64; }
+
+// The dtype of each part of a complex number. Any other dtype is its own.
+inline Dtype PartType(Dtype dtype) {
+  return !IsComplex(dtype) ? dtype : dtype == Dtype::kComplex64 ? Dtype::kFloat32 : Dtype::kFloat64;
+}
+
+// The casts are in the order of Dtype.
+inline Op CastTo(Dtype dtype) {
+  return static_cast<Op>(static_cast<int>(Op::kToBool) + static_cast<int>(dtype) - 1);
+}
+inline Dtype TargetOf(Op cast) {
+  return static_cast<Dtype>(static_cast<int>(cast) - static_cast<int>(Op::kToBool) + 1);
+}
+
+// The register type that an operation gives for arguments of a register type.
+inline Dtype ResultType(Op op, Dtype type) {
+  const Rule rule = SignatureOf(op).rule;
+  if (rule == kComparison || rule == kPredicate) return Dtype::kBool;
+  if (rule == kCast) return RegisterType(TargetOf(op));
+  if (op == Op::kAbs || op == Op::kReal || op == Op::kImag) return PartType(type);
+  const bool single = type == Dtype::kFloat32 || type == Dtype::kUint32;
+  if (op == Op::kMakeComplex) return single ? Dtype::kComplex64 : Dtype::kComplex128;
+  if (op == Op::kToBits) return single ? Dtype::kUint32 : Dtype::kUint64;
+  if (op == Op::kFromBits) return single ? Dtype::kFloat32 : Dtype::kFloat64;
+  return type;
 }
 
 // Its result is known by its position in the program.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <complex>
 #include <cstdint>
 #include <optional>
 
@@ -7,6 +8,7 @@
 
 #include "gpuferry/number.h"
 #include "server/expr/integer.h"
+#include "server/expr/interpreter.h"
 
 namespace gpuferry::server {
 
@@ -16,6 +18,7 @@ struct Value {
   // Python's numbers, which are weak.
   static Value Of(const Scalar& scalar);
   static Value Of(const Integer& integer);
+  static Value OfComplex(std::complex<double> number);
   // A NumPy scalar, which keeps its dtype.
   static Value Of(const Number& number);
 
@@ -25,13 +28,10 @@ struct Value {
   absl::StatusOr<Value> As(Dtype to) const;
 
   Dtype dtype;
-  std::optional<uint16_t> instruction;
-  uint64_t bits = 0;               // of a constant, in its register type
+  std::optional<uint32_t> instruction;
+  ConstantBits bits{};             // of a constant, in its register type
   bool weak = false;               // a Python number, which adapts to what it meets
   std::optional<Integer> integer;  // of a Python int, for which `bits` may be too few
 };
-
-// The instruction that converts to `dtype`, which is not complex.
-Op CastTo(Dtype dtype);
 
 }  // namespace gpuferry::server

@@ -17,28 +17,35 @@ using uint64_t = unsigned long long;
 #include <cstring>
 #endif
 
+// Marks what kernels call too.
+#ifdef __CUDACC__
+#define GF_DEVICE __device__
+#else
+#define GF_DEVICE
+#endif
+
 namespace gpuferry {
 
 // The low bytes of one type as another.
 template <typename To, typename From>
-To BitsAs(From from) {
+GF_DEVICE To BitsAs(From from) {
   To to{};
   memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
   return to;
 }
 
-#ifdef __CUDACC_RTC__
-inline float FromHalf(uint16_t bits) {
+#ifdef __CUDACC__
+GF_DEVICE inline float FromHalf(uint16_t bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
 }
-inline uint16_t ToHalf(float value) {
+GF_DEVICE inline uint16_t ToHalf(float value) {
   uint16_t bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
 }
-inline uint16_t ToHalf(double value) {
+GF_DEVICE inline uint16_t ToHalf(double value) {
   uint16_t bits;
   asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(value));
   return bits;
@@ -51,8 +58,8 @@ uint16_t ToHalf(T value) {
 }
 #endif
 
-inline float FromBfloat(uint16_t bits) { return BitsAs<float>(uint32_t{bits} << 16); }
-inline uint16_t ToBfloat(float value) {
+GF_DEVICE inline float FromBfloat(uint16_t bits) { return BitsAs<float>(uint32_t{bits} << 16); }
+GF_DEVICE inline uint16_t ToBfloat(float value) {
   const auto bits = BitsAs<uint32_t>(value);
   const bool nan = (bits & 0x7fffffff) > 0x7f800000;
   return nan ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
