@@ -1,0 +1,133 @@
+#include "server/engine/program/executor.h"
+
+#include "gpuferry/base/status_macros.h"
+
+namespace gpuferry::server {
+namespace {
+
+// The operations that take some milliseconds.
+constexpr double kGpuBatchWork = 8e9;
+constexpr double kCpuBatchWork = 3e7;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(Engine& engine, Account& account) {
+  GF_ASSIGN_OR_RETURN(std::unique_ptr<Lane> lane, engine.lanes().Take());
+  return std::make_unique<Executor>(engine, account, std::move(lane));
+}
+
+Executor::Executor(Engine& engine, Account& account, std::unique_ptr<Lane> lane)
+    : engine_(engine),
+      lane_(std::move(lane)),
+      stream_(*lane_->streams[kKernel]),
+      batch_work_(engine.device().info().backend == "cpu" ? kCpuBatchWork : kGpuBatchWork),
+      pool_(engine.allocator(), account),
+      verdicts_(engine.flag_pages()) {}
+
+Executor::~Executor() {
+  if (unmarked_ || !batches_.empty()) stream_.BlockUntilDone().IgnoreError();
+  engine_.lanes().Return(std::move(lane_));
+}
+
+absl::StatusOr<std::shared_ptr<Storage>> Executor::Allocate(uint64_t size) {
+  if (std::shared_ptr<Storage> reused = pool_.Reuse(size)) return reused;
+  if (pool_.IsBloated()) GF_RETURN_IF_ERROR(WaitAndRelease());
+  absl::StatusOr<std::shared_ptr<Storage>> storage = pool_.Allocate(size);
+  if (!absl::IsResourceExhausted(storage.status()) || pool_.IsEmpty()) return storage;
+  GF_RETURN_IF_ERROR(WaitAndRelease());
+  return pool_.Allocate(size);
+}
+
+absl::Status Executor::Run(const Primitive& primitive, double work,
+                           absl::FunctionRef<PlanStep()> describe) {
+  const bool timed = explained_ && explained_->size() < kMaxExplainedSteps;
+  TimedStep step;
+  if (timed) {
+    GF_ASSIGN_OR_RETURN(step.start, RecordEvent());
+  }
+  unmarked_ = true;
+  const absl::Status status = stream_.Run(primitive, *this);
+  unmarked_ = true;  // It may have queued more since it yielded.
+  scratch_.clear();
+  verdicts_queued_ = verdicts_.made();
+  GF_RETURN_IF_ERROR(status);
+  if (timed) {
+    GF_ASSIGN_OR_RETURN(step.end, RecordEvent());
+    step.step = describe();
+    explained_->push_back(std::move(step));
+  }
+  if (verdicts_.IsShortOfFlags()) return Wait();
+  return (work_ += work) < batch_work_ ? absl::OkStatus() : Mark();
+}
+
+absl::Status Executor::Copy(std::byte* to, const std::byte* from, uint64_t size) {
+  unmarked_ = true;
+  work_ += static_cast<double>(size);
+  return stream_.Copy(to, from, size);
+}
+
+absl::StatusOr<std::byte*> Executor::Scratch(uint64_t size) {
+  unmarked_ = true;
+  GF_ASSIGN_OR_RETURN(std::shared_ptr<Storage> storage, Allocate(size));
+  return scratch_.emplace_back(std::move(storage))->data;
+}
+
+absl::Status Executor::Yield() {
+  unmarked_ = true;
+  GF_RETURN_IF_ERROR(QueueMark());
+  GF_RETURN_IF_ERROR(WaitUntilBatchesAtMost(1));
+  return interrupt();
+}
+
+absl::Status Executor::Mark() {
+  GF_RETURN_IF_ERROR(QueueMark());
+  return WaitUntilBatchesAtMost(2);
+}
+
+absl::Status Executor::Wait() {
+  absl::Status status = QueueMark();
+  if (status.ok()) status = WaitUntilBatchesAtMost(0);
+  if (!status.ok()) stream_.BlockUntilDone().IgnoreError();
+  verdicts_.Settle(verdicts_queued_);
+  return status;
+}
+
+absl::Status Executor::WaitAndRelease() {
+  absl::Status status = Wait();
+  pool_.ReleaseAll();
+  return status;
+}
+
+absl::Status Executor::QueueMark() {
+  if (!unmarked_) return absl::OkStatus();
+  GF_ASSIGN_OR_RETURN(std::unique_ptr<Event> end, RecordEvent());
+  batches_.push_back({std::move(end), verdicts_queued_});
+  pool_.OnMarkQueued();
+  unmarked_ = false;
+  work_ = 0;
+  return absl::OkStatus();
+}
+
+absl::Status Executor::WaitUntilBatchesAtMost(size_t count) {
+  for (; batches_.size() > count; batches_.pop_front()) {
+    Batch& oldest = batches_.front();
+    GF_RETURN_IF_ERROR(oldest.end->BlockUntilReached());
+    verdicts_.Settle(oldest.verdicts);
+    pool_.OnMarkReached();
+    lane_->events.push_back(std::move(oldest.end));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<PlanStep>> Executor::StopExplaining() {
+  std::vector<TimedStep> timed = *std::exchange(explained_, std::nullopt);
+  GF_RETURN_IF_ERROR(Wait());
+  std::vector<PlanStep> steps;
+  for (TimedStep& one : timed) {
+    GF_ASSIGN_OR_RETURN(one.step.time, one.end->Since(*one.start));
+    steps.push_back(std::move(one.step));
+  }
+  return steps;
+}
+
+}  // namespace gpuferry::server
