@@ -9,6 +9,8 @@ add_executable(engine_tests
   device/cuda_test.cc
   device/device_test.cc
   device/expression_test.cc
+  device/loop_test.cc
+  device/scan_sort_test.cc
   engine/bench/benchmark_test.cc
   engine/memory/buffer_table_test.cc
   engine/exec/job_test.cc
