@@ -3,7 +3,11 @@ add_library(gpuferry_expr ${expr})
 target_include_directories(gpuferry_expr PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gpuferry_expr PUBLIC gpuferry_core absl::flat_hash_map absl::inlined_vector)
 # NumPy rounds a * b + c twice.
-target_compile_options(gpuferry_expr PRIVATE -ffp-contract=off -fno-math-errno)
+target_compile_options(gpuferry_expr PRIVATE -ffp-contract=off)
+set_source_files_properties(expr/interpreter.cc PROPERTIES
+  COMPILE_OPTIONS -fno-math-errno SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(device/cpu/primitives/block_reducer.cc device/cpu/primitives/scan.cc
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 foreach(header ../proto/gpuferry/base/float16.h expr/operations.h device/cuda/expression_loops.h)
   cmake_path(GET header STEM name)
