@@ -68,6 +68,9 @@ add_library(gpuferry_rpc
   rpc/handlers/compute/computation.cc
   rpc/handlers/compute/compute.cc
   rpc/handlers/compute/evaluate_stream.cc
+  rpc/handlers/program/evaluate_program.cc
+  rpc/handlers/program/program_io.cc
+  rpc/handlers/program/session_stream.cc
   rpc/handlers/compute/fma_stream.cc
   rpc/handlers/compute/number_lists.cc
   rpc/handlers/compute/operands.cc

@@ -21,6 +21,7 @@ constexpr uint64_t kKeptBytes = 32 * kMiB;
 void TidyUntilStopped(const std::stop_token& stop, Engine& engine) {
   for (std::clock_t before = std::clock(); SleepUnlessStopped(stop, kPeriod);
        before = std::clock()) {
+    engine.sessions().DropExpired();
     engine.accounts().DropIdle();
     if (std::clock() - before > kIdleCpuTime) continue;
     if (static_cast<unsigned>(mallinfo().fordblks) > kKeptBytes) malloc_trim(0);

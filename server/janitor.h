@@ -6,8 +6,8 @@
 
 namespace gpuferry::server {
 
-// Every second, drops idle accounts; and if the process was idle, gives freed memory back to the
-// system. malloc is tuned to keep it, which is right only while transfers go on.
+// Every second, drops expired sessions and idle accounts; and if the process was idle, gives freed
+// memory back to the system. malloc is tuned to keep it, which is right only while transfers go on.
 void TidyUntilStopped(const std::stop_token& stop, Engine& engine);
 
 }  // namespace gpuferry::server

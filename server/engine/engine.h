@@ -16,6 +16,8 @@
 #include "server/engine/memory/buffer_table.h"
 #include "server/engine/memory/staging_pool.h"
 #include "server/engine/meters.h"
+#include "server/engine/program/session_table.h"
+#include "server/engine/program/verdict.h"
 #include "server/engine/quota/account.h"
 
 namespace gpuferry::server {
@@ -41,6 +43,8 @@ class Engine {
   BufferTable& buffers() { return buffers_; }
   KernelCache& kernels() { return kernels_; }
   BulkScheduler& bulk_scheduler() { return scheduler_; }
+  FlagPages& flag_pages() { return flag_pages_; }
+  SessionTable& sessions() { return sessions_; }
   JobCounts& jobs() { return jobs_; }
   Budget& benchmarks() { return benchmarks_; }
   Accounts& accounts() { return accounts_; }
@@ -60,6 +64,8 @@ class Engine {
   JobCounts jobs_;
   Budget benchmarks_{1};
   Meters meters_;
+  FlagPages flag_pages_{*device_};
+  SessionTable sessions_{buffers_.ttl()};
 };
 
 // On whose behalf the engine works, and for how long.

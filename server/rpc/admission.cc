@@ -7,6 +7,11 @@
 #include "server/rpc/auth/security.h"
 
 namespace gpuferry::server {
+namespace {
+
+constexpr char kShuttingDown[] = "the daemon is shutting down";
+
+}  // namespace
 
 absl::StatusOr<Admission::Pass> Admission::Admit(CallMetadata& call, Kind kind) {
   GF_ASSIGN_OR_RETURN(const std::string name, security_.Identify(call));
@@ -29,8 +34,9 @@ absl::StatusOr<Admission::Pass> Admission::Admit(CallMetadata& call, Kind kind) 
 
   take(calls_, pass.call);  // counted first, so that a drain cannot miss it
   GF_RETURN_IF_ERROR(engine_.device().health());
-  const std::string_view part = kind == kStream ? "" : call.Header(kPartHeader);
-  if (closed_ && part != kLaterPart) return absl::UnavailableError("the daemon is shutting down");
+  const bool streams = kind == kStream || kind == kSession;
+  const std::string_view part = streams ? "" : call.Header(kPartHeader);
+  if (closed_ && part != kLaterPart) return absl::UnavailableError(kShuttingDown);
   if (!part.empty()) {
     busy_until_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
   }
@@ -38,13 +44,21 @@ absl::StatusOr<Admission::Pass> Admission::Admit(CallMetadata& call, Kind kind) 
     return busy(pass.account->Title(), pass.account->calls,
                 " open calls (the daemon's --identity-max-calls)");
   }
-  if (kind == kStream && !take(streams_, pass.of_its_kind)) {
+  if (streams && !take(streams_, pass.of_its_kind)) {
     return busy("the daemon", streams_, " open streams (its --max-streams)");
   }
   if (kind == kUnary && !take(unary_calls_, pass.of_its_kind)) {
     return busy("the daemon", unary_calls_, " unary calls");
   }
+  if (kind == kSession) pass.call = {};
   return pass;
+}
+
+absl::StatusOr<Budget::Share> Admission::AdmitRequest() {
+  Budget::Share share = *calls_.TryTake(1);
+  GF_RETURN_IF_ERROR(engine_.device().health());
+  if (closed_) return absl::UnavailableError(kShuttingDown);
+  return share;
 }
 
 bool Admission::IsQuiet() const {

@@ -23,6 +23,8 @@ class Admission {
   enum Kind {
     kUnary,
     kStream,
+    // A stream that holds up a drain only while it serves a request; see AdmitRequest.
+    kSession,
     // Ends at once, and must work for an identity that is at its limit of calls.
     kHousekeeping,
     // Tools keep it open beside their call, so it takes no room from one and holds up no drain.
@@ -41,6 +43,9 @@ class Admission {
       : engine_(engine), security_(security), streams_(max_streams) {}
 
   absl::StatusOr<Pass> Admit(CallMetadata& call, Kind kind);
+
+  // Held while a kSession call works.
+  absl::StatusOr<Budget::Share> AdmitRequest();
 
   // Refuses new work from now on.
   void Close() { closed_ = true; }

@@ -46,8 +46,8 @@ class MessageStream {
   virtual void OnUndelivered(std::function<void()> undo) = 0;
   // `idle` runs whenever a wait for the client has gone on for a few milliseconds.
   virtual void OnIdle(std::function<void()> idle) = 0;
-  // For a call that holds nothing: it may stand still for an hour.
-  virtual void LetClientIdle() = 0;
+  // Read then waits this long, instead of the stall timeout.
+  virtual void LetClientIdle(absl::Duration patience) = 0;
 
   virtual const Traffic& traffic() const = 0;
 };

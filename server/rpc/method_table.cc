@@ -8,6 +8,7 @@
 #include "server/rpc/handlers/benchmarks.h"
 #include "server/rpc/handlers/buffers.h"
 #include "server/rpc/handlers/compute/compute.h"
+#include "server/rpc/handlers/program/session_stream.h"
 #include "server/rpc/handlers/server_info.h"
 #include "server/rpc/handlers/transfers.h"
 
@@ -33,8 +34,8 @@ Method Unary(const char* name, Admission::Kind kind = Admission::kUnary) {
 }
 
 template <auto kServe>
-Method Streaming(const char* name) {
-  return {MethodPath(name), Admission::kStream, nullptr, kServe};
+Method Streaming(const char* name, Admission::Kind kind = Admission::kStream) {
+  return {MethodPath(name), kind, nullptr, kServe};
 }
 
 }  // namespace
@@ -56,6 +57,7 @@ std::span<const Method> MethodTable() {
       Unary<ServeEvaluate>("Evaluate"),
       Unary<ServeCheckExpression>("CheckExpression"),
       Streaming<ServeStreamEvaluate>("StreamEvaluate"),
+      Streaming<ServeRunSession>("RunSession", Admission::kSession),
       Streaming<ServeMeasureTransfers>("MeasureTransfers"),
       Unary<ServeMeasureOverlap>("MeasureOverlap"),
       Streaming<ServeMeasureNetwork>("MeasureNetwork"),

@@ -22,6 +22,12 @@ inline constexpr char kBusyRingsTrailer[] = "gpuferry-busy-rings";
 // A client that divides its stripes by this loses nothing, and spares the daemon memory.
 inline constexpr char kQueueTrailer[] = "gpuferry-queue";
 
+// A trailer on the refusal of a program that cannot be computed piece by piece.
+inline constexpr char kWholeArraysTrailer[] = "gpuferry-whole-arrays";
+
+// A trailer on a failed Evaluate: the number of its gpuferry.v1.ErrorKind.
+inline constexpr char kErrorKindTrailer[] = "gpuferry-error-kind";
+
 // A header that asks for an empty message now and then while the daemon waits for a stream's next
 // one. On a slow link, the client's own ping would time out behind its data.
 inline constexpr char kHeartbeatHeader[] = "gpuferry-heartbeat";

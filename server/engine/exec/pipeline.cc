@@ -9,6 +9,18 @@ constexpr size_t kMaxIdleLanes = 256;
 
 }  // namespace
 
+absl::StatusOr<std::unique_ptr<Event>> Lane::Record(Device& device, Stream& stream) {
+  std::unique_ptr<Event> event;
+  if (events.empty()) {
+    GF_ASSIGN_OR_RETURN(event, device.CreateEvent());
+  } else {
+    event = std::move(events.back());
+    events.pop_back();
+  }
+  GF_RETURN_IF_ERROR(stream.Record(*event));
+  return event;
+}
+
 absl::StatusOr<std::unique_ptr<Lane>> LanePool::Take() {
   if (const absl::MutexLock lock(mutex_); !idle_.empty()) {
     std::unique_ptr<Lane> lane = std::move(idle_.back());
@@ -50,25 +62,13 @@ absl::Status Pipeline::Push(const Step& step, Cargo cargo) {
 absl::Status Pipeline::Enqueue(Stage stage, const Step& step, Flight& flight) {
   Stream& stream = *lane_->streams[stage];
   if (flight.last != nullptr) GF_RETURN_IF_ERROR(stream.WaitFor(*flight.last));
-  GF_ASSIGN_OR_RETURN(flight.start[stage], RecordEvent(stream));
+  GF_ASSIGN_OR_RETURN(flight.start[stage], lane_->Record(lanes_.device(), stream));
   const Step::Copy& copy = stage == kCopyIn ? step.in : step.out;
   GF_RETURN_IF_ERROR(stage == kKernel ? stream.Launch(*step.kernel, step.args)
                                       : stream.Copy(copy.to, copy.from, copy.size));
-  GF_ASSIGN_OR_RETURN(flight.end[stage], RecordEvent(stream));
+  GF_ASSIGN_OR_RETURN(flight.end[stage], lane_->Record(lanes_.device(), stream));
   flight.last = flight.end[stage].get();
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::unique_ptr<Event>> Pipeline::RecordEvent(Stream& stream) {
-  std::unique_ptr<Event> event;
-  if (lane_->events.empty()) {
-    GF_ASSIGN_OR_RETURN(event, lanes_.device().CreateEvent());
-  } else {
-    event = std::move(lane_->events.back());
-    lane_->events.pop_back();
-  }
-  GF_RETURN_IF_ERROR(stream.Record(*event));
-  return event;
 }
 
 absl::StatusOr<bool> Pipeline::CanPop() { return flights_.front().last->IsReached(); }

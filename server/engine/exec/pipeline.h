@@ -53,6 +53,8 @@ using StepTimes = std::array<StageTime, kStageCount>;
 
 // A stream for each stage, and spare events.
 struct Lane {
+  absl::StatusOr<std::unique_ptr<Event>> Record(Device& device, Stream& stream);
+
   std::array<std::unique_ptr<Stream>, kStageCount> streams;
   std::vector<std::unique_ptr<Event>> events;
 };
@@ -111,7 +113,6 @@ class Pipeline {
   };
 
   absl::Status Enqueue(Stage stage, const Step& step, Flight& flight);
-  absl::StatusOr<std::unique_ptr<Event>> RecordEvent(Stream& stream);
 
   LanePool& lanes_;
   std::unique_ptr<Lane> lane_;

@@ -21,6 +21,9 @@ const char* Remedy(const Budget& budget, uint64_t charge, uint64_t held) {
 
 absl::StatusOr<Allocation> Allocator::Allocate(Account& account, Placement placement,
                                                uint64_t size) {
+  if (placement == Placement::kUncleared) {
+    return Make(account, device_budget_, size, [&] { return device_.AllocateUncleared(size); });
+  }
   if (placement == Placement::kDevice) {
     return Make(account, device_budget_, size, [&] { return device_.AllocateDevice(size); });
   }

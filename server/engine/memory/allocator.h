@@ -12,7 +12,8 @@
 
 namespace gpuferry::server {
 
-enum class Placement { kDevice, kPinned, kPageable };
+// kUncleared is device memory that may hold an earlier owner's bytes.
+enum class Placement { kDevice, kUncleared, kPinned, kPageable };
 
 // Memory, and what it takes of the daemon's limit and of its identity's.
 struct Allocation {
@@ -23,7 +24,7 @@ struct Allocation {
   std::unique_ptr<Memory> memory;
 };
 
-// Hands out zeroed memory under the daemon's limits. Thread-safe.
+// Hands out memory, zeroed unless it says otherwise, under the daemon's limits. Thread-safe.
 class Allocator {
  public:
   Allocator(Device& device, uint64_t device_limit, uint64_t host_limit)

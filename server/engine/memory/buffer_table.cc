@@ -68,6 +68,13 @@ absl::StatusOr<BufferRef> BufferTable::Allocate(Account& account, const ArraySpe
   return buffer;
 }
 
+absl::StatusOr<BufferRef> BufferTable::Adopt(Account& account, const ArraySpec& spec,
+                                             Allocation& allocation) {
+  GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(account, spec, MemoryKind::kDevice));
+  buffer->allocation = std::move(allocation);
+  return buffer;
+}
+
 absl::StatusOr<BufferRef> BufferTable::AllocateShared(Account& account, const ArraySpec& spec,
                                                       const std::string& owner, UniqueFd& file) {
   GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());

@@ -23,7 +23,7 @@
 namespace gpuferry::server {
 
 // An array in the daemon. Its memory lives as long as any BufferRef to it.
-struct Buffer {
+struct Buffer : std::enable_shared_from_this<Buffer> {
   ~Buffer();
 
   std::byte* data() const { return allocation.memory->data(); }
@@ -69,6 +69,8 @@ class BufferTable {
   // These make a buffer that nobody can name until it is published.
   absl::StatusOr<BufferRef> Allocate(Account& account, const ArraySpec& spec,
                                      MemoryKind kind = MemoryKind::kDevice);
+  // Takes `allocation`, which is on the device and has the array's size, unless it fails.
+  absl::StatusOr<BufferRef> Adopt(Account& account, const ArraySpec& spec, Allocation& allocation);
   // Such a buffer is not listed, does not expire, and only `owner` can free it.
   absl::StatusOr<BufferRef> AllocateShared(Account& account, const ArraySpec& spec,
                                            const std::string& owner, UniqueFd& file);

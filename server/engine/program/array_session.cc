@@ -23,7 +23,8 @@ auto Catching(Record record) -> absl::StatusOr<decltype(record())> {
 }
 
 const std::byte* DataOf(const Tensor& dense) {
-  return dense.node->storage->data + (dense.size() == 0 ? 0 : dense.layout.offset * SizeOf(dense.dtype()));
+  return dense.node->storage->data +
+         (dense.size() == 0 ? 0 : dense.layout.offset * SizeOf(dense.dtype()));
 }
 
 absl::Status StatusOf(const Tensor& tensor) {
@@ -32,15 +33,18 @@ absl::Status StatusOf(const Tensor& tensor) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ArraySession>> ArraySession::Create(Engine& engine, Account& account, bool fuse) {
+absl::StatusOr<std::unique_ptr<ArraySession>> ArraySession::Create(Engine& engine, Account& account,
+                                                                   bool fuse) {
   GF_ASSIGN_OR_RETURN(std::unique_ptr<Executor> executor, Executor::Create(engine, account));
   return std::make_unique<ArraySession>(engine, account, std::move(executor), fuse);
 }
 
-ArraySession::ArraySession(Engine& engine, Account& account, std::unique_ptr<Executor> executor, bool fuse)
+ArraySession::ArraySession(Engine& engine, Account& account, std::unique_ptr<Executor> executor,
+                           bool fuse)
     : engine_(engine), account_(account), executor_(std::move(executor)), fuse_(fuse) {}
 
-absl::StatusOr<Tensor> ArraySession::Write(const TensorSpec& spec, std::span<const std::byte> bytes) {
+absl::StatusOr<Tensor> ArraySession::Write(const TensorSpec& spec,
+                                           std::span<const std::byte> bytes) {
   GF_ASSIGN_OR_RETURN(Tensor tensor, Catching([&] { return graph_.Stored(spec); }));
   if (std::cmp_not_equal(bytes.size(), tensor.node->bytes()))
     return absl::InternalError("an operand's bytes do not match its shape");
@@ -56,7 +60,8 @@ absl::StatusOr<Tensor> ArraySession::Write(const TensorSpec& spec, std::span<con
   return tensor;
 }
 
-absl::StatusOr<Tensor> ArraySession::Import(BufferRef buffer, uint64_t offset, const TensorSpec& spec) {
+absl::StatusOr<Tensor> ArraySession::Import(BufferRef buffer, uint64_t offset,
+                                            const TensorSpec& spec) {
   GF_ASSIGN_OR_RETURN(Tensor tensor, Catching([&] { return graph_.Stored(spec); }));
   Node& node = *tensor.node;
   GF_RETURN_IF_ERROR(buffer->CheckRange(offset, node.bytes()));
@@ -77,7 +82,8 @@ absl::StatusOr<Tensor> ArraySession::Import(BufferRef buffer, uint64_t offset, c
 absl::Status ArraySession::Compute(std::span<Tensor> results) {
   for (Tensor& result : results) {
     GF_ASSIGN_OR_RETURN(result, Catching([&] { return graph_.Dense(result); }));
-    if (!result.layout.FitsIn(result.node->size)) return absl::InternalError("a result leaves its array");
+    if (!result.layout.FitsIn(result.node->size))
+      return absl::InternalError("a result leaves its array");
   }
   return Flush(results);
 }
@@ -97,7 +103,8 @@ absl::Status ArraySession::CopyTo(const Tensor& result, std::byte* to) {
 
 absl::StatusOr<std::vector<std::byte>> ArraySession::Read(const Tensor& tensor) {
   Tensor dense = tensor;
-  if (tensor.node->kind != Node::kStored || !tensor.layout.IsDense()) GF_RETURN_IF_ERROR(Compute({&dense, 1}));
+  if (tensor.node->kind != Node::kStored || !tensor.layout.IsDense())
+    GF_RETURN_IF_ERROR(Compute({&dense, 1}));
   GF_RETURN_IF_ERROR(StatusOf(dense));
   std::vector<std::byte> bytes(dense.size() * SizeOf(dense.dtype()));
   GF_RETURN_IF_ERROR(CopyTo(dense, bytes.data()));
@@ -112,14 +119,16 @@ absl::StatusOr<BufferRef> ArraySession::Keep(Tensor result) {
     GF_ASSIGN_OR_RETURN(storage, executor_->Allocate(result.size() * SizeOf(result.dtype())));
     GF_RETURN_IF_ERROR(CopyTo(result, storage->data));
   }
-  GF_ASSIGN_OR_RETURN(storage->buffer, engine_.buffers().Adopt(account_, spec, storage->allocation));
+  GF_ASSIGN_OR_RETURN(storage->buffer,
+                      engine_.buffers().Adopt(account_, spec, storage->allocation));
   shares_buffers_ = true;
   return storage->buffer;
 }
 
 absl::Status ArraySession::Pace(bool between_statements) {
   const size_t fresh = graph_.pending.size() - deferred_;
-  const bool due = between_statements ? fresh >= kBatchNodes || new_bytes_ >= kBatchOperandBytes : fresh >= kMostPendingNodes;
+  const bool due = between_statements ? fresh >= kBatchNodes || new_bytes_ >= kBatchOperandBytes
+                                      : fresh >= kMostPendingNodes;
   if (!due) return ++paces_ % kPacesBetweenPolls == 0 ? executor_->interrupt() : absl::OkStatus();
   GF_RETURN_IF_ERROR(Flush({}));
   return executor_->Mark();
@@ -132,7 +141,8 @@ absl::Status ArraySession::FinishReadingBuffers() {
 }
 
 absl::Status ArraySession::Flush(std::span<const Tensor> wanted) {
-  absl::Status status = planner_.Flush(graph_, wanted, {.fuse = fuse_, .defer = deferred_ < kBatchNodes});
+  absl::Status status =
+      planner_.Flush(graph_, wanted, {.fuse = fuse_, .defer = deferred_ < kBatchNodes});
   deferred_ = graph_.pending.size();
   new_bytes_ = 0;
   return status;

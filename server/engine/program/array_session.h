@@ -14,11 +14,12 @@
 namespace gpuferry::server {
 
 // Names that persist, and the device work behind them. When work starts depends only on the calls
-// made, never on the clock, so the same calls give the same plan and the same bits. The account must
-// outlive it, and it must outlive its tensors. For one thread at a time.
+// made, never on the clock, so the same calls give the same plan and the same bits. The account
+// must outlive it, and it must outlive its tensors. For one thread at a time.
 class ArraySession final : public Runtime {
  public:
-  static absl::StatusOr<std::unique_ptr<ArraySession>> Create(Engine& engine, Account& account, bool fuse);
+  static absl::StatusOr<std::unique_ptr<ArraySession>> Create(Engine& engine, Account& account,
+                                                              bool fuse);
   ArraySession(Engine& engine, Account& account, std::unique_ptr<Executor> executor, bool fuse);
 
   Tracer& tracer() { return tracer_; }
@@ -51,9 +52,9 @@ class ArraySession final : public Runtime {
   Planner planner_{*executor_};
   Graph graph_{*this};
   Tracer tracer_{graph_};
-  size_t deferred_ = 0;         // nodes that the last flush left pending
-  uint64_t new_bytes_ = 0;      // of operands since the last flush
-  uint64_t unmarked_bytes_ = 0; // of host copies of operands
+  size_t deferred_ = 0;          // nodes that the last flush left pending
+  uint64_t new_bytes_ = 0;       // of operands since the last flush
+  uint64_t unmarked_bytes_ = 0;  // of host copies of operands
   uint32_t paces_ = 0;
   bool shares_buffers_ = false;
 };

@@ -49,15 +49,18 @@ absl::Status Executor::Run(const Primitive& primitive, double work,
   const absl::Status status = stream_.Run(primitive, *this);
   unmarked_ = true;  // It may have queued more since it yielded.
   scratch_.clear();
-  verdicts_queued_ = verdicts_.made();
   GF_RETURN_IF_ERROR(status);
   if (timed) {
     GF_ASSIGN_OR_RETURN(step.end, RecordEvent());
     step.step = describe();
     explained_->push_back(std::move(step));
   }
-  if (verdicts_.IsShortOfFlags()) return Wait();
   return (work_ += work) < batch_work_ ? absl::OkStatus() : Mark();
+}
+
+absl::Status Executor::NoteVerdictsQueued() {
+  verdicts_queued_ = verdicts_.made();
+  return verdicts_.IsShortOfFlags() ? Wait() : absl::OkStatus();
 }
 
 absl::Status Executor::Copy(std::byte* to, const std::byte* from, uint64_t size) {

@@ -28,7 +28,7 @@ struct PlanStep {
 // of the device, which bounds its memory and lets it stop soon. For one thread.
 class Executor final : Workbench {
  public:
-  static constexpr size_t kMaxExplainedSteps = 4096;
+  static constexpr size_t kMaxExplainedSteps = 2048;
 
   static absl::StatusOr<std::unique_ptr<Executor>> Create(Engine& engine, Account& account);
   Executor(Engine& engine, Account& account, std::unique_ptr<Lane> lane);
@@ -41,14 +41,19 @@ class Executor final : Workbench {
   absl::Status Run(const Primitive& primitive, double work, absl::FunctionRef<PlanStep()> describe);
   absl::Status Copy(std::byte* to, const std::byte* from, uint64_t size);
 
+  // Says that the kernels behind all verdicts so far have been queued, or never will be.
+  absl::Status NoteVerdictsQueued();
+
   // Ends a batch of steps, and waits for all but the last few batches.
   absl::Status Mark();
-  // Waits for all work, and settles its verdicts. Even after an error, none touches memory any more.
+  // Waits for all work, and settles its verdicts. Even after an error, none touches memory any
+  // more.
   absl::Status Wait();
   // Also gives idle memory back to the daemon.
   absl::Status WaitAndRelease();
 
   void StartExplaining() { explained_.emplace(); }
+  bool explaining() const { return explained_.has_value(); }
   // Waits, and gives the steps since StartExplaining.
   absl::StatusOr<std::vector<PlanStep>> StopExplaining();
 
@@ -71,7 +76,9 @@ class Executor final : Workbench {
   absl::Status Yield() override;
   absl::Status QueueMark();
   absl::Status WaitUntilBatchesAtMost(size_t count);
-  absl::StatusOr<std::unique_ptr<Event>> RecordEvent() { return lane_->Record(engine_.device(), stream_); }
+  absl::StatusOr<std::unique_ptr<Event>> RecordEvent() {
+    return lane_->Record(engine_.device(), stream_);
+  }
 
   Engine& engine_;
   std::unique_ptr<Lane> lane_;

@@ -36,7 +36,9 @@ struct Formula {
   bool reads_shared = false;
 };
 
-bool IsFormula(const Node& node) { return node.kind >= Node::kConstant && node.kind <= Node::kRequire; }
+bool IsFormula(const Node& node) {
+  return node.kind >= Node::kConstant && node.kind <= Node::kRequire;
+}
 bool IsLeaf(const Node& node) { return node.kind == Node::kConstant || node.kind == Node::kIota; }
 
 bool NeedsInputInMemory(const Node& node, size_t input) {
@@ -54,7 +56,8 @@ bool IsRegular(const Tensor& view) {
 }
 
 int CostOf(const Node& node) {
-  if (node.kind == Node::kConstant || node.kind == Node::kRequire) return 1 + (SizeOf(node.dtype) > 8 || node.kind == Node::kRequire);
+  if (node.kind == Node::kConstant || node.kind == Node::kRequire)
+    return 1 + (SizeOf(node.dtype) > 8 || node.kind == Node::kRequire);
   if (node.kind == Node::kGather) return kTrivialCost;
   if (node.kind != Node::kMap) return 1;
   if (node.op == Op::kPhilox) return kCheapCost;
@@ -64,7 +67,11 @@ int CostOf(const Node& node) {
 class Chooser {
  public:
   Chooser(std::span<const std::shared_ptr<Node>> nodes, const FusionOptions& options)
-      : nodes_(nodes), options_(options), uses_(nodes.size()), formulas_(nodes.size()), stored_(nodes.size()) {}
+      : nodes_(nodes),
+        options_(options),
+        uses_(nodes.size()),
+        formulas_(nodes.size()),
+        stored_(nodes.size()) {}
 
   std::vector<bool> Run(std::span<const Tensor> wanted) && {
     for (uint32_t i = 0; i < nodes_.size(); ++i) {
@@ -78,7 +85,8 @@ class Chooser {
       const Node& node = *nodes_[i];
       if (IsFormula(node)) formulas_[i] = FormulaOf(node);
       const bool named = nodes_[i].use_count() > 1 + uses_[i].references;
-      stored_[i] = !IsFormula(node) || uses_[i].needs_memory || (named && !CanDefer(node)) || !CanInline(node);
+      stored_[i] = !IsFormula(node) || uses_[i].needs_memory || (named && !CanDefer(node)) ||
+                   !CanInline(node);
     }
     return std::move(stored_);
   }
@@ -101,7 +109,9 @@ class Chooser {
   }
 
   Formula FormulaOf(const Node& node) const {
-    Formula formula = {.cost = CostOf(node), .reads = node.kind == Node::kIota, .checks = node.kind == Node::kRequire};
+    Formula formula = {.cost = CostOf(node),
+                       .reads = node.kind == Node::kIota,
+                       .checks = node.kind == Node::kRequire};
     for (const Tensor& view : node.inputs) {
       const Node& input = *view.node;
       Formula part = {.cost = 1, .reads = 1};
@@ -121,12 +131,15 @@ class Chooser {
     return formula;
   }
 
-  bool Expands(const Node& node) const { return 4 * formulas_[node.step].read_bytes <= node.bytes(); }
+  bool Expands(const Node& node) const {
+    return 4 * formulas_[node.step].read_bytes <= node.bytes();
+  }
 
   bool CanDefer(const Node& node) const {
     const Formula& formula = formulas_[node.step];
-    return options_.defer && (IsLeaf(node) || (node.bytes() >= kMinDeferredBytes && Expands(node) &&
-                                               formula.cost <= kCheapCost && !formula.reads_shared));
+    return options_.defer &&
+           (IsLeaf(node) || (node.bytes() >= kMinDeferredBytes && Expands(node) &&
+                             formula.cost <= kCheapCost && !formula.reads_shared));
   }
 
   bool CanInline(const Node& node) const {
@@ -135,7 +148,8 @@ class Chooser {
     const Formula& formula = formulas_[node.step];
     if (!options_.fuse || formula.cost > kMaxCost || formula.reads > kMaxReads) return false;
     if ((uses.irregular && !formula.flat) || (uses.narrowed && formula.checks)) return false;
-    if (uses.repeated) return formula.cost <= kTrivialCost && (formula.read_bytes == 0 || node.size == 1);
+    if (uses.repeated)
+      return formula.cost <= kTrivialCost && (formula.read_bytes == 0 || node.size == 1);
     if (uses.readers <= 1) return true;
     return formula.cost <= kCheapCost && 4 * formula.read_bytes <= 5 * node.bytes();
   }

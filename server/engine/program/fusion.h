@@ -14,9 +14,9 @@ struct FusionOptions {
   bool defer = true;
 };
 
-// Decides which of the pending nodes get memory. The others are computed again inside each loop that
-// reads them, which is bounded so that any one node's loop is within the limits of a Loop. It takes
-// time linear in the nodes and their inputs.
+// Decides which of the pending nodes get memory. The others are computed again inside each loop
+// that reads them, which is bounded so that any one node's loop is within the limits of a Loop. It
+// takes time linear in the nodes and their inputs.
 //
 // `nodes` are in the graph's order, and must be the only references besides the graph's own and
 // those of values that are still in use. `wanted` always get memory.

@@ -55,7 +55,8 @@ void ArrangeAxes(LoopCall& call, bool reduces, uint64_t reduced, std::span<const
   }
   SortSlowestFirst(call, priority, kept);
   SortSlowestFirst(call, priority, folded);
-  call.along_rows = !folded.empty() && (kept.empty() || IsFaster(call, priority, folded.back(), kept.back()));
+  call.along_rows =
+      !folded.empty() && (kept.empty() || IsFaster(call, priority, folded.back(), kept.back()));
 
   Extents extents;
   Merge(call, kept, extents);

@@ -35,7 +35,9 @@ absl::StatusOr<LoopBuilder::Register> LoopBuilder::Emit(const Node& node, const 
   if (node.verdict) GF_RETURN_IF_ERROR(node.verdict->status());
   if (node.storage) return Register{Load(node.storage, node.dtype, layout), node.verdict};
   for (const Known& known : known_ | std::views::reverse) {
-    if (known.node == &node && (known.layout == layout || (layout.IsDense() && known.layout.IsDense() && known.layout.offset == layout.offset)))
+    if (known.node == &node &&
+        (known.layout == layout ||
+         (layout.IsDense() && known.layout.IsDense() && known.layout.offset == layout.offset)))
       return known.value;
   }
   if (node.kind == Node::kStored) return absl::AlreadyExistsError("");
@@ -44,7 +46,8 @@ absl::StatusOr<LoopBuilder::Register> LoopBuilder::Emit(const Node& node, const 
   return value;
 }
 
-absl::StatusOr<LoopBuilder::Register> LoopBuilder::EmitFormula(const Node& node, const Layout& layout) {
+absl::StatusOr<LoopBuilder::Register> LoopBuilder::EmitFormula(const Node& node,
+                                                               const Layout& layout) {
   if (node.kind == Node::kIota) return Register{Index(layout)};
   if (node.kind == Node::kConstant) {
     const uint16_t scalar = AddScalar(node.bits[0]);
@@ -71,7 +74,11 @@ absl::StatusOr<LoopBuilder::Register> LoopBuilder::EmitFormula(const Node& node,
     if (source.verdict) GF_RETURN_IF_ERROR(source.verdict->status());
     if (!source.storage) return absl::AlreadyExistsError("");
     const Layout still = {shape_, Extents(shape_.size(), 0)};
-    instruction = {Op::kGather, node.dtype, 1, {instruction.args[0], AddOperand({source.storage, node.dtype, still, source.size})}};
+    instruction = {
+        Op::kGather,
+        node.dtype,
+        1,
+        {instruction.args[0], AddOperand({source.storage, node.dtype, still, source.size})}};
     verdict = verdicts.Join(source.verdict, std::move(verdict));
   } else if (node.kind == Node::kRequire) {
     GF_ASSIGN_OR_RETURN(Verdicts::Check check, verdicts.NewCheck(node.extra->error));
@@ -84,13 +91,11 @@ absl::StatusOr<LoopBuilder::Register> LoopBuilder::EmitFormula(const Node& node,
   return Register{Add(instruction), std::move(verdict)};
 }
 
-void LoopBuilder::Remember(const Node& node, const Register& value) {
-  known_.push_back({&node, Layout::Dense(shape_), value});
-}
-
-uint16_t LoopBuilder::Load(const std::shared_ptr<Storage>& storage, Dtype dtype, const Layout& layout) {
+uint16_t LoopBuilder::Load(const std::shared_ptr<Storage>& storage, Dtype dtype,
+                           const Layout& layout) {
   for (const Operand& operand : operands_) {
-    if (operand.read && operand.storage == storage && operand.layout == layout) return *operand.read;
+    if (operand.read && operand.storage == storage && operand.layout == layout)
+      return *operand.read;
   }
   const uint16_t operand = AddOperand({storage, dtype, layout, 0, loop_.instructions.size()});
   return Add({storage ? Op::kInput : Op::kIndex, dtype, 0, {operand}});
@@ -98,7 +103,8 @@ uint16_t LoopBuilder::Load(const std::shared_ptr<Storage>& storage, Dtype dtype,
 
 uint16_t LoopBuilder::Index(const Layout& layout) { return Load(nullptr, Dtype::kInt64, layout); }
 
-void LoopBuilder::AddOutput(LoopOutput output, const std::shared_ptr<Storage>& storage, const Layout& layout, int64_t size) {
+void LoopBuilder::AddOutput(LoopOutput output, const std::shared_ptr<Storage>& storage,
+                            const Layout& layout, int64_t size) {
   output.operand = AddOperand({storage, output.dtype, layout, size});
   loop_.outputs.push_back(output);
 }
@@ -119,7 +125,8 @@ uint16_t LoopBuilder::AddOperand(Operand operand) {
 }
 
 bool LoopBuilder::Reads(const Storage& storage) const {
-  return std::ranges::any_of(operands_, [&](const Operand& one) { return one.storage.get() == &storage; });
+  return std::ranges::any_of(operands_,
+                             [&](const Operand& one) { return one.storage.get() == &storage; });
 }
 
 bool LoopBuilder::IsSmall(size_t outputs) const {
@@ -142,30 +149,39 @@ void LoopBuilder::ShrinkTo(const Size& size) {
 
 uint64_t LoopBuilder::BytesMoved(const Operand& operand) const {
   if (!operand.storage) return 0;
-  const int64_t count = std::max(DistinctElements(operand.layout), std::min(operand.size, CountOf(shape_)));
+  const int64_t count =
+      std::max(DistinctElements(operand.layout), std::min(operand.size, CountOf(shape_)));
   return count * SizeOf(operand.dtype);
 }
 
 absl::Status LoopBuilder::Run(uint64_t reduced, uint64_t statement) {
-  LoopCall call = {.loop = loop_, .extents = shape_, .scalars = scalars_, .flags = executor_.verdicts().flags()};
+  LoopCall call = {
+      .loop = loop_, .extents = shape_, .scalars = scalars_, .flags = executor_.verdicts().flags()};
   call.operands.reserve(operands_.size());
   absl::InlinedVector<int, kMaxOperands> priority;
   for (const Operand& one : operands_) {
     priority.push_back(static_cast<int>(call.operands.size()));
-    call.operands.push_back({one.storage ? one.storage->data : nullptr, one.layout.offset, one.layout.strides, one.size});
+    call.operands.push_back({one.storage ? one.storage->data : nullptr, one.layout.offset,
+                             one.layout.strides, one.size});
   }
-  const bool reduces = std::ranges::count(loop_.outputs, LoopOutput::kReduce, &LoopOutput::kind) > 0;
+  const bool reduces =
+      std::ranges::count(loop_.outputs, LoopOutput::kReduce, &LoopOutput::kind) > 0;
   if (shape_.size() > 1) {
-    // Scattered writes cost more than scattered reads, so of two equal arrays the output goes first.
-    std::ranges::sort(priority, std::greater(), [&](int i) { return std::pair(BytesMoved(operands_[i]), operands_[i].read ? -i : i); });
+    // Scattered writes cost more than scattered reads, so of two equal arrays the output goes
+    // first.
+    std::ranges::sort(priority, std::greater(), [&](int i) {
+      return std::pair(BytesMoved(operands_[i]), operands_[i].read ? -i : i);
+    });
   }
   ArrangeAxes(call, reduces, reduced, priority);
   if (operands_.size() > kMaxOperands || operands_.size() * call.extents.size() > kMaxStrides ||
       scalars_.size() > kMaxScalars || loop_.instructions.size() > kMaxInstructions)
     return absl::InternalError("a loop has grown past its limits");
 
-  const double work = static_cast<double>(CountOf(shape_)) * static_cast<double>(loop_.instructions.size() + 4 * operands_.size());
-  return executor_.Run(std::move(call), work, [&, extents = call.extents] { return Describe(extents, statement); });
+  const double work = static_cast<double>(CountOf(shape_)) *
+                      static_cast<double>(loop_.instructions.size() + 4 * operands_.size());
+  return executor_.Run(std::move(call), work,
+                       [&, extents = call.extents] { return Describe(extents, statement); });
 }
 
 PlanStep LoopBuilder::Describe(const Extents& extents, uint64_t statement) const {
@@ -174,7 +190,8 @@ PlanStep LoopBuilder::Describe(const Extents& extents, uint64_t statement) const
   std::vector<std::string> words;
   for (const Instruction& one : loop_.instructions) {
     if (one.op < Op::kInput) words.push_back(absl::AsciiStrToLower(SignatureOf(one.op).function));
-    if (one.op == Op::kInput || one.op == Op::kGather) words.emplace_back(one.op == Op::kInput ? "load" : "gather");
+    if (one.op == Op::kInput || one.op == Op::kGather)
+      words.emplace_back(one.op == Op::kInput ? "load" : "gather");
   }
   constexpr size_t kShown = 16;
   if (words.size() > kShown) {
@@ -182,7 +199,8 @@ PlanStep LoopBuilder::Describe(const Extents& extents, uint64_t statement) const
     words.resize(kShown);
   }
   for (const LoopOutput& output : loop_.outputs) words.push_back(NameOf(output));
-  step.description = absl::StrCat("loop ", absl::StrJoin(extents, " x "), ": ", absl::StrJoin(words, ", "));
+  step.description =
+      absl::StrCat("loop ", absl::StrJoin(extents, " x "), ": ", absl::StrJoin(words, ", "));
   return step;
 }
 

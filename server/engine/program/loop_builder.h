@@ -34,13 +34,12 @@ class LoopBuilder {
   absl::StatusOr<Register> Emit(const Node& node, const Layout& layout);
   // True for the error that this loop cannot read a node because it is itself computing it.
   static bool IsUnavailable(const absl::Status& status) { return absl::IsAlreadyExists(status); }
-  // Later formulas get this instead of reading the node.
-  void Remember(const Node& node, const Register& value);
 
   uint16_t Load(const std::shared_ptr<Storage>& storage, Dtype dtype, const Layout& layout);
   uint16_t Index(const Layout& layout);
   // Sets the output's operand. `size` is in elements.
-  void AddOutput(LoopOutput output, const std::shared_ptr<Storage>& storage, const Layout& layout, int64_t size);
+  void AddOutput(LoopOutput output, const std::shared_ptr<Storage>& storage, const Layout& layout,
+                 int64_t size);
 
   bool Reads(const Storage& storage) const;
   // False if another formula, and these many outputs, would better start a new loop.

@@ -1,6 +1,7 @@
 #include "server/engine/program/planner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 
@@ -18,7 +19,8 @@ void MarkStored(Node& node) {
   node.extra.reset();
 }
 
-// Over `shape`: in C order along the axes whose bits are `bit`, and standing still along the others.
+// Over `shape`: in C order along the axes whose bits are `bit`, and standing still along the
+// others.
 Layout DenseAlong(const Extents& shape, uint64_t axes, uint64_t bit) {
   Extents own = shape;
   for (size_t axis = 0; axis < own.size(); ++axis) {
@@ -45,7 +47,8 @@ std::optional<std::vector<Layout>> Surroundings(const Extents& shape, const Layo
 
 }  // namespace
 
-absl::Status Planner::Flush(Graph& graph, std::span<const Tensor> wanted, const FusionOptions& options) {
+absl::Status Planner::Flush(Graph& graph, std::span<const Tensor> wanted,
+                            const FusionOptions& options) {
   std::vector<std::shared_ptr<Node>> nodes;
   nodes.reserve(graph.pending.size());
   for (const std::weak_ptr<Node>& weak : graph.pending) {
@@ -66,16 +69,15 @@ absl::Status Planner::Flush(Graph& graph, std::span<const Tensor> wanted, const 
       unpolled_bytes = 0;
       stopped_ = executor_.interrupt();
     }
-    if (const absl::Status status = stopped_.ok() ? Compute(node) : stopped_; !status.ok()) NoteFailure(*node, status);
+    if (const absl::Status status = stopped_.ok() ? Compute(node) : stopped_; !status.ok())
+      NoteFailure(*node, status);
     MarkStored(*node);
     // A member that only this node read needs no memory.
     std::erase_if(members_, [](const Member& member) { return member.node.use_count() == 1; });
-    if (!options.fuse) CloseLoop();
+    if (!options.fuse || members_.empty()) CloseLoop();
   }
   CloseLoop();
-  builder_.Begin({});
   results_.clear();
-  executor_.NoteVerdictsQueued();
   std::erase_if(graph.pending, [](const std::weak_ptr<Node>& weak) {
     const std::shared_ptr<Node> node = weak.lock();
     return !node || node->kind == Node::kStored;
@@ -85,10 +87,13 @@ absl::Status Planner::Flush(Graph& graph, std::span<const Tensor> wanted, const 
 
 void Planner::NoteFailure(Node& node, const absl::Status& why) {
   // An error with a position is an input's, which may be from an earlier call.
-  const bool gone = absl::IsCancelled(why) || absl::IsDeadlineExceeded(why) || absl::IsAborted(why);
-  if (gone && PositionOf(why).statement == 0) stopped_.Update(why);
-  const bool lost = gone && PositionOf(why).statement == 0;
-  node.verdict = Verdict::Failed(At(node.position, lost ? absl::AbortedError(absl::StrCat("its result was lost: ", why.message())) : why));
+  const bool lost =
+      PositionOf(why).statement == 0 &&
+      (absl::IsCancelled(why) || absl::IsDeadlineExceeded(why) || absl::IsAborted(why));
+  if (lost) stopped_.Update(why);
+  node.verdict = Verdict::Failed(
+      At(node.position,
+         lost ? absl::AbortedError(absl::StrCat("its result was lost: ", why.message())) : why));
   node.storage.reset();
 }
 
@@ -111,7 +116,8 @@ absl::Status Planner::Compute(const std::shared_ptr<Node>& node) {
 absl::Status Planner::JoinOrBeginLoop(const std::shared_ptr<Node>& node) {
   const bool reduces = node->kind == Node::kReduce;
   const Extents& shape = reduces ? node->inputs[0].shape() : node->shape;
-  if (!members_.empty() && shape == builder_.shape() && (!reduces || reduced_axes_.value_or(node->axes) == node->axes)) {
+  if (!members_.empty() && shape == builder_.shape() &&
+      (!reduces || reduced_axes_.value_or(node->axes) == node->axes)) {
     const LoopBuilder::Size before = builder_.size();
     absl::StatusOr<bool> joined = TryToJoin(node, shape);
     if (joined.value_or(false)) return absl::OkStatus();
@@ -121,15 +127,19 @@ absl::Status Planner::JoinOrBeginLoop(const std::shared_ptr<Node>& node) {
   CloseLoop();
   builder_.Begin(shape);
   GF_ASSIGN_OR_RETURN(const bool begun, TryToJoin(node, shape));
-  return begun ? absl::OkStatus() : absl::InternalError("a formula reads a value that has no memory");
+  return begun ? absl::OkStatus()
+               : absl::InternalError("a formula reads a value that has no memory");
 }
 
 absl::StatusOr<bool> Planner::TryToJoin(const std::shared_ptr<Node>& node, const Extents& shape) {
   const bool reduces = node->kind == Node::kReduce;
-  absl::StatusOr<LoopBuilder::Register> value = reduces ? builder_.Emit(*node->inputs[0].node, node->inputs[0].layout) : builder_.Emit(*node, Layout::Dense(shape));
+  absl::StatusOr<LoopBuilder::Register> value =
+      reduces ? builder_.Emit(*node->inputs[0].node, node->inputs[0].layout)
+              : builder_.Emit(*node, Layout::Dense(shape));
   if (LoopBuilder::IsUnavailable(value.status())) return false;
   GF_RETURN_IF_ERROR(value.status());
-  LoopOutput output = {reduces ? LoopOutput::kReduce : LoopOutput::kStore, node->dtype, 0, value->instruction};
+  LoopOutput output = {reduces ? LoopOutput::kReduce : LoopOutput::kStore, node->dtype, 0,
+                       value->instruction};
   if (reduces) output.combine = node->combine;
   if (output.combine == Combine::kArgMin || output.combine == Combine::kArgMax)
     output.index = builder_.Index(DenseAlong(shape, node->axes, 1));
@@ -142,13 +152,14 @@ absl::StatusOr<bool> Planner::TryToJoin(const std::shared_ptr<Node>& node, const
 }
 
 void Planner::CloseLoop() {
-  if (members_.empty()) return;
-  if (const absl::Status status = stopped_.ok() ? RunMembers() : stopped_; !status.ok()) {
+  if (const absl::Status status = stopped_.ok() && !members_.empty() ? RunMembers() : stopped_;
+      !status.ok()) {
     for (const Member& member : members_) NoteFailure(*member.node, status);
   }
   members_.clear();
   reduced_axes_.reset();
   builder_.Begin({});
+  stopped_.Update(executor_.NoteVerdictsQueued());
 }
 
 absl::Status Planner::RunMembers() {
@@ -178,7 +189,8 @@ absl::Status Planner::Overwrite(Node& node) {
 
   const bool scatters = node.kind == Node::kScatter;
   const bool overlaps = builder_.Reads(*target->storage);
-  const bool in_place = target.use_count() == 1 && !target->storage->IsShared() && !(overlaps && 2 * CountOf(shape) > node.size);
+  const bool in_place = target.use_count() == 1 && !target->storage->IsShared() &&
+                        !(overlaps && 2 * CountOf(shape) > node.size);
   if (in_place && overlaps) {  // The right side is computed first.
     const Layout dense = Layout::Dense(shape);
     absl::InlinedVector<std::shared_ptr<Storage>, 2> copies;
@@ -188,7 +200,8 @@ absl::Status Planner::Overwrite(Node& node) {
     }
     GF_RETURN_IF_ERROR(builder_.Run(0, node.position.statement));
     builder_.Begin(shape);
-    for (size_t i = 0; i < sources.size(); ++i) sources[i].first = builder_.Load(copies[i], sources[i].second, dense);
+    for (size_t i = 0; i < sources.size(); ++i)
+      sources[i].first = builder_.Load(copies[i], sources[i].second, dense);
   }
   if (in_place) {
     node.storage = target->storage;
@@ -196,22 +209,26 @@ absl::Status Planner::Overwrite(Node& node) {
     GF_RETURN_IF_ERROR(CopyAround(node, target->storage, scatters ? nullptr : &node.extra->region));
   }
   if (empty) return absl::OkStatus();
-  builder_.AddOutput({scatters ? node.scatter : LoopOutput::kStore, node.dtype, 0, sources[0].first, scatters ? sources[1].first : uint16_t{0}},
-                     node.storage, scatters ? Layout{shape, Extents(shape.size(), 0)} : node.extra->region, scatters ? node.size : 0);
-  absl::Status status = builder_.Run(0, node.position.statement);
-  builder_.Begin({});
-  return status;
+  builder_.AddOutput({scatters ? node.scatter : LoopOutput::kStore, node.dtype, 0, sources[0].first,
+                      scatters ? sources[1].first : uint16_t{0}},
+                     node.storage,
+                     scatters ? Layout{shape, Extents(shape.size(), 0)} : node.extra->region,
+                     scatters ? node.size : 0);
+  return builder_.Run(0, node.position.statement);
 }
 
-absl::Status Planner::CopyAround(Node& node, const std::shared_ptr<Storage>& old, const Layout* region) {
+absl::Status Planner::CopyAround(Node& node, const std::shared_ptr<Storage>& old,
+                                 const Layout* region) {
   GF_ASSIGN_OR_RETURN(node.storage, executor_.Allocate(node.bytes()));
   std::optional<std::vector<Layout>> slabs;
-  if (region != nullptr && 2 * region->size() > node.size && node.bytes() > 16 * int64_t{kMiB}) slabs = Surroundings(node.shape, *region);
+  if (region != nullptr && 2 * region->size() > node.size && node.bytes() > 16 * int64_t{kMiB})
+    slabs = Surroundings(node.shape, *region);
   if (!slabs) return executor_.Copy(node.storage->data, old->data, node.bytes());
   LoopBuilder copier(executor_);
   for (const Layout& slab : *slabs) {
     copier.Begin(slab.shape);
-    copier.AddOutput({LoopOutput::kStore, node.dtype, 0, copier.Load(old, node.dtype, slab)}, node.storage, slab, 0);
+    copier.AddOutput({LoopOutput::kStore, node.dtype, 0, copier.Load(old, node.dtype, slab)},
+                     node.storage, slab, 0);
     GF_RETURN_IF_ERROR(copier.Run(0, node.position.statement));
   }
   return absl::OkStatus();
@@ -228,11 +245,12 @@ absl::Status Planner::Concatenate(Node& node) {
     builder_.Begin(part.shape());
     GF_ASSIGN_OR_RETURN(LoopBuilder::Register value, builder_.Emit(*part.node, part.layout));
     node.verdict = executor_.verdicts().Join(node.verdict, std::move(value.verdict));
-    builder_.AddOutput({LoopOutput::kStore, node.dtype, 0, value.instruction}, node.storage, whole.Slice(axis, start, part.shape()[axis]), 0);
+    builder_.AddOutput({LoopOutput::kStore, node.dtype, 0, value.instruction}, node.storage,
+                       whole.Slice(axis, start, part.shape()[axis]), 0);
     GF_RETURN_IF_ERROR(builder_.Run(0, node.position.statement));
+    GF_RETURN_IF_ERROR(executor_.NoteVerdictsQueued());
     start += part.shape()[axis];
   }
-  builder_.Begin({});
   return absl::OkStatus();
 }
 
@@ -264,7 +282,8 @@ absl::Status Planner::CallRoutine(Node& node) {
   const double work = std::pow(static_cast<double>(step.bytes), 1.25);
   return executor_.Run(std::move(call), work, [&] {
     step.description = std::visit([](const auto& kind) { return kind.kName; }, routine);
-    for (const Tensor& input : node.inputs) absl::StrAppend(&step.description, " ", Format(input.shape()));
+    for (const Tensor& input : node.inputs)
+      absl::StrAppend(&step.description, " ", Format(input.shape()));
     return step;
   });
 }

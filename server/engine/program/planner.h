@@ -48,7 +48,7 @@ class Planner {
   Executor& executor_;
   LoopBuilder builder_;
   std::vector<Member> members_;
-  std::optional<uint64_t> reduced_axes_;  // of the members that reduce
+  std::optional<uint64_t> reduced_axes_;           // of the members that reduce
   std::vector<std::shared_ptr<Storage>> results_;  // of the last routine
   absl::Status stopped_;
 };

@@ -11,16 +11,18 @@ namespace gpuferry::server {
 
 SessionTable::Entry::~Entry() = default;
 
-absl::StatusOr<SessionTable::Attachment> SessionTable::Add(Account& account, std::unique_ptr<ArraySession> session) {
+absl::StatusOr<SessionTable::Attachment> SessionTable::Add(Account& account,
+                                                           std::unique_ptr<ArraySession> session) {
   std::optional<Budget::Share> own = account.buffers.TryTake(1);
   if (!own) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(account.Title(), " holds its limit of ", account.buffers.limit(),
-                     " buffers (the daemon's --identity-max-buffers), and a session counts as one"));
+    return absl::ResourceExhaustedError(absl::StrCat(
+        account.Title(), " holds its limit of ", account.buffers.limit(),
+        " buffers (the daemon's --identity-max-buffers), and a session counts as one"));
   }
   std::optional<Budget::Share> share = count_.TryTake(1);
   if (!share) {
-    return absl::ResourceExhaustedError(absl::StrCat("the daemon holds its limit of ", kMaxSessions, " sessions; try again later"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the daemon holds its limit of ", kMaxSessions, " sessions; try again later"));
   }
   auto entry = std::make_shared<Entry>();
   entry->id = RandomToken(16);
@@ -32,12 +34,14 @@ absl::StatusOr<SessionTable::Attachment> SessionTable::Add(Account& account, std
   return Attachment{entries_[entry->id] = entry, entry->streams};
 }
 
-absl::StatusOr<SessionTable::Attachment> SessionTable::Resume(const Account& account, std::string_view id) {
+absl::StatusOr<SessionTable::Attachment> SessionTable::Resume(const Account& account,
+                                                              std::string_view id) {
   const absl::MutexLock lock(mutex_);
   const auto found = entries_.find(id);
   if (found == entries_.end() || found->second->account != &account) {
-    return absl::NotFoundError(absl::StrCat("the session's arrays are lost: it has ended, it was left for over ",
-                                            absl::FormatDuration(ttl_), ", or the daemon has restarted"));
+    return absl::NotFoundError(
+        absl::StrCat("the session's arrays are lost: it has ended, it was left for over ",
+                     absl::FormatDuration(ttl_), ", or the daemon has restarted"));
   }
   found->second->parked.reset();
   return Attachment{found->second, ++found->second->streams};

@@ -61,7 +61,8 @@ void Verdicts::Settle(uint64_t count) {
       ++checks_settled_;
       if (*verdict.flag_ == 0) verdict.status_ = absl::OkStatus();
     } else {
-      for (const auto& cause : std::exchange(verdict.causes_, {})) verdict.status_.Update(cause->status_);
+      for (const auto& cause : std::exchange(verdict.causes_, {}))
+        verdict.status_.Update(cause->status_);
     }
   }
 }

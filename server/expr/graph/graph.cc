@@ -26,17 +26,20 @@ bool Accumulates(Dtype dtype) {
 
 void CheckShape(const Extents& shape) {
   if (shape.size() > kMaxDimensions) {
-    Throw(ErrorKind::kValue, absl::StrCat("an array has up to ", kMaxDimensions, " axes, not ", shape.size()));
+    Throw(ErrorKind::kValue,
+          absl::StrCat("an array has up to ", kMaxDimensions, " axes, not ", shape.size()));
   }
   if (CheckedCount(shape)) return;
   const bool negative = std::ranges::min(shape) < 0;
-  Throw(ErrorKind::kValue, absl::StrCat("the shape (", absl::StrJoin(shape, ", "), ") has ",
-                                        negative ? "a negative extent" : "more than 2**42 elements"));
+  Throw(ErrorKind::kValue,
+        absl::StrCat("the shape (", absl::StrJoin(shape, ", "), ") has ",
+                     negative ? "a negative extent" : "more than 2**42 elements"));
 }
 
 Tensor WholeOf(const std::shared_ptr<Node>& node) { return {node, Layout::Dense(node->shape)}; }
 
-Tensor Graph::Add(Node::Kind kind, Dtype dtype, const Extents& shape, std::span<const Tensor> inputs) {
+Tensor Graph::Add(Node::Kind kind, Dtype dtype, const Extents& shape,
+                  std::span<const Tensor> inputs) {
   CheckShape(shape);
   for (const Tensor& input : inputs) {
     CheckShape(input.shape());
@@ -57,7 +60,9 @@ Tensor Graph::Constant(Dtype dtype, std::array<uint64_t, 2> bits) {
 
 Tensor Graph::Iota(const Extents& shape) { return Add(Node::kIota, Dtype::kInt64, shape, {}); }
 
-Tensor Graph::Stored(const TensorSpec& spec) { return Add(Node::kStored, spec.dtype, spec.shape, {}); }
+Tensor Graph::Stored(const TensorSpec& spec) {
+  return Add(Node::kStored, spec.dtype, spec.shape, {});
+}
 
 Tensor Graph::Failed(const TensorSpec& spec, absl::Status why) {
   Tensor result = Add(Node::kFailed, spec.dtype, spec.shape, {});
@@ -70,7 +75,8 @@ Tensor Graph::Map(Op op, Dtype result, std::span<const Tensor> args) {
   Expect(IsDefined(op, type) && args.size() == SignatureOf(op).arity, "an undefined operation");
   for (const Tensor& arg : args) {
     const Dtype wanted = op == Op::kWhere && &arg == args.data() ? Dtype::kBool : type;
-    Expect(RegisterType(arg.dtype()) == wanted && arg.shape() == args[0].shape(), "unequal arguments");
+    Expect(RegisterType(arg.dtype()) == wanted && arg.shape() == args[0].shape(),
+           "unequal arguments");
   }
   Expect(ResultType(op, type) == RegisterType(result), "a wrong result type");
   Tensor mapped = Add(Node::kMap, result, args[0].shape(), args);
@@ -78,7 +84,9 @@ Tensor Graph::Map(Op op, Dtype result, std::span<const Tensor> args) {
   return mapped;
 }
 
-Tensor Graph::Whole(const Tensor& x) { return x.IsWhole() ? x : Map(Op::kCopy, x.dtype(), {&x, 1}); }
+Tensor Graph::Whole(const Tensor& x) {
+  return x.IsWhole() ? x : Map(Op::kCopy, x.dtype(), {&x, 1});
+}
 
 Tensor Graph::Dense(const Tensor& x) { return x.layout.IsDense() ? x : Whole(x); }
 
@@ -115,7 +123,8 @@ std::shared_ptr<Node> Graph::Update(const Tensor& target, const Tensor& value) {
              target.layout.FitsIn(target.node->size) && !target.layout.Repeats(),
          "a wrong region to update");
   if (target.size() == 0) return target.node;
-  Tensor result = Add(Node::kUpdate, target.dtype(), target.node->shape, std::array{WholeOf(target.node), value});
+  Tensor result = Add(Node::kUpdate, target.dtype(), target.node->shape,
+                      std::array{WholeOf(target.node), value});
   result.node->extra = std::make_unique<Node::Extra>(absl::OkStatus(), target.layout);
   return std::move(result.node);
 }
@@ -126,7 +135,8 @@ std::shared_ptr<Node> Graph::Scatter(LoopOutput::Kind kind, const std::shared_pt
              values.dtype() == target->dtype && kind >= LoopOutput::kScatter &&
              (kind == LoopOutput::kScatter || target->dtype == Dtype::kInt64),
          "wrong values to scatter");
-  Tensor result = Add(Node::kScatter, target->dtype, target->shape, std::array{WholeOf(target), values, offsets});
+  Tensor result = Add(Node::kScatter, target->dtype, target->shape,
+                      std::array{WholeOf(target), values, offsets});
   result.node->scatter = kind;
   return std::move(result.node);
 }
@@ -147,7 +157,8 @@ Tensor Graph::Concat(std::span<const Tensor> parts, int axis) {
   return result;
 }
 
-std::vector<Tensor> Graph::Call(Routine routine, std::span<const Tensor> inputs, std::vector<TensorSpec> results) {
+std::vector<Tensor> Graph::Call(Routine routine, std::span<const Tensor> inputs,
+                                std::vector<TensorSpec> results) {
   for (const Tensor& input : inputs) Expect(input.size() > 0, "an empty input");
   const Tensor call = Add(Node::kRoutine, Dtype::kBool, {}, inputs);
   std::vector<Tensor> tensors;
@@ -155,12 +166,14 @@ std::vector<Tensor> Graph::Call(Routine routine, std::span<const Tensor> inputs,
     tensors.push_back(Add(Node::kResult, spec.dtype, spec.shape, {&call, 1}));
     tensors.back().node->axes = tensors.size() - 1;
   }
-  call.node->extra = std::make_unique<Node::Extra>(absl::OkStatus(), Layout(), routine, std::move(results));
+  call.node->extra =
+      std::make_unique<Node::Extra>(absl::OkStatus(), Layout(), routine, std::move(results));
   return tensors;
 }
 
 std::vector<int64_t> Graph::ReadIntegers(const Tensor& x) {
-  const std::vector<std::byte> bytes = OrThrow(runtime_.Read(Map(Op::kToInt64, Dtype::kInt64, {&x, 1})));
+  const std::vector<std::byte> bytes =
+      OrThrow(runtime_.Read(Map(Op::kToInt64, Dtype::kInt64, {&x, 1})));
   std::vector<int64_t> values(x.size());
   std::ranges::copy(bytes, std::as_writable_bytes(std::span(values)).begin());
   return values;

@@ -19,7 +19,8 @@ class Runtime {
   // data, so `tensor` is small.
   virtual absl::StatusOr<std::vector<std::byte>> Read(const Tensor& tensor) = 0;
   // Gives a stored node that has these elements.
-  virtual absl::StatusOr<Tensor> Write(const TensorSpec& spec, std::span<const std::byte> bytes) = 0;
+  virtual absl::StatusOr<Tensor> Write(const TensorSpec& spec,
+                                       std::span<const std::byte> bytes) = 0;
   // Lets it start on what is pending. Call this after each statement, and often within long ones.
   // An error says that the caller has gone.
   virtual absl::Status Pace(bool between_statements) = 0;
@@ -54,8 +55,8 @@ class Graph {
 
   // The elements of the node `source` at int64 `offsets`; 0 for an offset outside it.
   Tensor Gather(const std::shared_ptr<Node>& source, const Tensor& offsets);
-  // Drops the axes whose bits are set, of which none is empty. LoopOutput describes the dtypes; a sum
-  // or product has that of `x`. An index counts in C order over the reduced axes.
+  // Drops the axes whose bits are set, of which none is empty. LoopOutput describes the dtypes; a
+  // sum or product has that of `x`. An index counts in C order over the reduced axes.
   Tensor Reduce(Combine combine, const Tensor& x, uint64_t axes);
   // A new value of the node `target.node`, with `value` in place of the elements that `target`
   // views. Both have one shape and dtype, and the view has no element twice.

@@ -144,7 +144,8 @@ std::optional<Layout> Compose(const Layout& outer, const Layout& inner) {
   for (int axis = 0; axis < outer.rank(); ++axis) {
     const int64_t stride = outer.strides[axis];
     if (outer.shape[axis] == 1 || stride == 0) continue;
-    const auto unit = std::ranges::find_if(units, [&](int64_t one) { return one <= std::abs(stride); });
+    const auto unit =
+        std::ranges::find_if(units, [&](int64_t one) { return one <= std::abs(stride); });
     if (unit == units.end() || stride % *unit != 0) return std::nullopt;
     const size_t along = unit - units.begin();
     const int64_t step = stride / *unit;

@@ -76,11 +76,11 @@ struct Node {
   absl::InlinedVector<Tensor, 2> inputs;
   Position position;
 
-  Op op{};                          // kMap
-  Combine combine{};                // kReduce
-  LoopOutput::Kind scatter{};           // kScatter
-  uint64_t axes = 0;                // kReduce: a bit for each; kConcat: the axis; kResult: which
-  std::array<uint64_t, 2> bits{};   // kConstant, in its register type
+  Op op{};                         // kMap
+  Combine combine{};               // kReduce
+  LoopOutput::Kind scatter{};      // kScatter
+  uint64_t axes = 0;               // kReduce: a bit for each; kConcat: the axis; kResult: which
+  std::array<uint64_t, 2> bits{};  // kConstant, in its register type
   std::unique_ptr<Extra> extra;
 
   std::shared_ptr<Storage> storage;

@@ -12,7 +12,8 @@ constexpr char kPosition[] = "gpuferry-position";
 
 template <typename T>
 absl::Status Attach(absl::Status status, const char* name, const T& value) {
-  status.SetPayload(name, absl::Cord(std::string_view(reinterpret_cast<const char*>(&value), sizeof(T))));
+  status.SetPayload(name,
+                    absl::Cord(std::string_view(reinterpret_cast<const char*>(&value), sizeof(T))));
   return status;
 }
 

@@ -47,7 +47,8 @@ bool GrpcStream::CanRead() {
 
 absl::StatusOr<std::optional<absl::Cord>> GrpcStream::Read() {
   StartRead();
-  GF_RETURN_IF_ERROR(Await([this] { return !pending_.read; }, "the client sent nothing"));
+  GF_RETURN_IF_ERROR(
+      Await([this] { return !pending_.read; }, read_timeout_, "the client sent nothing"));
   if (!has_message_) {
     // gRPC ends the input in the same way when the client cancels.
     GF_RETURN_IF_ERROR(Poll());
@@ -72,7 +73,7 @@ void GrpcStream::Write(const absl::Cord& message) {
 absl::Status GrpcStream::WaitUntilUnsentAtMost(size_t count) {
   // This wait has a clock of its own, and leaves that of the input running unless results move.
   const std::optional<Stopwatch> before = std::exchange(still_, std::nullopt);
-  absl::Status status = Await([&] { return outbox_.size() <= count; },
+  absl::Status status = Await([&] { return outbox_.size() <= count; }, stall_timeout_,
                               "the client must read results while it sends, but read nothing");
   if (still_) still_ = before;
   return status;
@@ -98,7 +99,7 @@ absl::Status GrpcStream::Flush(absl::Status status) {
   };
   wants_heartbeat_ = false;
   MarkProgress();
-  if (pending_.write) Await(written, "").IgnoreError();
+  if (pending_.write) Await(written, stall_timeout_, "").IgnoreError();
   return status;
 }
 
@@ -168,7 +169,8 @@ bool GrpcStream::Step(absl::Duration patience) {
   return true;
 }
 
-absl::Status GrpcStream::Await(const std::function<bool()>& ready, const char* stalled) {
+absl::Status GrpcStream::Await(const std::function<bool()>& ready, absl::Duration timeout,
+                               const char* stalled) {
   const Stopwatch watch;
   const absl::Duration tick = std::min(kTick, stall_timeout_ / 4);
   std::optional<LinkWatch> link;
@@ -176,7 +178,7 @@ absl::Status GrpcStream::Await(const std::function<bool()>& ready, const char* s
   absl::Duration link_moved_at = -absl::InfiniteDuration();  // by `watch`
   const auto time_left = [&] {
     if (!still_) still_.emplace();
-    return stall_timeout_ - std::min(still_->elapsed(), watch.elapsed() - link_moved_at);
+    return timeout - std::min(still_->elapsed(), watch.elapsed() - link_moved_at);
   };
   BeatIfDue();
   bool moving = time_left() > absl::ZeroDuration();
@@ -199,7 +201,7 @@ absl::Status GrpcStream::Await(const std::function<bool()>& ready, const char* s
   if (broken_) return metadata_.WhyCancelled();
   if (moving) return absl::OkStatus();
   return absl::DeadlineExceededError(
-      absl::StrCat("the stream stalled: ", stalled, " for ", absl::FormatDuration(stall_timeout_)));
+      absl::StrCat("the stream stalled: ", stalled, " for ", absl::FormatDuration(timeout)));
 }
 
 }  // namespace gpuferry::server

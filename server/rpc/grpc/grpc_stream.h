@@ -42,7 +42,7 @@ class GrpcStream final : public MessageStream {
   absl::Status Poll() override;
   void OnUndelivered(std::function<void()> undo) override { undo_ = std::move(undo); }
   void OnIdle(std::function<void()> idle) override { idle_ = std::move(idle); }
-  void LetClientIdle() override { stall_timeout_ = absl::Hours(1); }
+  void LetClientIdle(absl::Duration patience) override { read_timeout_ = patience; }
   const Traffic& traffic() const override { return traffic_; }
 
   // Sends the status, without waiting. A call that has written anything needs Flush first.
@@ -64,9 +64,11 @@ class GrpcStream final : public MessageStream {
   void BeatIfDue();
   // Handles one completion. False if there was none in time.
   bool Step(absl::Duration patience);
-  absl::Status Await(const std::function<bool()>& ready, const char* stalled);
+  absl::Status Await(const std::function<bool()>& ready, absl::Duration timeout,
+                     const char* stalled);
 
-  absl::Duration stall_timeout_;
+  const absl::Duration stall_timeout_;
+  absl::Duration read_timeout_ = stall_timeout_;
   grpc::CompletionQueue queue_;
   grpc::GenericServerContext context_;
   GrpcMetadata metadata_{context_};

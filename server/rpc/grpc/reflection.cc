@@ -51,7 +51,7 @@ Response Answer(const Request& request) {
 }
 
 absl::Status ServeReflection(const CallInfo&, MessageStream& stream) {
-  stream.LetClientIdle();
+  stream.LetClientIdle(absl::Hours(1));
   while (true) {
     GF_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire, stream.Read());
     if (!wire) return absl::OkStatus();

@@ -70,6 +70,7 @@ absl::Status ServeGetServerInfo(const CallInfo& call, const v1::GetServerInfoReq
   usage.set_host_memory_bytes(engine.allocator().host_budget().used());
   usage.set_pinned_slots(pool.slots_in_use());
   usage.set_buffers(engine.buffers().count());
+  usage.set_sessions(engine.sessions().count());
   usage.set_streams(call.daemon.admission.streams().used());
   response.set_jobs_ended(engine.jobs().ended());
   response.set_jobs_started(engine.jobs().started());

@@ -85,6 +85,8 @@ class Collector final : public prometheus::Collectable {
     Add(all, "gpuferry_serving", "0 once the daemon drains or has lost its GPU.",
         {admission.serving()});
     Add(all, "gpuferry_open_calls", "Calls under way.", {admission.open_calls()});
+    Add(all, "gpuferry_sessions", "Array sessions, open or waiting to be resumed.",
+        {engine.sessions().count()});
     Add(all, "gpuferry_open_streams", "Streaming calls under way.", {admission.streams().used()});
     Add(all, "gpuferry_stream_limit", "The most streaming calls at a time.",
         {admission.streams().limit()});

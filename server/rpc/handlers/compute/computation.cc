@@ -5,11 +5,14 @@
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 #include "gpuferry/wire/conversions.h"
+#include "gpuferry/wire/metadata.h"
 
 namespace gpuferry::server {
 namespace {
 
 absl::StatusOr<Value> WeakValueOf(const v1::Scalar& proto) {
+  if (proto.has_complex_value())
+    return Value::OfComplex({proto.complex_value().real(), proto.complex_value().imag()});
   if (!proto.has_big_int_value()) {
     GF_ASSIGN_OR_RETURN(const Scalar scalar, FromProto(proto));
     return Value::Of(scalar);
@@ -17,17 +20,6 @@ absl::StatusOr<Value> WeakValueOf(const v1::Scalar& proto) {
   const std::optional<Integer> integer = Integer::Parse(proto.big_int_value(), 10);
   if (integer) return Value::Of(*integer);
   return absl::InvalidArgumentError(Quote(proto.big_int_value()) + " is no decimal integer");
-}
-
-absl::StatusOr<Value> ValueOf(const v1::Scalar& proto) {
-  GF_ASSIGN_OR_RETURN(const Value value, WeakValueOf(proto));
-  if (proto.dtype() == v1::DTYPE_UNSPECIFIED) return value;
-  GF_ASSIGN_OR_RETURN(const Dtype dtype, FromProto(proto.dtype()));
-  GF_RETURN_IF_ERROR(CheckExpressionDtype("it", dtype));
-  if (IsFloat(value.dtype) && !IsFloat(dtype))
-    return absl::InvalidArgumentError(
-        absl::StrCat("its value is a float but its dtype is ", NameOf(dtype)));
-  return value.As(dtype);
 }
 
 absl::Status CheckExpected(const Program& program, const v1::Expectation& expected) {
@@ -52,6 +44,22 @@ absl::Status CheckExpected(const Program& program, const v1::Expectation& expect
 }
 
 }  // namespace
+
+absl::StatusOr<Value> ValueOf(const v1::Scalar& proto) {
+  GF_ASSIGN_OR_RETURN(const Value value, WeakValueOf(proto));
+  if (proto.dtype() == v1::DTYPE_UNSPECIFIED) return value;
+  GF_ASSIGN_OR_RETURN(const Dtype dtype, FromProto(proto.dtype()));
+  if (!IsComplex(dtype) && (IsComplex(value.dtype) || (IsFloat(value.dtype) && !IsFloat(dtype))))
+    return absl::InvalidArgumentError(absl::StrCat("its value is ",
+                                                   IsComplex(value.dtype) ? "complex" : "a float",
+                                                   " but its dtype is ", NameOf(dtype)));
+  return value.As(dtype);
+}
+
+absl::Status NoteWholeArrays(CallMetadata& call, absl::Status status) {
+  if (NeedsWholeArrays(status)) call.AddTrailer(kWholeArraysTrailer, "1");
+  return status;
+}
 
 absl::StatusOr<Computation> Computation::Of(const v1::Expression& expression, Scope scope,
                                             const v1::Expectation* expected) {

@@ -8,11 +8,17 @@
 
 #include "server/engine/exec/job.h"
 #include "server/expr/checker.h"
+#include "server/rpc/call_metadata.h"
 #include "server/rpc/handlers/compute/result.h"
 
 namespace gpuferry::server {
 
-// What a call computes.
+absl::StatusOr<Value> ValueOf(const v1::Scalar& proto);
+
+// Tells the client if `status` says that a program needs whole arrays, and returns it.
+absl::Status NoteWholeArrays(CallMetadata& call, absl::Status status);
+
+// What a call computes element by element.
 struct Computation : Checked {
   // `scope` has the arrays, the 0-d ones perhaps as scalars. `expected` may be null.
   static absl::StatusOr<Computation> Of(const v1::Expression& expression, Scope scope,

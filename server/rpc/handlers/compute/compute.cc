@@ -10,6 +10,7 @@
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/conversions.h"
 #include "server/rpc/handlers/compute/computation.h"
+#include "server/rpc/handlers/program/evaluate_program.h"
 
 namespace gpuferry::server {
 namespace {
@@ -38,20 +39,13 @@ absl::StatusOr<Operands> ResolveOperands(Job& job, const v1::FusedMultiplyAddReq
   return all;
 }
 
-absl::StatusOr<Operands> ResolveOperands(Job& job, const v1::EvaluateRequest& request) {
-  return Operands::Resolve(job, request.arrays());
-}
-
 absl::StatusOr<Computation> ComputationOf(const v1::FusedMultiplyAddRequest&,
-                                          const Operands& operands, const Result& result) {
-  const ArraySpec& spec = operands.by_name.begin()->second.spec;
-  if (result.output())
-    GF_RETURN_IF_ERROR(CheckFmaOperand(spec, "the output", result.output()->spec));
-  return Computation::Fma(spec.dtype, operands.scope);
+                                          const Operands& operands) {
+  return Computation::Fma(operands.by_name.begin()->second.spec.dtype, operands.scope);
 }
 
 absl::StatusOr<Computation> ComputationOf(const v1::EvaluateRequest& request,
-                                          const Operands& operands, const Result&) {
+                                          const Operands& operands) {
   return Computation::Of(request.expression(), operands.scope,
                          request.has_expected() ? &request.expected() : nullptr);
 }
@@ -66,10 +60,9 @@ bool HasRawOperand(const v1::EvaluateRequest& request) {
 }
 
 template <typename Request>
-v1::ResultForm FormOf(const Request& request, Dtype dtype) {
-  if (request.result_form() != v1::RESULT_FORM_UNSPECIFIED) return request.result_form();
-  return HasRawOperand(request) || !CheckFmaDtype(dtype).ok() ? v1::RESULT_FORM_RAW
-                                                              : v1::RESULT_FORM_NUMBERS;
+v1::ResultForm FormOf(const Request& request) {
+  const bool raw = request.result_form() == v1::RESULT_FORM_UNSPECIFIED && HasRawOperand(request);
+  return raw ? v1::RESULT_FORM_RAW : request.result_form();
 }
 
 absl::Status Deliver(Job& job, const Number& number, const Target& target) {
@@ -90,10 +83,7 @@ absl::StatusOr<std::optional<Partial>> Compute(Job& job, const Computation& comp
   const ArraySpec elements = {computation.program.dtype, operands.shape};
   const ArraySpec spec = computation.reduces() ? ArraySpec{elements.dtype} : elements;
   if (const std::optional<Resident>& output = result.output()) {
-    if (output->spec != spec) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the result is ", spec.ToString(), " but the output is ", output->spec.ToString()));
-    }
+    GF_RETURN_IF_ERROR(CheckOutput(spec, output->spec));
     if (!computation.reduces()) GF_RETURN_IF_ERROR(operands.CheckApartFrom(*output));
   }
   GF_ASSIGN_OR_RETURN(const Target output, result.Prepare(form, spec));
@@ -114,19 +104,26 @@ absl::StatusOr<std::optional<Partial>> Compute(Job& job, const Computation& comp
   return partial;
 }
 
-template <typename Request, typename Response>
-absl::Status Serve(const CallInfo& call, const Request& request, Response& response) {
+template <typename Request>
+void FreeBuffers(const CallInfo& call, const Request& request) {
   for (const std::string& id : request.free_buffer_ids())
     call.engine.buffers().Free(call.account, id).IgnoreError();
-  Job job(call);
-  GF_ASSIGN_OR_RETURN(Operands operands, ResolveOperands(job, request));
+}
+
+// Computes element by element.
+template <typename Request, typename Response>
+absl::Status ServeFlat(const CallInfo& call, Job& job, const Request& request, Operands& operands,
+                       Response& response) {
   GF_RETURN_IF_ERROR(operands.Broadcast(job));
+  GF_ASSIGN_OR_RETURN(const Computation computation, ComputationOf(request, operands));
   Result result(call, job, *response.mutable_result());
   GF_RETURN_IF_ERROR(result.OpenOutput(request));
-  GF_ASSIGN_OR_RETURN(const Computation computation, ComputationOf(request, operands, result));
-  const v1::ResultForm form = FormOf(request, computation.program.dtype);
+  if (std::is_same_v<Request, v1::FusedMultiplyAddRequest> && result.output()) {
+    GF_RETURN_IF_ERROR(CheckFmaOperand(operands.by_name.begin()->second.spec, "the output",
+                                       result.output()->spec));
+  }
   GF_ASSIGN_OR_RETURN(const std::optional<Partial> partial,
-                      Compute(job, computation, operands, form, result));
+                      Compute(job, computation, operands, FormOf(request), result));
   if constexpr (requires { response.partial(); }) {
     if (partial) *response.mutable_partial() = ToProto(*partial);
   }
@@ -140,24 +137,40 @@ absl::Status Serve(const CallInfo& call, const Request& request, Response& respo
 
 absl::Status ServeFma(const CallInfo& call, const v1::FusedMultiplyAddRequest& request,
                       v1::FusedMultiplyAddResponse& response) {
-  return Serve(call, request, response);
+  FreeBuffers(call, request);
+  Job job(call);
+  GF_ASSIGN_OR_RETURN(Operands operands, ResolveOperands(job, request));
+  return ServeFlat(call, job, request, operands, response);
 }
 
 absl::Status ServeEvaluate(const CallInfo& call, const v1::EvaluateRequest& request,
                            v1::EvaluateResponse& response) {
-  return Serve(call, request, response);
+  FreeBuffers(call, request);
+  Job job(call);
+  // A caller that says what it expects may be sending one piece of its arrays.
+  const bool whole = !request.has_expected();
+  if (!whole || (!request.explain() && request.arrays().size() <= kMaxArrays)) {
+    GF_ASSIGN_OR_RETURN(Operands operands, Operands::Resolve(job, request.arrays()));
+    if (!whole || operands.AreFlat()) {
+      absl::Status status = ServeFlat(call, job, request, operands, response);
+      if (!whole || !NeedsWholeArrays(status))
+        return NoteWholeArrays(call.metadata, std::move(status));
+    }
+  }
+  return EvaluateProgram(call, job, request, FormOf(request), response);
 }
 
-absl::Status ServeCheckExpression(const CallInfo&, const v1::CheckExpressionRequest& request,
+absl::Status ServeCheckExpression(const CallInfo& call, const v1::CheckExpressionRequest& request,
                                   v1::CheckExpressionResponse& response) {
   Scope scope;
   for (const auto& [name, dtype] : request.arrays()) {
     GF_ASSIGN_OR_RETURN(scope.arrays[name], FromProto(dtype));
   }
-  GF_ASSIGN_OR_RETURN(const Computation checked,
-                      Computation::Of(request.expression(), std::move(scope), nullptr));
-  response.set_dtype(ToProto(checked.program.dtype));
-  response.set_reduction(static_cast<v1::Reduction>(checked.program.reduction));
+  const absl::StatusOr<Computation> checked =
+      Computation::Of(request.expression(), std::move(scope), nullptr);
+  GF_RETURN_IF_ERROR(NoteWholeArrays(call.metadata, checked.status()));
+  response.set_dtype(ToProto(checked->program.dtype));
+  response.set_reduction(static_cast<v1::Reduction>(checked->program.reduction));
   return absl::OkStatus();
 }
 

@@ -184,7 +184,7 @@ class ItemStream final : public ComputeStream<Request, Response> {
 }  // namespace
 
 absl::Status ServeStreamEvaluate(const CallInfo& call, MessageStream& stream) {
-  return ItemStream(call, stream).Run(kPayload);
+  return NoteWholeArrays(call.metadata, ItemStream(call, stream).Run(kPayload));
 }
 
 }  // namespace gpuferry::server

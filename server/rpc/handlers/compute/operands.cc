@@ -120,6 +120,17 @@ absl::StatusOr<Operands> Operands::Resolve(
   return all;
 }
 
+bool Operands::AreFlat() const {
+  const Shape* common = nullptr;
+  for (const auto& [name, operand] : by_name) {
+    if (IsComplex(operand.spec.dtype)) return false;
+    if (operand.spec.shape.empty()) continue;
+    if (common != nullptr && *common != operand.spec.shape) return false;
+    common = &operand.spec.shape;
+  }
+  return true;
+}
+
 absl::Status Operands::Broadcast(Job& job, bool elsewhere) {
   const auto is_scalar = [](const auto& entry) { return entry.second.spec.shape.empty(); };
   if (elsewhere || !std::ranges::all_of(by_name, is_scalar)) {

@@ -59,6 +59,8 @@ struct Operands {
   static absl::StatusOr<Operands> Resolve(
       Job& job, const google::protobuf::Map<std::string, v1::Operand>& protos);
 
+  // True if they are real, and of one shape apart from 0-d ones.
+  bool AreFlat() const;
   // Makes a scalar of each 0-d operand, if there are other arrays here or `elsewhere`. Those that
   // remain must have one shape.
   absl::Status Broadcast(Job& job, bool elsewhere = false);

@@ -9,6 +9,47 @@
 
 namespace gpuferry::server {
 
+absl::StatusOr<v1::ResultForm> ChooseForm(v1::ResultForm asked, const ArraySpec& spec,
+                                          uint64_t& room) {
+  if (!v1::ResultForm_IsValid(asked))
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown result form ", static_cast<int>(asked)));
+  GF_ASSIGN_OR_RETURN(uint64_t size, spec.SizeBytes());
+  if (asked == v1::RESULT_FORM_NEW_BUFFER ||
+      (asked == v1::RESULT_FORM_RAW_OR_NEW_BUFFER && size > room))
+    return v1::RESULT_FORM_NEW_BUFFER;
+  const bool numbers = asked == v1::RESULT_FORM_NUMBERS ||
+                       (asked == v1::RESULT_FORM_UNSPECIFIED && CheckFmaDtype(spec.dtype).ok());
+  if (numbers && IsComplex(spec.dtype))
+    return absl::InvalidArgumentError(
+        "no list of numbers takes a complex result; ask for raw bytes");
+  if (numbers && size <= room) size = spec.ElementCount() * ListBytesPerElement(spec.dtype);
+  if (size > room) {
+    return absl::OutOfRangeError(absl::StrCat("the result has ", size, " bytes, but only ", room,
+                                              " fit in a reply; ask for a buffer and download it"));
+  }
+  room -= size;
+  return numbers ? v1::RESULT_FORM_NUMBERS : v1::RESULT_FORM_RAW;
+}
+
+Sink InlineSink(v1::ResultForm form, const ArraySpec& spec, v1::Operand& proto) {
+  const bool raw = form == v1::RESULT_FORM_RAW;
+  const uint64_t count = spec.ElementCount();
+  SetShape(spec.shape, proto);
+  if (raw || count == 0 || !CheckFmaDtype(spec.dtype).ok()) proto.set_dtype(ToProto(spec.dtype));
+  if (raw) proto.mutable_raw()->reserve(count * SizeOf(spec.dtype));
+  return [&proto, raw, dtype = spec.dtype](std::span<const std::byte> bytes, Slot&) {
+    if (!raw) return AppendToList(dtype, bytes, proto);
+    proto.mutable_raw()->append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  };
+}
+
+absl::Status CheckOutput(const ArraySpec& result, const ArraySpec& output) {
+  if (result == output) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the result is ", result.ToString(), " but the output is ", output.ToString()));
+}
+
 OutputBuffer::~OutputBuffer() {
   if (unfinished_) caller_.engine.buffers().FailUpload(*unfinished_);
 }
@@ -38,34 +79,18 @@ absl::StatusOr<BufferInfo> OutputBuffer::Finish(const Resident& written) {
 
 absl::StatusOr<Target> Result::Prepare(v1::ResultForm form, const ArraySpec& spec) {
   if (output_) return output_->AsTarget();
-  if (form == v1::RESULT_FORM_NUMBERS || form == v1::RESULT_FORM_RAW) {
-    return PrepareInline(form, spec);
-  }
+  uint64_t room = kMaxInlineResultBytes;
+  GF_ASSIGN_OR_RETURN(form, ChooseForm(form, spec, room));
   if (form != v1::RESULT_FORM_NEW_BUFFER) {
-    return absl::InvalidArgumentError(absl::StrCat("unknown result form ", static_cast<int>(form)));
+    sink_ = InlineSink(form, spec, proto_);
+    return ToSink{SizeOf(spec.dtype), &sink_};
   }
-  GF_ASSIGN_OR_RETURN(created_, caller_.engine.buffers().Allocate(caller_.account, spec));
+  // The job writes all of it, or else it is never published.
+  GF_ASSIGN_OR_RETURN(const uint64_t size, spec.SizeBytes());
+  GF_ASSIGN_OR_RETURN(Allocation memory, caller_.engine.allocator().Allocate(
+                                             caller_.account, Placement::kUncleared, size));
+  GF_ASSIGN_OR_RETURN(created_, caller_.engine.buffers().Adopt(caller_.account, spec, memory));
   return ToMemory{SizeOf(spec.dtype), job_.Hold(created_).data()};
-}
-
-absl::StatusOr<Target> Result::PrepareInline(v1::ResultForm form, const ArraySpec& spec) {
-  const bool raw = form == v1::RESULT_FORM_RAW;
-  GF_ASSIGN_OR_RETURN(uint64_t size, spec.SizeBytes());
-  if (!raw && size <= kMaxInlineResultBytes)
-    size = spec.ElementCount() * ListBytesPerElement(spec.dtype);
-  if (size > kMaxInlineResultBytes) {
-    return absl::OutOfRangeError(absl::StrCat("the result has ", size, " bytes, but only ",
-                                              kMaxInlineResultBytes,
-                                              " fit in a reply; ask for a buffer and download it"));
-  }
-  SetShape(spec.shape, proto_);
-  if (raw || size == 0 || !CheckFmaDtype(spec.dtype).ok()) proto_.set_dtype(ToProto(spec.dtype));
-  if (raw) proto_.mutable_raw()->reserve(size);
-  sink_ = [this, raw, dtype = spec.dtype](std::span<const std::byte> bytes, Slot&) {
-    if (!raw) return AppendToList(dtype, bytes, proto_);
-    proto_.mutable_raw()->append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  };
-  return ToSink{SizeOf(spec.dtype), &sink_};
 }
 
 absl::StatusOr<std::optional<BufferInfo>> Result::Commit() {

@@ -12,6 +12,16 @@
 
 namespace gpuferry::server {
 
+// The form that a result takes: NUMBERS, RAW or NEW_BUFFER. `room` is what is left of the reply,
+// and an inline result takes its share of it.
+absl::StatusOr<v1::ResultForm> ChooseForm(v1::ResultForm asked, const ArraySpec& spec,
+                                          uint64_t& room);
+
+// Describes an inline result in `proto`, and gives the sink that adds its elements.
+Sink InlineSink(v1::ResultForm form, const ArraySpec& spec, v1::Operand& proto);
+
+absl::Status CheckOutput(const ArraySpec& result, const ArraySpec& output);
+
 // An existing buffer that takes a result. It may be pending, and is then discarded unless the
 // write is finished.
 class OutputBuffer {
@@ -55,15 +65,13 @@ class Result {
   }
   const std::optional<Resident>& output() const { return output_; }
 
-  // The output, or else a new result in `form`, which must be specified.
+  // The output, or else a new result in `form`.
   absl::StatusOr<Target> Prepare(v1::ResultForm form, const ArraySpec& spec);
 
   // Call this once the job has drained. Publishes a new buffer; describes the buffer, if any.
   absl::StatusOr<std::optional<BufferInfo>> Commit();
 
  private:
-  absl::StatusOr<Target> PrepareInline(v1::ResultForm form, const ArraySpec& spec);
-
   const Caller& caller_;
   Job& job_;
   v1::Operand& proto_;

@@ -1,18 +1,20 @@
-#include "server/rpc/handlers/compute/evaluate_program.h"
+#include "server/rpc/handlers/program/evaluate_program.h"
 
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/conversions.h"
 #include "gpuferry/wire/metadata.h"
-#include "server/rpc/handlers/compute/program_io.h"
 #include "server/rpc/handlers/compute/result.h"
+#include "server/rpc/handlers/program/program_io.h"
 
 namespace gpuferry::server {
 namespace {
 
-absl::Status WriteOutput(const CallInfo& call, ArraySession& session, const ProgramResults& results, const Resident& output) {
-  if (results.is_tuple) return absl::InvalidArgumentError("an output takes one result, not a tuple");
+absl::Status WriteOutput(const CallInfo& call, ArraySession& session, const ProgramResults& results,
+                         const Resident& output) {
+  if (results.is_tuple)
+    return absl::InvalidArgumentError("an output takes one result, not a tuple");
   const Tensor& result = results.tensors[0];
   const ArraySpec spec = {result.dtype(), {result.shape().begin(), result.shape().end()}};
   GF_RETURN_IF_ERROR(CheckOutput(spec, output.spec));
@@ -25,10 +27,12 @@ absl::Status WriteOutput(const CallInfo& call, ArraySession& session, const Prog
   return session.CopyTo(result, output.bytes.data());
 }
 
-absl::Status Run(const CallInfo& call, Job& job, const v1::EvaluateRequest& request, v1::ResultForm form, v1::EvaluateResponse& response) {
+absl::Status Run(const CallInfo& call, Job& job, const v1::EvaluateRequest& request,
+                 v1::ResultForm form, v1::EvaluateResponse& response) {
   Result output(call, job, *response.mutable_result());
   GF_RETURN_IF_ERROR(output.OpenOutput(request));
-  GF_ASSIGN_OR_RETURN(const auto session, ArraySession::Create(call.engine, call.account, /*fuse=*/true));
+  GF_ASSIGN_OR_RETURN(const auto session,
+                      ArraySession::Create(call.engine, call.account, /*fuse=*/true));
   session->executor().interrupt = call.interrupt;
   if (request.explain()) session->executor().StartExplaining();
   GF_RETURN_IF_ERROR(BindOperands(*session, job, request.arrays(), request.expression().scalars()));
@@ -43,10 +47,12 @@ absl::Status Run(const CallInfo& call, Job& job, const v1::EvaluateRequest& requ
     *response.mutable_buffer() = ToProto(*buffer);
   } else {
     response.clear_result();
-    GF_RETURN_IF_ERROR(DeliverResults(call, *session, results.tensors, form, *response.mutable_results(), *response.mutable_buffers()));
+    GF_RETURN_IF_ERROR(DeliverResults(call, *session, results.tensors, form,
+                                      *response.mutable_results(), *response.mutable_buffers()));
     if (!results.is_tuple) {
       response.set_allocated_result(response.mutable_results()->ReleaseLast());
-      if (!response.buffers().empty()) response.set_allocated_buffer(response.mutable_buffers()->ReleaseLast());
+      if (!response.buffers().empty())
+        response.set_allocated_buffer(response.mutable_buffers()->ReleaseLast());
     }
   }
   if (request.explain()) GF_RETURN_IF_ERROR(DeliverPlan(*session, *response.mutable_plan()));
@@ -56,13 +62,16 @@ absl::Status Run(const CallInfo& call, Job& job, const v1::EvaluateRequest& requ
 
 }  // namespace
 
-absl::Status EvaluateProgram(const CallInfo& call, Job& job, const v1::EvaluateRequest& request, v1::ResultForm form, v1::EvaluateResponse& response) {
+absl::Status EvaluateProgram(const CallInfo& call, Job& job, const v1::EvaluateRequest& request,
+                             v1::ResultForm form, v1::EvaluateResponse& response) {
   absl::Status status = Run(call, job, request, form, response);
   if (KindOf(status) != ErrorKind::kOther)
     call.metadata.AddTrailer(kErrorKindTrailer, absl::StrCat(static_cast<int>(KindOf(status))));
   const Position position = PositionOf(status);
   if (position.statement == 0) return status;
-  return Annotate(status, absl::StrCat(position.line > 1 ? absl::StrCat("line ", position.line, ", ") : "", "column ", position.column));
+  return Annotate(status,
+                  absl::StrCat(position.line > 1 ? absl::StrCat("line ", position.line, ", ") : "",
+                               "column ", position.column));
 }
 
 }  // namespace gpuferry::server

@@ -9,6 +9,7 @@
 namespace gpuferry::server {
 
 // Evaluate on whole arrays, as a session of one message.
-absl::Status EvaluateProgram(const CallInfo& call, Job& job, const v1::EvaluateRequest& request, v1::ResultForm form, v1::EvaluateResponse& response);
+absl::Status EvaluateProgram(const CallInfo& call, Job& job, const v1::EvaluateRequest& request,
+                             v1::ResultForm form, v1::EvaluateResponse& response);
 
 }  // namespace gpuferry::server

@@ -1,10 +1,11 @@
-#include "server/rpc/handlers/compute/program_io.h"
+#include "server/rpc/handlers/program/program_io.h"
 
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 #include "gpuferry/wire/conversions.h"
+#include "gpuferry/wire/transport.h"
 #include "server/rpc/handlers/compute/computation.h"
 
 namespace gpuferry::server {
@@ -14,13 +15,17 @@ constexpr size_t kMaxResults = 256;
 
 absl::StatusOr<Object> Load(ArraySession& session, Job& job, const v1::Operand& proto) {
   GF_ASSIGN_OR_RETURN(Operand operand, Operand::Resolve(job, proto));
-  const TensorSpec spec = {operand.spec.dtype, {operand.spec.shape.begin(), operand.spec.shape.end()}};
+  const TensorSpec spec = {operand.spec.dtype,
+                           {operand.spec.shape.begin(), operand.spec.shape.end()}};
   if (const std::optional<Resident>& resident = operand.resident) {
-    GF_ASSIGN_OR_RETURN(const Tensor tensor, session.Import(resident->buffer->shared_from_this(), resident->offset(), spec));
+    GF_ASSIGN_OR_RETURN(const Tensor tensor, session.Import(resident->buffer->shared_from_this(),
+                                                            resident->offset(), spec));
     return Object(tensor);
   }
   ByteReader& bytes = *operand.values;
-  GF_ASSIGN_OR_RETURN(const Tensor tensor, session.Write(spec, bytes.remaining() > 0 ? bytes.Next(bytes.remaining()) : std::span<const std::byte>()));
+  GF_ASSIGN_OR_RETURN(const Tensor tensor,
+                      session.Write(spec, bytes.remaining() > 0 ? bytes.Next(bytes.remaining())
+                                                                : std::span<const std::byte>()));
   return Object(tensor);
 }
 
@@ -31,7 +36,8 @@ absl::StatusOr<Object> Load(ArraySession&, Job&, const v1::Scalar& proto) {
 
 }  // namespace
 
-absl::Status BindOperands(ArraySession& session, Job& job, const Named<v1::Operand>& arrays, const Named<v1::Scalar>& scalars) {
+absl::Status BindOperands(ArraySession& session, Job& job, const Named<v1::Operand>& arrays,
+                          const Named<v1::Scalar>& scalars) {
   absl::Status first;
   const auto bind = [&](const std::string& name, absl::StatusOr<Object> value) {
     if (!value.ok()) value = Annotate(value.status(), "operand " + Quote(name));
@@ -40,7 +46,9 @@ absl::Status BindOperands(ArraySession& session, Job& job, const Named<v1::Opera
   };
   for (const auto& [name, proto] : arrays) bind(name, Load(session, job, proto));
   for (const auto& [name, proto] : scalars) {
-    bind(name, arrays.contains(name) ? absl::InvalidArgumentError("it is both an array and a scalar") : Load(session, job, proto));
+    bind(name, arrays.contains(name)
+                   ? absl::InvalidArgumentError("it is both an array and a scalar")
+                   : Load(session, job, proto));
   }
   return first;
 }
@@ -49,15 +57,19 @@ absl::StatusOr<ProgramResults> TraceResults(ArraySession& session, const std::st
   GF_ASSIGN_OR_RETURN(const Object value, session.tracer().Evaluate(text));
   GF_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, session.tracer().ResultsOf(value));
   if (tensors.size() > kMaxResults)
-    return absl::InvalidArgumentError(absl::StrCat("a program gives up to ", kMaxResults, " results"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("a program gives up to ", kMaxResults, " results"));
   const Sequence* sequence = value.As<Sequence>();
   return ProgramResults{std::move(tensors), sequence != nullptr && !sequence->is_list};
 }
 
-absl::Status DeliverResults(const Caller& caller, ArraySession& session, std::span<const Tensor> results, v1::ResultForm form,
+absl::Status DeliverResults(const Caller& caller, ArraySession& session,
+                            std::span<const Tensor> results, v1::ResultForm form,
                             Repeated<v1::Operand>& operands, Repeated<v1::Buffer>& buffers) {
   std::vector<BufferRef> made;
-  uint64_t room = kMaxInlineResultBytes - (results.size() > 1 ? results.size() * kKiB : 0) - session.executor().ExplanationBytes();
+  // A shape takes less than 1 KiB, and a plan less than 1 MiB.
+  uint64_t room = kMaxInlineResultBytes - (results.size() > 1 ? results.size() * kKiB : 0) -
+                  (session.executor().explaining() ? kMiB : 0);
   for (const Tensor& result : results) {
     const ArraySpec spec = {result.dtype(), {result.shape().begin(), result.shape().end()}};
     GF_ASSIGN_OR_RETURN(const v1::ResultForm own, ChooseForm(form, spec, room));
@@ -72,7 +84,8 @@ absl::Status DeliverResults(const Caller& caller, ArraySession& session, std::sp
     }
   }
   if (!made.empty()) GF_RETURN_IF_ERROR(caller.interrupt());  // Nobody would learn the ids.
-  for (const BufferRef& buffer : made) *buffers.Add() = ToProto(caller.engine.buffers().Publish(buffer));
+  for (const BufferRef& buffer : made)
+    *buffers.Add() = ToProto(caller.engine.buffers().Publish(buffer));
   return absl::OkStatus();
 }
 

@@ -1,9 +1,10 @@
+#include "server/rpc/handlers/program/session_stream.h"
+
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/chunk_codec.h"
 #include "gpuferry/wire/conversions.h"
 #include "server/rpc/admission.h"
-#include "server/rpc/handlers/compute/compute.h"
-#include "server/rpc/handlers/compute/program_io.h"
+#include "server/rpc/handlers/program/program_io.h"
 
 namespace gpuferry::server {
 namespace {
@@ -57,14 +58,16 @@ class SessionStream {
     if (!header.resume_session_id().empty()) {
       GF_ASSIGN_OR_RETURN(attachment_, sessions.Resume(call_.account, header.resume_session_id()));
     } else {
-      GF_ASSIGN_OR_RETURN(auto session, ArraySession::Create(call_.engine, call_.account, !header.no_fusion()));
+      GF_ASSIGN_OR_RETURN(auto session,
+                          ArraySession::Create(call_.engine, call_.account, !header.no_fusion()));
       GF_ASSIGN_OR_RETURN(attachment_, sessions.Add(call_.account, std::move(session)));
     }
     return absl::OkStatus();
   }
 
   absl::Status CheckAttached() const {
-    return attachment_->IsCurrent() ? absl::OkStatus() : absl::AbortedError("another stream has resumed the session");
+    return attachment_->IsCurrent() ? absl::OkStatus()
+                                    : absl::AbortedError("another stream has resumed the session");
   }
 
   void ReleaseIdleMemory() const {
@@ -91,7 +94,8 @@ class SessionStream {
       ++entry.requests_done;
       if (request.explain()) session.executor().StartExplaining();
       entry.unreported.Update(Apply(session, request));
-      if (!first && !request.acknowledge() && !request.explain() && request.fetch().empty()) return absl::OkStatus();
+      if (!first && !request.acknowledge() && !request.explain() && request.fetch().empty())
+        return absl::OkStatus();
       if (const absl::Status status = Answer(session, request, response); !status.ok()) {
         response.Clear();
         *response.mutable_fetch_error() = ErrorToProto(status);
@@ -103,7 +107,8 @@ class SessionStream {
     GF_RETURN_IF_ERROR(call_.engine.device().health());
     if (first) response.set_session_id(entry.id);
     response.set_requests_done(entry.requests_done);
-    if (!entry.unreported.ok()) *response.mutable_statement_error() = ErrorToProto(std::exchange(entry.unreported, {}));
+    if (!entry.unreported.ok())
+      *response.mutable_statement_error() = ErrorToProto(std::exchange(entry.unreported, {}));
     stream_.Write(Serialize(response));
     return absl::OkStatus();
   }
@@ -114,7 +119,8 @@ class SessionStream {
       Job job(call_);
       first = BindOperands(session, job, request.arrays(), request.scalars());
     }
-    for (const std::string& id : request.free_buffer_ids()) call_.engine.buffers().Free(call_.account, id).IgnoreError();
+    for (const std::string& id : request.free_buffer_ids())
+      call_.engine.buffers().Free(call_.account, id).IgnoreError();
     first.Update(session.tracer().Run(request.statements()));
     return first;
   }
@@ -126,7 +132,8 @@ class SessionStream {
       GF_RETURN_IF_ERROR(session.Compute(results.tensors));
       GF_RETURN_IF_ERROR(session.FinishReadingBuffers());
       response.set_is_tuple(results.is_tuple);
-      return DeliverResults(call_, session, results.tensors, request.result_form(), *response.mutable_results(), *response.mutable_buffers());
+      return DeliverResults(call_, session, results.tensors, request.result_form(),
+                            *response.mutable_results(), *response.mutable_buffers());
     }
     if (request.explain()) GF_RETURN_IF_ERROR(session.Compute({}));
     return session.FinishReadingBuffers();

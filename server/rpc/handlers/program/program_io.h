@@ -21,7 +21,8 @@ template <typename T>
 using Repeated = google::protobuf::RepeatedPtrField<T>;
 
 // Binds them all, and returns the first error. An operand that fails poisons its name.
-absl::Status BindOperands(ArraySession& session, Job& job, const Named<v1::Operand>& arrays, const Named<v1::Scalar>& scalars);
+absl::Status BindOperands(ArraySession& session, Job& job, const Named<v1::Operand>& arrays,
+                          const Named<v1::Scalar>& scalars);
 
 struct ProgramResults {
   std::vector<Tensor> tensors;
@@ -32,7 +33,8 @@ struct ProgramResults {
 absl::StatusOr<ProgramResults> TraceResults(ArraySession& session, const std::string& text);
 
 // Adds each result inline or as a new buffer. After an error there is no new buffer.
-absl::Status DeliverResults(const Caller& caller, ArraySession& session, std::span<const Tensor> results, v1::ResultForm form,
+absl::Status DeliverResults(const Caller& caller, ArraySession& session,
+                            std::span<const Tensor> results, v1::ResultForm form,
                             Repeated<v1::Operand>& operands, Repeated<v1::Buffer>& buffers);
 
 absl::Status DeliverPlan(ArraySession& session, Repeated<v1::PlanStep>& plan);
