@@ -46,3 +46,6 @@ def test_go(start, tmp_path):
     output_of("protoc", "-I", ROOT / "proto", *outputs, "gpuferry/v1/gpuferry.proto", env=env)
     output_of("go", "build", "-o", "example", EXAMPLES / "go/main.go", env=env)
     check_example(start(), "./example", "x * x + x = [0 2 6 12] ... 999000")
+    output_of("go", "build", "-o", "kmeans", EXAMPLES / "go/kmeans/main.go", env=env)
+    env["GPUFERRY_SERVER"] = start().address
+    assert output_of("./kmeans", env=env) == "centres = [0 0 10 20 20 40]\n"
