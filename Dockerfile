@@ -13,7 +13,9 @@ COPY scripts/env.sh scripts/
 # scripts/package takes the licence texts from there.
 RUN bash -euo pipefail -c 'source scripts/env.sh'
 COPY . .
-RUN scripts/package /opt/gpuferry
+# --slim leaves out cuBLAS, cuFFT, cuSOLVER and OpenBLAS.
+ARG PACKAGE_FLAGS=
+RUN scripts/package ${PACKAGE_FLAGS} /opt/gpuferry
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="gpuferry" \

@@ -113,9 +113,15 @@ def check_nvrtc(tree):
     assert f"calling init: {tree}/lib/libnvrtc-builtins" in log.read_text()
 
 
-def test_the_tarball_needs_only_glibc(start_from):
-    output_of("tar", "-xf", output_of(ROOT / "scripts/package").strip())
-    [tree] = Path().glob("gpuferry-*")
+def multiply_matrices(tree, daemon):
+    program = "sum(ones((100, 100)) @ ones((100, 100)))"
+    command = [tree / "bin/gpuferry", "--server", daemon.address, "eval", program]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, env={})
+
+
+def test_the_slim_tarball_needs_only_glibc(start_from):
+    output_of("tar", "-xf", output_of(ROOT / "scripts/package", "--slim").strip())
+    [tree] = Path().glob("gpuferry-*-slim-*")
     tree = tree.rename("any place").resolve()
     assert all((tree / file).stat().st_size for file in SHARED_FILES)
     assert not [file for file in tree.glob("lib/*") if re.fullmatch(GLIBC, file.name)]
@@ -125,16 +131,32 @@ def test_the_tarball_needs_only_glibc(start_from):
     for program in tree.glob("bin/*"):
         for name, path in re.findall(r"(\S+) => (.*)", output_of("ldd", program)):
             assert path.startswith(str(tree)) or re.fullmatch(GLIBC, name), path
-    check_cli(tree, start_from(tree))
+    assert not [file for file in tree.glob("lib/*") if re.match("lib(cu|openblas)", file.name)]
+    daemon = start_from(tree)
+    product = multiply_matrices(tree, daemon)
+    if "libopenblas.so.0" in output_of("/sbin/ldconfig", "--print-cache"):
+        assert float(product.stdout) == 100**3
+    else:
+        assert product.returncode != 0
+        assert "libopenblas.so.0" in product.stderr
+    check_cli(tree, daemon)
     check_nvrtc(tree)
 
 
-def test_packaging_into_a_folder():
+def test_packaging_into_a_folder(start_from):
     assert output_of(ROOT / "scripts/package", "tree") == f"{Path('tree').resolve()}\n"
     version = output_of(BIN / "gpuferry", "--version")
     assert output_of("tree/bin/gpuferry", "--version", env={}) == version
     again = subprocess.run([ROOT / "scripts/package", "tree"], capture_output=True, text=True)
     assert (again.returncode, "not an empty folder" in again.stderr) == (1, True)
+
+    tree = Path("tree").resolve()
+    assert float(multiply_matrices(tree, start_from(tree)).stdout) == 100**3
+    for library in ["libcublas.so.13", "libcufft.so.12", "libcusolver.so.12", "libopenblas.so.0"]:
+        assert list((tree / "share/doc/gpuferry/third-party" / library.split(".")[0]).iterdir())
+        for name, path in re.findall(r"(\S+) => (.*)", output_of("ldd", tree / "lib" / library)):
+            assert path.startswith(str(tree)) or re.fullmatch(GLIBC, name), path
+    shutil.rmtree(tree / "lib")  # over a gigabyte
 
 
 def test_the_library_alone_needs_neither_cuda_nor_the_clis_libraries():

@@ -209,10 +209,12 @@ Object MultiDot(const Arguments& args) {
   return column ? Component(result, 0) : result;
 }
 
-// A view that `layout_of` makes from that of a batch of matrices.
-template <typename LayoutOf>
-Object ViewOfMatrices(const Argument& x, LayoutOf layout_of) {
-  return x.AsArray().View(layout_of(WithAxes(x, 2)));
+Object CallDiagonal(const Arguments& args) {
+  const Tensor x = WithAxes(args["x"], 2);
+  Array view = args["x"].AsArray().View(
+      DiagonalOf(x.layout, x.rank() - 2, x.rank() - 1, args["offset"].IntOr(0)));
+  view.read_only = true;
+  return view;
 }
 
 constexpr Function kFunctions[] = {
@@ -258,16 +260,7 @@ constexpr Function kFunctions[] = {
        const Tensor x = WithAxes(args["x"], 2);
        return Trace(x, x.rank() - 2, x.rank() - 1, args);
      }},
-    {"linalg.diagonal", "x offset?",
-     [](const Arguments& args) {
-       return ViewOfMatrices(args["x"], [&](const Tensor& x) {
-         return DiagonalOf(x.layout, x.rank() - 2, x.rank() - 1, args["offset"].IntOr(0));
-       });
-     }},
-    {"matrix_transpose linalg.matrix_transpose", "x",
-     [](const Arguments& args) {
-       return ViewOfMatrices(args["x"], [](const Tensor& x) { return Transposed(x).layout; });
-     }},
+    {"linalg.diagonal", "x offset?", CallDiagonal},
     {"einsum", "subscripts *operands dtype? optimize?", CallEinsum},
     {"linalg.multi_dot", "arrays", MultiDot},
 };
