@@ -2,8 +2,10 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "server/expr/graph/graph.h"
+#include "server/expr/trace/arguments.h"
 
 namespace gpuferry::server {
 
@@ -18,5 +20,22 @@ Tensor Max(const Tensor& x, std::span<const int> axes, bool keepdims = false);
 Tensor Any(const Tensor& x, std::span<const int> axes, bool keepdims = false);
 Tensor All(const Tensor& x, std::span<const int> axes, bool keepdims = false);
 Tensor Cumsum(const Tensor& x, int axis, std::optional<Dtype> dtype = {});
+
+// What NumPy gives for a sum or a product.
+Dtype SumDtype(Dtype dtype);
+// The number of elements that go into each result.
+int64_t ReducedCount(const Tensor& x, std::span<const int> axes);
+
+// The arguments "x", "axis" and "keepdims" of a call.
+struct ReductionArguments {
+  explicit ReductionArguments(const Arguments& args);
+
+  Tensor x;
+  std::vector<int> axes;
+  bool keepdims;
+};
+
+// The argument "where", with the shape of `x`.
+std::optional<Tensor> MaskOf(const Arguments& args, const Tensor& x);
 
 }  // namespace gpuferry::server
