@@ -15,7 +15,6 @@ namespace gpuferry::server {
 // A function that gives a tuple of arrays gives no more than this.
 inline constexpr int64_t kMaxParts = 4096;
 
-inline bool IsInexact(Dtype dtype) { return IsFloat(dtype) || IsComplex(dtype); }
 // float64 or complex128.
 inline Dtype DoubleDtype(Dtype dtype) {
   return IsComplex(dtype) ? Dtype::kComplex128 : Dtype::kFloat64;
