@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
+#include <vector>
 
 #include "absl/time/clock.h"
 
 #include "gpuferry/timing.h"
-#include "server/expr/interpreter.h"
+#include "server/device/cpu/primitives/loop_interpreter.h"
 
 namespace gpuferry::server {
 namespace {
@@ -36,6 +38,37 @@ CpuKernel ChooseFma() {
   return CpuKernel([](const KernelArgs& args) { Fma<T>(args); });
 }
 
+// Computes `count` elements, from element `first` of the inputs on.
+void RunFlat(const Loop& loop, const KernelArgs& args, uint64_t first, uint64_t count,
+             std::byte* output) {
+  if (count == 0) return;
+  LoopCall call = {.loop = loop, .extents = {static_cast<int64_t>(count)}, .scalars = args.scalars};
+  for (const std::byte* input : args.inputs) {
+    call.operands.push_back({const_cast<std::byte*>(input), static_cast<int64_t>(first), {1}});
+  }
+  call.operands.push_back({output, 0, {1}});
+  const auto work = on_cpu::PrepareLoop(call);
+  work->Run(0, work->steps);
+}
+
+Partial ReduceFlat(const Program& program, const Loop& loop, const KernelArgs& args, uint64_t first,
+                   uint64_t last) {
+  constexpr uint64_t kTermsPerGroup = 512;  // Summing by groups loses less.
+  Partial total(program.reduction, program.dtype);
+  std::vector<uint64_t> terms(std::min(last - first, 16 * kTermsPerGroup));
+  for (; first < last; first += terms.size()) {
+    terms.resize(std::min(terms.size(), last - first));
+    RunFlat(loop, args, first, terms.size(), reinterpret_cast<std::byte*>(terms.data()));
+    for (uint64_t at = 0; at < terms.size(); at += kTermsPerGroup) {
+      Partial group(program.reduction, program.dtype);
+      group.Accumulate(
+          std::as_bytes(std::span(terms).subspan(at, std::min(kTermsPerGroup, terms.size() - at))));
+      total.Merge(group);
+    }
+  }
+  return total;
+}
+
 }  // namespace
 
 CpuKernel MakeCpuKernel(const FmaKernel& spec) {
@@ -51,19 +84,21 @@ CpuKernel MakeCpuKernel(const BusyKernel& spec) {
 }
 
 CpuKernel MakeCpuKernel(const ExpressionKernel& spec) {
-  CpuKernel kernel([program = spec.program](const KernelArgs& args) {
-    if (program.reduction == Reduction::kNone) {
-      Interpret(program, args.inputs, args.scalars, args.output, args.count);
-      return;
-    }
-    auto inputs = args.inputs;
+  const Program& program = spec.program;
+  const LoopOutput store = {LoopOutput::kStore, program.OutputType(),
+                            static_cast<uint16_t>(program.inputs.size()), program.result};
+  CpuKernel kernel([program, loop = Loop{program.instructions, {store}}](const KernelArgs& args) {
+    if (program.reduction == Reduction::kNone)
+      return RunFlat(loop, args, 0, args.count, args.output);
     for (uint64_t part = 0, parts = PartialsFor(args); part < parts; ++part) {
-      const uint64_t count = args.count * (part + 1) / parts - args.count * part / parts;
-      Interpret(program, inputs, args.scalars, args.output + 8 * part, count);
-      for (size_t i = 0; i < inputs.size(); ++i) inputs[i] += count * SizeOf(program.inputs[i]);
+      const Partial total = ReduceFlat(program, loop, args, args.count * part / parts,
+                                       args.count * (part + 1) / parts);
+      const int64_t bits =
+          IsFloat(program.dtype) ? std::bit_cast<int64_t>(total.real) : total.integer;
+      std::memcpy(args.output + sizeof(bits) * part, &bits, sizeof(bits));
     }
   });
-  kernel.max_elements = std::bit_floor(16 * kMiB / spec.program.instructions.size());
+  kernel.max_elements = std::bit_floor(16 * kMiB / program.instructions.size());
   return kernel;
 }
 

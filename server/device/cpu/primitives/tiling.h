@@ -23,7 +23,11 @@ struct Pattern {
     for (int64_t lane = 0; lane < lanes; lane += length) {
       const int64_t start = *next++;
       const int64_t count = std::min(length, lanes - lane);
-      for (int64_t i = 0; i < count; ++i) visit(lane + i, start + i * step);
+      if (step == 1) {  // apart, so that it is vectorised
+        for (int64_t i = 0; i < count; ++i) visit(lane + i, start + i);
+      } else {
+        for (int64_t i = 0; i < count; ++i) visit(lane + i, start + i * step);
+      }
     }
   }
 
