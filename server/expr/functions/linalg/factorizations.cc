@@ -73,7 +73,7 @@ class TamedMatrices {
     finite_ = Apply("isfinite", {largest});
     const int limit = largest.dtype() == Dtype::kFloat32 ? 120 : 1000;
     const Tensor exponent = Apply("floor", {Apply("log2", {Where(finite_, largest, 1)})});
-    scale_ = Apply("exp2", {Apply("minimum", {Apply("maximum", {exponent, -limit}), limit})});
+    scale_ = Apply("exp2", {Clamp(exponent, -limit, limit)});
     matrices =
         Transposed(Where(Trailing(finite_, 2), Scaled(Transposed(a), Trailing(1 / scale_, 2)), 0));
   }
@@ -162,7 +162,7 @@ Solution Solve(const Tensor& a, const Tensor& b) {
 Solution Invert(const Tensor& a) { return Solve(a, Identities(a, Rows(a), Rows(a))); }
 
 Determinant DeterminantOf(const Tensor& a) {
-  const Dtype wide = DoubleType(a.dtype());
+  const Dtype wide = DoubleDtype(a.dtype());
   if (a.size() == 0) return {Zeros(a, {}, wide) + 1, Zeros(a, {}, Dtype::kFloat64)};
   const int64_t n = Rows(a);
   CheckSize(n, n, kMaxDirectSide);
@@ -187,7 +187,7 @@ Eigenpairs Eigh(const Tensor& a, bool vectors) {
 }
 
 Eigenpairs Eig(const Tensor& a, bool vectors) {
-  const Dtype complex = ComplexType(a.dtype());
+  const Dtype complex = ComplexDtype(a.dtype());
   return FindEigenpairs(GeneralEigen(), a.size() == 0 ? Cast(a, complex) : a, complex, vectors);
 }
 

@@ -49,8 +49,7 @@ Tensor MadeHermitian(const Tensor& x, int64_t length) {
     const Tensor plane = Narrow(x, last, frequency, 1);
     Tensor opposite = plane;
     for (int axis = 1; axis < last; ++axis) {
-      const int64_t extent = x.shape()[axis];
-      opposite = Rotated(Narrow(opposite, axis, extent - 1, extent, -1), axis, extent - 1);
+      opposite = Rotated(Reversed(opposite, axis), axis, x.shape()[axis] - 1);
     }
     return Where(Equal(Positions(x.graph(), x.shape(), last), frequency),
                  last == 1 ? RealPart(plane) : Scaled(plane + Conjugate(opposite), 0.5), all);
@@ -69,7 +68,7 @@ Tensor TransformBatch(Tensor x, const Extents& lengths, Kind kind, double scale)
   const Tensor result =
       x.graph().Call(FourierTransform{.inverse = kind == kInverse || kind == kToReal},
                      std::array{x.graph().Dense(x)},
-                     {{kind == kToReal ? PartType(x.dtype()) : ComplexType(x.dtype()), shape}})[0];
+                     {{kind == kToReal ? PartType(x.dtype()) : ComplexDtype(x.dtype()), shape}})[0];
   return kind == kToReal ? result : scaled(result);
 }
 
@@ -90,7 +89,7 @@ Tensor TransformTogether(Tensor x, const Steps& steps, Kind kind, double scale) 
     lengths.push_back(step.length);
   }
   x = x.With(x.layout.Permute(order));
-  if (kind != kFromReal) x = Cast(x, ComplexType(x.dtype()));
+  if (kind != kFromReal) x = Cast(x, ComplexDtype(x.dtype()));
 
   const auto transformed = x.shape().end() - std::ssize(lengths);
   const Extents batch(x.shape().begin(), transformed);
@@ -146,7 +145,7 @@ Tensor Run(const Tensor& input, const Steps& steps, Kind kind, const Argument& n
                        : (name == "backward") == backward ? 1
                                                           : 1 / points;
   const Tensor x = Inexact(input);
-  Dtype dtype = ComplexType(x.dtype());
+  Dtype dtype = ComplexDtype(x.dtype());
   if (kind == kToReal) dtype = PartType(steps.size() == 1 ? x.dtype() : dtype);
   if (x.size() == 0) return Full(x.graph(), shape, 0, dtype);
   return Cast(Transform(Cast(x, RegisterType(x.dtype())), steps, kind, scale), dtype);
@@ -228,33 +227,28 @@ Tensor Frequencies(const Arguments& args, bool real) {
       dtype);
 }
 
-template <auto kFunction, auto... kChoices>
-Object With(const Arguments& args) {
-  return kFunction(args, kChoices...);
-}
-
 constexpr char kOne[] = "a|x n? axis? norm?";
 constexpr char kSeveral[] = "a|x s? axes? norm?";
 
 constexpr Function kFunctions[] = {
-    {"fft.fft", kOne, With<AlongOne, kForward, false>},
-    {"fft.ifft", kOne, With<AlongOne, kInverse, false>},
-    {"fft.rfft", kOne, With<AlongOne, kFromReal, false>},
-    {"fft.irfft", kOne, With<AlongOne, kToReal, false>},
-    {"fft.hfft", kOne, With<AlongOne, kToReal, true>},
-    {"fft.ihfft", kOne, With<AlongOne, kFromReal, true>},
-    {"fft.fft2", kSeveral, With<AlongSeveral, kForward, 2>},
-    {"fft.ifft2", kSeveral, With<AlongSeveral, kInverse, 2>},
-    {"fft.rfft2", kSeveral, With<AlongSeveral, kFromReal, 2>},
-    {"fft.irfft2", kSeveral, With<AlongSeveral, kToReal, 2>},
-    {"fft.fftn", kSeveral, With<AlongSeveral, kForward, 0>},
-    {"fft.ifftn", kSeveral, With<AlongSeveral, kInverse, 0>},
-    {"fft.rfftn", kSeveral, With<AlongSeveral, kFromReal, 0>},
-    {"fft.irfftn", kSeveral, With<AlongSeveral, kToReal, 0>},
-    {"fft.fftshift", "x axes?", With<Shift, false>},
-    {"fft.ifftshift", "x axes?", With<Shift, true>},
-    {"fft.fftfreq", "n d? device? dtype?", With<Frequencies, false>},
-    {"fft.rfftfreq", "n d? device? dtype?", With<Frequencies, true>},
+    {"fft.fft", kOne, Bound<AlongOne, kForward, false>},
+    {"fft.ifft", kOne, Bound<AlongOne, kInverse, false>},
+    {"fft.rfft", kOne, Bound<AlongOne, kFromReal, false>},
+    {"fft.irfft", kOne, Bound<AlongOne, kToReal, false>},
+    {"fft.hfft", kOne, Bound<AlongOne, kToReal, true>},
+    {"fft.ihfft", kOne, Bound<AlongOne, kFromReal, true>},
+    {"fft.fft2", kSeveral, Bound<AlongSeveral, kForward, 2>},
+    {"fft.ifft2", kSeveral, Bound<AlongSeveral, kInverse, 2>},
+    {"fft.rfft2", kSeveral, Bound<AlongSeveral, kFromReal, 2>},
+    {"fft.irfft2", kSeveral, Bound<AlongSeveral, kToReal, 2>},
+    {"fft.fftn", kSeveral, Bound<AlongSeveral, kForward, 0>},
+    {"fft.ifftn", kSeveral, Bound<AlongSeveral, kInverse, 0>},
+    {"fft.rfftn", kSeveral, Bound<AlongSeveral, kFromReal, 0>},
+    {"fft.irfftn", kSeveral, Bound<AlongSeveral, kToReal, 0>},
+    {"fft.fftshift", "x axes?", Bound<Shift, false>},
+    {"fft.ifftshift", "x axes?", Bound<Shift, true>},
+    {"fft.fftfreq", "n d? device? dtype?", Bound<Frequencies, false>},
+    {"fft.rfftfreq", "n d? device? dtype?", Bound<Frequencies, true>},
 };
 
 }  // namespace

@@ -37,7 +37,7 @@ Tensor Squares(const Argument& x) {
 }
 
 // What decides a rank is computed in double precision, since NumPy's tolerances assume that.
-Tensor Widened(const Tensor& x) { return Cast(x, DoubleType(x.dtype())); }
+Tensor Widened(const Tensor& x) { return Cast(x, DoubleDtype(x.dtype())); }
 std::array<int, 1> LastAxis(const Tensor& x) { return {x.rank() - 1}; }
 double LongerSide(const Tensor& x) { return static_cast<double>(std::max(Rows(x), Columns(x))); }
 
@@ -80,7 +80,7 @@ Tensor SolveFor(const Tensor& matrices, const Tensor& sides) {
           absl::StrCat("matrices of shape ", Format(a.shape()), " cannot be solved for the shape ",
                        Format(sides.shape())));
   }
-  const Dtype dtype = Promoted(a, b);
+  const Dtype dtype = Promoted({a, b});
   const Tensor x = Solve(Cast(a, dtype), Cast(b, dtype)).Checked();
   return sides.rank() == 1 ? Component(x, 0) : x;
 }
@@ -159,7 +159,7 @@ Object Lstsq(const Arguments& args) {
     Throw(ErrorKind::kLinAlg, absl::StrCat("lstsq takes shapes (m, n) and (m,) or (m, k), not ",
                                            Format(a.shape()), " and ", Format(sides.shape())));
   }
-  const Dtype dtype = Promoted(a, b), real = PartType(dtype);
+  const Dtype dtype = Promoted({a, b}), real = PartType(dtype);
   b = Widened(b);
   const double epsilon = EpsilonOf(Dtype::kFloat64);
   const double rcond = args["rcond"] ? args["rcond"].AsDouble() : LongerSide(a) * epsilon;
@@ -216,11 +216,9 @@ Object MatrixPower(const Arguments& args) {
 }
 
 // Puts back the axes that a norm took away, if `keepdims` asks for that.
-Tensor Kept(const Tensor& norm, Extents shape, const std::vector<int>& axes,
+Tensor Kept(const Tensor& norm, const Extents& shape, const std::vector<int>& axes,
             const Arguments& args) {
-  if (!args["keepdims"].BoolOr(false)) return norm;
-  for (const int axis : axes) shape[axis] = 1;
-  return Reshape(norm, shape);
+  return args["keepdims"].BoolOr(false) ? Reshape(norm, Collapsed(shape, axes)) : norm;
 }
 
 Tensor NormOverTwo(const Tensor& x, const std::vector<int>& axes, const Arguments& args) {

@@ -54,7 +54,7 @@ Tensor MultiplyMatrices(const Tensor& a, const Tensor& b) {
   const Extents batch = BroadcastShapes(BatchOf(a), BatchOf(b));
   const Extents shape = Joined(batch, {Rows(a), Columns(b)});
   CheckShape(shape);
-  const Dtype dtype = Promoted(a, b);
+  const Dtype dtype = Promoted({a, b});
   if (CountOf(shape) == 0 || Columns(a) == 0) return Full(a.graph(), shape, false, dtype);
   const Tensor left = Cast(Cast(a, dtype), RegisterType(dtype));
   const Tensor right = Cast(Cast(b, dtype), RegisterType(dtype));

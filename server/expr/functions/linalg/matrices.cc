@@ -70,18 +70,13 @@ Tensor SquaredMagnitude(const Tensor& x) {
 }
 
 Tensor FromParts(const Tensor& real, const Tensor& imaginary) {
-  return real.graph().Map(Op::kMakeComplex, ComplexType(real.dtype()), std::array{real, imaginary});
+  return real.graph().Map(Op::kMakeComplex, ComplexDtype(real.dtype()),
+                          std::array{real, imaginary});
 }
 
 Tensor Scaled(const Tensor& x, const Term& factor) {
   if (!IsComplex(x.dtype())) return x * factor;
   return FromParts(RealPart(x) * factor, Apply("imag", {x}) * factor);
-}
-
-Dtype Promoted(const Tensor& a, const Tensor& b) { return CommonDtype(std::array<Term, 2>{a, b}); }
-
-Tensor Inexact(const Tensor& x) {
-  return IsFloat(x.dtype()) || IsComplex(x.dtype()) ? x : Cast(x, Dtype::kFloat64);
 }
 
 Tensor Factorizable(const Tensor& x) {
@@ -92,11 +87,9 @@ Tensor Factorizable(const Tensor& x) {
   return Inexact(x);
 }
 
-Dtype ComplexType(Dtype dtype) {
+Dtype ComplexDtype(Dtype dtype) {
   return PartType(dtype) == Dtype::kFloat64 ? Dtype::kComplex128 : Dtype::kComplex64;
 }
-
-Dtype DoubleType(Dtype dtype) { return IsComplex(dtype) ? Dtype::kComplex128 : Dtype::kFloat64; }
 
 double EpsilonOf(Dtype dtype) { return PartType(dtype) == Dtype::kFloat64 ? 0x1p-52 : 0x1p-23; }
 

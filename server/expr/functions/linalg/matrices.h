@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "server/expr/functions/formulas.h"
+#include "server/expr/functions/idioms.h"
 
 namespace gpuferry::server::linalg {
 
@@ -42,14 +42,12 @@ Tensor FromParts(const Tensor& real, const Tensor& imaginary);
 // Times a real number, part by part, so that an infinite part leaves the other as it is.
 Tensor Scaled(const Tensor& x, const Term& factor);
 
-Dtype Promoted(const Tensor& a, const Tensor& b);
 // Integers and bools become float64.
-Tensor Inexact(const Tensor& x);
+inline Tensor Inexact(const Tensor& x) { return Cast(x, InexactDtype(x.dtype())); }
 // Likewise, but it refuses 16-bit floats, as NumPy's factorisations do.
 Tensor Factorizable(const Tensor& x);
 // Of a float or complex dtype.
-Dtype ComplexType(Dtype dtype);
-Dtype DoubleType(Dtype dtype);
+Dtype ComplexDtype(Dtype dtype);
 double EpsilonOf(Dtype dtype);
 
 // Keeps the dtype: integers wrap around, and bools are joined by `or`.
