@@ -54,8 +54,7 @@ class Address:
     @property
     def is_local(self) -> bool:
         try:
-            ip = ipaddress.ip_address(self.host)
-            return ip.is_loopback or ip.is_unspecified
+            return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return bool(self.path) or self.host.lower() == "localhost"
 
@@ -86,7 +85,9 @@ class Address:
     def proxy(self) -> str:
         """The HOST:PORT that gRPC would go through. Empty if the daemon is dialled directly."""
         url = next(filter(None, map(os.environ.get, _PROXY_VARIABLES)), "")
-        bypass = ",".join(os.environ.get(name, "") for name in _BYPASS_VARIABLES)
+        bypass = ",".join(
+            ["0.0.0.0", "::", *(os.environ.get(name, "") for name in _BYPASS_VARIABLES)]
+        )
         if self.is_local or self.name or any(map(self._matches, bypass.lower().split(","))):
             return ""
         return url.rpartition("@")[2].rpartition("//")[2].rstrip("/")

@@ -33,7 +33,9 @@ def fma_operands(*objects: Any) -> dict[str, Operand]:
     """Those that are broadcast may have any dtype, and promote as in an expression."""
     named = dict(zip("abc", objects, strict=True))
     typed = {name: operand(obj, name) for name, obj in named.items() if is_array(obj)}
-    deciding = [x for x in typed.values() if x.shape] or list(typed.values())
+    deciding = [x for x in typed.values() if x.shape]
+    if not any(isinstance(obj, list | tuple | range) for obj in objects):
+        deciding = deciding or list(typed.values())
     dtype = wire_dtype(deciding[0].dtype if deciding else np.float64)
     if dtype not in (np.float32, np.float64):
         raise DtypeError(f"fused multiply-add takes float32 or float64, not {dtype}")

@@ -127,7 +127,7 @@ class Daemon:
         try:
             return self._request(request, dtype, session, operation, for_user)
         except ResourceExhaustedError:
-            if for_user and local:
+            if for_user and local and kind != "device":
                 local[1].give_way()
             self.keeper.flush(operation.check())  # Dropped buffers may be in the way too.
             return self._request(request, dtype, session, operation, for_user)

@@ -66,7 +66,9 @@ class Formula:
                 expression.output_dtype = dtype_number(out_dtype)
             kinds = ((name, _what_types(value, text)) for name, value in scalars.items())
             key = daemon.revision, text, expression.output_dtype, *dtypes.items(), *kinds
-            if not (found := _types.get(key)):
+            found = _types.get(key)
+            # Whether `out` can take the result may depend on the value of a scalar.
+            if not found or (daemon.revision and out_dtype is not None and found[0] != out_dtype):
                 request = pb.CheckExpressionRequest(expression=expression, arrays=dtypes)
                 reply = daemon.connections.unary(operation, "CheckExpression", request)
                 if len(_types) >= 1024:
@@ -106,6 +108,8 @@ def _what_types(scalar: Scalar, text: str) -> Any:
     """As much of a scalar as can decide the result's dtype: 10 ** k is a float if k < 0."""
     if isinstance(scalar, int) and (abs(scalar) >= 2**31 or re.search(r"\*\*|pow|<<", text)):
         return type(scalar), scalar
+    if isinstance(scalar, np.integer):
+        return type(scalar), scalar < 0, int(scalar).bit_length()
     return type(scalar)
 
 

@@ -18,7 +18,7 @@ from gpuferry import _fork
 from gpuferry._address import Address
 from gpuferry._buffers import Buffer
 from gpuferry._daemon import Daemon
-from gpuferry._operation import Operation, forget_locals
+from gpuferry._operation import Operation
 from gpuferry._workers import Workers
 from gpuferry.errors import DeadlineExceededError, UnavailableError, failure
 
@@ -103,7 +103,6 @@ class Fleet:
                 attempt.report.address = daemon.name
                 return work(daemon, attempt)
             except BaseException as error:
-                forget_locals(error)
                 for buffer in attempt.made:
                     buffer.drop()
                 if daemon and isinstance(error, DeadlineExceededError) and not self.is_single:

@@ -156,9 +156,9 @@ class Operation:
             raise first
 
 
-def forget_locals(error: BaseException | None) -> None:
+def forget_locals(error: BaseException | None, handled: BaseException | None = None) -> None:
     """A traceback would keep buffers and grpcio's objects alive, for the collector to find."""
-    while error:
+    while error is not None and error is not handled:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
 

@@ -29,6 +29,7 @@ class Ring:
         self.threads = min(usable_cpus(), 16)
         self.name = secrets.token_hex(4)
         self.busy = 1  # rings at work on this host, as last heard
+        self.claims: set[object] = set()  # calls that will come back for a slot
         self._make_slot = make_slot
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
@@ -47,9 +48,9 @@ class Ring:
                 pass
 
     def give_way(self) -> None:
-        """Drops the idle slots."""
+        """Drops the idle slots, unless a call is using the ring."""
         with self._lock:
-            idle, self._idle = self._idle, []
+            idle, self._idle = ([], self._idle) if self.claims else (self._idle, [])
             self._count -= len(idle)
             self._changed.notify_all()
         for slot in idle:

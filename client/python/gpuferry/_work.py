@@ -65,7 +65,11 @@ class Work(abc.ABC):
             self.operation.commit()
         if ring:
             self.operation.report.transport = "ring"
-            self._run_on_ring(ring)
+            ring.claims.add(self)
+            try:
+                self._run_on_ring(ring)
+            finally:
+                ring.claims.discard(self)
         elif moved > _MAX_UNARY_BYTES:
             self._run_stripes(moved)
         else:

@@ -8,10 +8,12 @@ SimpleQueue for both, which is written in C and cannot be left halfway.
 import _thread
 import contextlib
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from gpuferry import _fork
 from gpuferry._operation import Operation, forget_locals
 
 T = TypeVar("T")
@@ -31,10 +33,11 @@ class Job(Generic[T]):
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def __call__(self) -> None:
+        handled = sys.exc_info()[1]
         try:
             self._results.append(self._run.pop()())
         except BaseException as error:
-            forget_locals(error)
+            forget_locals(error, handled)
             self._errors.append(error)
         self.done = True
         self._wake.put(None)
@@ -88,6 +91,7 @@ class Workers:
 
     def wait(self, job: Job[Any]) -> None:
         while not job.wait(0.1):  # A signal that another thread receives does not end a wait.
+            _fork.check()
             if not (self._count or job.done):
                 raise ValueError("the client is closed")
 

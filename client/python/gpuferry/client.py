@@ -205,6 +205,7 @@ class Client(Finalized):
         fixed_arrays, _ = _arguments.expression_operands(expression, fixed)
 
         def prepare(index: int, item: Mapping[str, Any]) -> Task:
+            self._check_open()
             arrays, scalars = _arguments.expression_operands(expression, item, fixed)
             own = {name: arrays[name] for name in arrays if name not in fixed_arrays}
             ordinary = {name: x for name, x in own.items() if isinstance(x, np.ndarray)}

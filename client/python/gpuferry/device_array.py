@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from gpuferry._arrays import Array, Dtype, Shape, is_array, view_of
 from gpuferry._buffers import Buffer, Resident, buffer_behind
+from gpuferry.errors import Error
 
 if TYPE_CHECKING:
     from gpuferry.client import Client
@@ -110,14 +111,12 @@ class DeviceArray:
         """pandas and others take what cannot be iterated over for a single value."""
         return iter(np.asarray(self))
 
-    def _compare(self, compare: Callable[[Any, Any], Any], other: object) -> Any:
-        if isinstance(other, DeviceArray):
-            if compare in (operator.eq, operator.ne):
-                return _Identity(compare(id(self), id(other)))
-            other = np.asarray(other)
-        if is_array(other) or isinstance(other, numbers.Number | list | tuple | range):
-            return compare(np.asarray(self), other)
-        return NotImplemented
+    def _compare(self, compare: Callable[[Any, Any], Any], other: Any) -> Any:
+        if not (is_array(other) or isinstance(other, numbers.Number | list | tuple | range)):
+            return NotImplemented
+        if compare in (operator.eq, operator.ne):
+            return _Equality(compare, self, other)
+        return compare(np.asarray(self), other)
 
     __eq__ = functools.partialmethod(_compare, operator.eq)
     __ne__ = functools.partialmethod(_compare, operator.ne)
@@ -145,25 +144,42 @@ class DeviceArray:
         return f"<gpuferry.DeviceArray {self._dtype} {self._shape}, {self._kind} memory, {where}>"
 
 
-class _Identity:
-    """Whether two device arrays are one, which is what `in` asks. It is no mask."""
+class _Equality(np.lib.mixins.NDArrayOperatorsMixin):
+    """What == and != give: a mask, whose truth is that of identity, since `in` asks for that."""
 
-    def __init__(self, truth: bool) -> None:
-        self._truth = truth
+    def __init__(self, compare: Callable[[Any, Any], Any], array: DeviceArray, other: Any) -> None:
+        self._truth: bool = compare(id(array), id(other))
+        self._mask: Array | str = (  # or why there is none, which must not trouble `in`
+            "== and != tell only whether two device arrays are the same object; "
+            'for their elements use evaluate("a == b", a=a, b=b)'
+        )
+        if not isinstance(other, DeviceArray):
+            try:
+                self._mask = np.asarray(compare(np.asarray(array), other))
+            except (Error, ValueError) as error:
+                self._mask = f"the elements cannot be compared: {error}"
 
     def __bool__(self) -> bool:
         return self._truth
 
-    def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError(
-            "== and != tell only whether two device arrays are the same object; "
-            'for their elements use evaluate("a == b", a=a, b=b)'
-        )
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if isinstance(self._mask, str):
+            raise TypeError(self._mask)
+        return self._mask.astype(dtype or bool, copy=bool(copy))
 
-    all = any = sum = __iter__ = __array__
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.__array__(), name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__array__()[index]
+
+    def __len__(self) -> int:
+        return len(self.__array__())
 
     def __repr__(self) -> str:
-        return f"<{self._truth}, by the identity of two device arrays>"
+        return repr(self._truth if isinstance(self._mask, str) else self._mask)
 
 
 def has_device_memory(obj: Any) -> DeviceArray | None:

@@ -102,3 +102,20 @@ def test_the_quotas_of_its_own_cgroup_and_those_above_count(tmp_path, monkeypatc
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cpus(tmp_path) == 3
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]"])
+def test_a_token_does_not_go_to_the_unspecified_address_in_the_clear(start, host):
+    port = start().address.rpartition(":")[2]
+    with pytest.raises(ValueError, match="unencrypted"):
+        gpuferry.Client(f"{host}:{port}", token="a1" * 16)
+
+
+@pytest.mark.parametrize(
+    ("entry", "matches"),
+    [("gpu1.lab", True), (".gpu1.lab", True), ("pu1.lab", False), ("b", False)],
+)
+def test_no_proxy_matches_the_host_or_at_a_dot(monkeypatch, entry, matches):
+    monkeypatch.setenv("http_proxy", "http://proxy.test:1")
+    monkeypatch.setenv("no_proxy", entry)
+    assert Address.parse("gpu1.lab").proxy == ("" if matches else "proxy.test:1")

@@ -218,3 +218,26 @@ def test_auto_falls_back_and_says_why_if_the_daemon_cannot_pin(start):
         assert (report.transport, report.fallback_reason) == ("grpc", "cannot pin")
     with hooked(daemon, refuse, "shared") as client, pytest.raises(gpuferry.Error, match="pin"):
         client.create_optimized_buffer(9)
+
+
+def test_the_ring_keeps_its_slots_during_a_call_and_for_device_memory(start, monkeypatch):
+    def hold_the_first(*arguments, **options):
+        if first.acquire(blocking=False):
+            go_on.wait(20)
+        copy(*arguments, **options)
+
+    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 2)
+    daemon = start("--host-memory-limit", "64MiB", "--memory-limit", "64MiB")
+    x, copy, first, go_on = np.ones(1 << 19), np.copyto, threading.Lock(), threading.Event()
+    with gpuferry.Client(daemon.address) as client, ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(np, "copyto", hold_the_first)
+        call = pool.submit(client.evaluate, "sum(x)", x=x)
+        eventually(lambda: client.info().jobs_ended)
+        time.sleep(0.2)  # for the other thread to put its slot back
+        with pytest.raises(gpuferry.ResourceExhaustedError):
+            client.zeros(50 * MIB, np.uint8, "host")
+        go_on.set()
+        assert call.result() == len(x)
+        with pytest.raises(gpuferry.ResourceExhaustedError):
+            client.zeros(65 * MIB, np.uint8)
+        assert client.info().usage.buffers == 2

@@ -208,3 +208,52 @@ def test_the_timeout_holds_against_a_frozen_daemon(start, transport):
         finally:
             daemon.process.send_signal(signal.SIGCONT)
         assert client.fused_multiply_add(1, 2, 3) == 5
+
+
+def test_a_map_in_a_forked_child_or_on_a_closed_client_names_the_item(daemon):
+    script = """
+        import signal
+
+        def show_error(results):
+            try:
+                list(results)
+            except (gpuferry.Error, ValueError) as error:
+                print(error)
+
+        client, items = gpuferry.Client(), 20 * [dict(x=[1])]
+        next(begun := client.map_arrays("x", items))
+        if os.fork() == 0:
+            signal.alarm(20)
+            show_error(client.map_arrays("x", items))
+            show_error(begun)
+            os._exit(0)
+        os.wait()
+        client.close()
+        show_error(client.map_arrays("x", items))
+    """
+    with python(daemon, script) as process:
+        new, begun, closed = process.communicate(timeout=30)[0].splitlines()
+    assert new.startswith("item 0: this process was forked")
+    assert "this process was forked" in begun
+    assert closed == "item 0: the client is closed"
+
+
+def test_a_failure_leaves_alone_the_exception_being_handled(client):
+    def generator():
+        try:
+            raise KeyError
+        except KeyError as error:
+            yield error
+        yield "resumed"
+
+    def fail_while_handling():
+        suspended = generator()
+        try:
+            raise next(suspended)
+        except KeyError:
+            with pytest.raises(gpuferry.DtypeError):
+                client.evaluate("x + 0.5", x=[1], out=np.zeros(1, int))
+        return next(suspended, "closed")
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(fail_while_handling).result() == fail_while_handling() == "resumed"

@@ -101,3 +101,35 @@ def test_device_arrays_keep_their_identity(client):
 def test_a_device_array_is_iterable_so_that_pandas_takes_its_values(client):
     device = client.transfer_to_device(np.arange(3.0))
     assert (isinstance(device, Iterable), list(device), max(device)) == (True, [0, 1, 2], 2)
+
+
+def test_in_goes_by_identity_among_other_things(client):
+    d, one_zero, freed = client.zeros(3), client.zeros(1), client.zeros(3)
+    freed.free()
+    assert (d in [0, d], d in [(1, 2), d], 0 in [d, 0], freed in [0, freed]) == (True,) * 4
+    assert one_zero not in [0]
+
+
+def test_equality_gives_a_mask_of_the_values_at_that_time(client):
+    x = np.arange(3.0)
+    device = client.transfer_to_device(x)
+    mask = device == 1
+    client.evaluate("x + 1", x=device, out=device)
+    assert (mask.any(), mask.all(), mask.sum(), list(mask)) == (True, False, 1, list(x == 1))
+    same(x[mask], [1.0])
+    same(~mask & (device != 3), [True, False, False])
+    with pytest.raises(TypeError, match="broadcast"):
+        np.asarray(device == (1, 2))
+
+
+def test_a_refused_scalar_does_not_decide_for_the_next(client):
+    x, out = np.uint8([1, 2]), np.zeros(2, np.uint8)
+    for _ in range(2):
+        with pytest.raises(gpuferry.DtypeError, match="out is uint8"):
+            client.evaluate("x + k", x=x, k=np.int64(1000), out=out)
+        same(client.evaluate("x + k", x=x, k=np.int64(1), out=out), x + 1)
+
+
+def test_a_scalar_does_not_narrow_a_list(client):
+    for values, k in ([16777217.0, 0.1], np.float32(1)), ([0.1, 0.2], np.int64(2)):
+        same(client.fused_multiply_add(values, k, 0), np.array(values) * k)
