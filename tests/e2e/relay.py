@@ -1,4 +1,4 @@
-"""A TCP relay on loopback, with which a test stops a client at a known point of a transfer."""
+"""A TCP relay on loopback, with which a test slows, stops or cuts a client's link."""
 
 import collections
 import contextlib
@@ -9,12 +9,18 @@ import time
 
 
 class Relay:
-    """Passes bytes both ways until `stop_at(bytes so far, next block)`, and then stands still."""
+    """Passes bytes both ways, each `delay` seconds late and at most `rate` of them a second.
 
-    def __init__(self, address, stop_at):
+    It stands still once `stop_at(bytes so far, next block)`. Once `cut()` holds, it drops all
+    connections instead of passing a reply. While `refuse` is set, it accepts none.
+    """
+
+    def __init__(self, address, stop_at=None, *, delay=0, rate=None):
         host, port = address.rsplit(":", 1)
         self._target = (host, int(port))
-        self._stop_at = stop_at
+        self._stop_at, self._delay, self._rate = stop_at, delay, rate
+        self.cut, self.refuse = None, False
+        self._free_at = collections.defaultdict(float)  # each way, for all connections together
         self._passed = 0
         self._sockets = []
         self._lock = threading.Lock()
@@ -24,6 +30,12 @@ class Relay:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
 
     def resume(self):
         self._resumed.set()
@@ -46,25 +58,28 @@ class Relay:
             while True:
                 near = self._listener.accept()[0]
                 try:
+                    if self.refuse:
+                        raise ConnectionRefusedError
                     far = socket.create_connection(self._target)
                 except OSError:
                     near.close()
                     continue
                 with self._lock:
                     self._sockets += [near, far]
-                for ends in [(near, far), (far, near)]:
+                for ends in [(near, far, False), (far, near, True)]:
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
-    def _pump(self, source, sink):
-        # Reading never stops, so only gRPC's flow control holds a sender back, whatever the size
-        # of this system's socket buffers.
-        blocks = queue.SimpleQueue()
-        threading.Thread(target=read_all, args=(source, blocks), daemon=True).start()
+    def _pump(self, source, sink, replies):
         with contextlib.suppress(OSError):
-            while block := blocks.get():
+            for due, block in self._paced(source, replies) if self._rate else self._eager(source):
+                if (early := due + self._delay - time.monotonic()) > 0:
+                    time.sleep(early)
+                if replies and (cut := self.cut) and cut():
+                    self.cut = None
+                    self.drop()
                 with self._lock:
-                    if self._stop_at(self._passed, block):
+                    if self._stop_at and self._stop_at(self._passed, block):
                         self.stopped.set()
                     self._passed += len(block)
                 if self.stopped.is_set():
@@ -72,12 +87,27 @@ class Relay:
                 sink.sendall(block)
         hang_up(source, sink)
 
+    def _eager(self, source):
+        """Reading never stops, so only gRPC's flow control holds a sender back, on any system."""
+        blocks = queue.SimpleQueue()
 
-def read_all(source, blocks):
-    with contextlib.suppress(OSError):
-        while block := source.recv(1 << 18):
-            blocks.put(block)
-    blocks.put(b"")
+        def read_all():
+            with contextlib.suppress(OSError):
+                while block := source.recv(1 << 18):
+                    blocks.put((time.monotonic(), block))
+            blocks.put(None)
+
+        threading.Thread(target=read_all, daemon=True).start()
+        return iter(blocks.get, None)
+
+    def _paced(self, source, replies):
+        # Otherwise the kernel takes megabytes at once, and the sender sees no link at all.
+        source.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        while block := source.recv(8192):
+            with self._lock:
+                due = max(self._free_at[replies], time.monotonic()) + len(block) / self._rate
+                self._free_at[replies] = due
+            yield due, block
 
 
 def hang_up(*sockets):
@@ -86,23 +116,5 @@ def hang_up(*sockets):
             end.shutdown(socket.SHUT_RDWR)
 
 
-class SlowLink(Relay):
-    """Passes `rate` bytes a second each way, for all of its connections together."""
-
-    def __init__(self, address, rate):
-        self._rate = rate
-        self._free_at = collections.defaultdict(float)
-        super().__init__(address, stop_at=None)
-
-    def _pump(self, source, sink):
-        with contextlib.suppress(OSError):
-            # Otherwise the kernel takes megabytes at once, and the sender sees no link at all.
-            source.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-            inward = sink.getpeername() == self._target
-            while block := source.recv(8192):
-                with self._lock:
-                    due = max(self._free_at[inward], time.monotonic()) + len(block) / self._rate
-                    self._free_at[inward] = due
-                time.sleep(max(0, due - time.monotonic()))
-                sink.sendall(block)
-        hang_up(source, sink)
+def SlowLink(address, rate):
+    return Relay(address, rate=rate)

@@ -1,15 +1,15 @@
 """Compute on a GPU that gpuferryd serves, from NumPy, with no CUDA."""
 
-from gpuferry._default import default_client
 from gpuferry._functions import (
     as_device_array,
     copy_from_numpy,
     copy_to_numpy,
+    default_client,
     evaluate,
     fused_multiply_add,
     map_arrays,
 )
-from gpuferry._operation import Report
+from gpuferry._transport.call_context import Report
 from gpuferry.client import Client
 from gpuferry.device_array import DeviceArray, has_device_memory
 from gpuferry.errors import (

@@ -2,17 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from gpuferry._arrays import Array, Dtype, Shape, as_array, is_array, view_of, wire_dtype
-from gpuferry._buffers import Operand, Resident
-from gpuferry._daemon import KINDS
-from gpuferry._expressions import Scalar, common_shape
+from gpuferry._memory.arrays import Array, Dtype, as_array, is_array, view_of, wire_dtype
+from gpuferry._memory.buffers import Operand, Resident
+from gpuferry._ops.bound_expression import BoundExpression, Scalar
 from gpuferry.device_array import DeviceArray
 from gpuferry.errors import DtypeError
+
+_FMA_DTYPES = np.dtype("f4"), np.dtype("f8")
 
 
 def check_choice(what: str, value: Any, choices: Collection[str]) -> str:
@@ -21,39 +22,42 @@ def check_choice(what: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def check_kind(kind: Any) -> None:
-    check_choice("kind", kind, KINDS)
+def enum_numbers(what: str, enum: Any, names: Iterable[str]) -> list[Any]:
+    """For names as the CLI has them, such as "to-device" for DIRECTION_TO_DEVICE."""
+    known = {name[len(what) + 1 :].lower().replace("_", "-"): n for name, n in enum.items() if n}
+    names = [names] if isinstance(names, str) else names
+    return [known[check_choice(what, name, known)] for name in names]
 
 
 def operand(obj: Any, name: str, plain_dtype: Dtype | None = None) -> Operand:
     return obj._live() if isinstance(obj, DeviceArray) else as_array(obj, name, plain_dtype)
 
 
-def fma_operands(*objects: Any) -> dict[str, Operand]:
+def bind_fma(*objects: Any) -> BoundExpression:
     """Those that are broadcast may have any dtype, and promote as in an expression."""
     named = dict(zip("abc", objects, strict=True))
     typed = {name: operand(obj, name) for name, obj in named.items() if is_array(obj)}
     deciding = [x for x in typed.values() if x.shape]
-    if not any(isinstance(obj, list | tuple | range) for obj in objects):
-        deciding = deciding or list(typed.values())
+    if not (deciding or any(isinstance(obj, list | tuple | range) for obj in objects)):
+        deciding = list(typed.values())
     dtype = wire_dtype(deciding[0].dtype if deciding else np.float64)
-    if dtype not in (np.float32, np.float64):
+    if dtype not in _FMA_DTYPES:
         raise DtypeError(f"fused multiply-add takes float32 or float64, not {dtype}")
     arrays = {
         name: typed[name] if name in typed else operand(obj, name, dtype)
         for name, obj in named.items()
     }
-    shape = common_shape(arrays)
+    bound = BoundExpression("fma(a, b, c)", arrays, {})
     for name, array in arrays.items():
-        if array.shape == shape and wire_dtype(array.dtype) != dtype:
+        if array.shape == bound.shape and wire_dtype(array.dtype) != dtype:
             raise DtypeError(
                 f"dtypes differ: {name} is {array.dtype} but {dtype} is expected; "
                 "convert them to one dtype"
             )
-    return arrays
+    return bound
 
 
-def with_normal_names(text: str) -> str:
+def _with_normal_names(text: str) -> str:
     """Spells each name as Python does a keyword, where the micro sign becomes the letter mu."""
     if text.isascii():
         return text
@@ -64,9 +68,7 @@ def with_normal_names(text: str) -> str:
     )
 
 
-def expression_operands(
-    text: Any, *groups: Mapping[str, Any]
-) -> tuple[dict[str, Operand], dict[str, Scalar]]:
+def bind(text: Any, *groups: Mapping[str, Any]) -> BoundExpression:
     if not isinstance(text, str):
         raise TypeError(f"the expression must be a str, not {type(text).__name__}")
     arrays: dict[str, Operand] = {}
@@ -77,16 +79,16 @@ def expression_operands(
         for name, obj in group.items():
             if not isinstance(name, str):
                 raise TypeError(f"an operand's name must be a str, not {name!r}")
-            name = with_normal_names(name)
+            name = _with_normal_names(name)
             if name in arrays or name in scalars:
                 raise ValueError(f"{name} is given twice")
             if isinstance(obj, np.generic) and wire_dtype(obj.dtype).kind != "c":
                 scalars[name] = obj
-            elif plain := next((one for one in (bool, int, float) if isinstance(obj, one)), None):
-                scalars[name] = plain(obj)
+            elif isinstance(obj, int | float):
+                scalars[name] = next(x for x in (bool, int, float) if isinstance(obj, x))(obj)
             else:
                 arrays[name] = operand(obj, name)
-    return arrays, scalars
+    return BoundExpression(_with_normal_names(text), arrays, scalars)
 
 
 def _ndarray(obj: Any, name: str, written: bool) -> Array:
@@ -99,15 +101,6 @@ def _ndarray(obj: Any, name: str, written: bool) -> Array:
 
 def writable(obj: Any) -> Operand:
     return obj._live() if isinstance(obj, DeviceArray) else _ndarray(obj, "out", written=True)
-
-
-def output(obj: Any, shape: Shape, dtype: Dtype) -> Operand:
-    out = writable(obj)
-    if wire_dtype(out.dtype) != dtype:
-        raise DtypeError(f"the result is {dtype} but out is {out.dtype}")
-    if out.shape != shape:
-        raise ValueError(f"shapes differ: the result is {shape} but out is {out.shape}")
-    return out
 
 
 def device_array(obj: Any) -> DeviceArray:

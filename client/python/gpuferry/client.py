@@ -1,48 +1,38 @@
 """The client."""
 
-import contextlib
 import functools
 import operator
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, cast
 
-import grpc
 import numpy as np
 import numpy.typing as npt
 
-from gpuferry import _arguments, _benchmarks, _fork
-from gpuferry._address import DEFAULT, Address
-from gpuferry._arrays import (
-    Array,
-    Dtype,
-    Shape,
-    as_array,
-    as_shape,
-    is_array,
-    page_aligned,
-    wire_dtype,
-)
-from gpuferry._buffers import Buffer, Operand, Resident, buffer_behind
-from gpuferry._credentials import Credentials, File
-from gpuferry._daemon import Daemon
-from gpuferry._expressions import Evaluation, Formula, Scalar, common_shape
-from gpuferry._finalizer import Finalized
-from gpuferry._fleet import Fleet, Route
-from gpuferry._fma import Fma
-from gpuferry._map import Task, for_item, in_order
-from gpuferry._operation import Operation, Report
-from gpuferry._transfers import Copy
-from gpuferry._work import MIN_LOCAL_BYTES
+from gpuferry import _arguments
+from gpuferry._memory.arrays import Array, as_array, as_shape, is_array, page_aligned, wire_dtype
+from gpuferry._memory.buffers import KINDS, Buffer, Operand, Resident
+from gpuferry._memory.finalizer import Finalized
+from gpuferry._ops import transfers
+from gpuferry._ops.bound_expression import BoundExpression
+from gpuferry._ops.compute import Evaluation, Fma
+from gpuferry._ops.map import Prepared, in_order
+from gpuferry._routing.daemon_connection import DaemonConnection
+from gpuferry._routing.membership import Membership
+from gpuferry._routing.router import Router, RoutingHints, Task
+from gpuferry._transport import fork
+from gpuferry._transport.address import DEFAULT, Address
+from gpuferry._transport.call_context import CallContext, Report
+from gpuferry._transport.carrier import Piece
+from gpuferry._transport.credentials import Credentials, File
+from gpuferry._transport.grpc_status import Code, failure
 from gpuferry.device_array import DeviceArray, has_device_memory
-from gpuferry.errors import Error, ResourceExhaustedError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
-T = TypeVar("T")
-
 _MAX_SOLO_BYTES = 32 << 20
+_HOME = RoutingHints(home=True)
 
 
 class Client(Finalized):
@@ -93,9 +83,7 @@ class Client(Finalized):
         _arguments.check_choice("transport", transport, ("auto", "grpc", "shared"))
         if not 1 <= operator.index(connections) <= 64:
             raise ValueError(f"a client has 1 to 64 connections, not {connections}")
-        if not all(
-            0 < seconds < 1e9 for seconds in (connect_timeout, timeout) if seconds is not None
-        ):
+        if not all(x is None or 0 < x < 1e9 for x in (connect_timeout, timeout)):
             raise ValueError("a timeout is a positive, finite number of seconds")
         if not retry_time >= 0:
             raise ValueError(f"retry_time is 0 or more seconds, not {retry_time}")
@@ -114,29 +102,30 @@ class Client(Finalized):
         )
         for one in addresses:
             credentials.check_safe_for(one)
-        self._fleet = Fleet(
+        fork.check()
+        self._members = Membership(
             addresses,
-            lambda one: Daemon(one, credentials, transport, connections),
+            lambda one: DaemonConnection(one, credentials, transport, connections),
             connect_timeout,
-            retry_time,
-            affinity,
         )
-        self.on_collect = functools.partial(self._fleet.workers.submit, self._fleet.end)
+        self._router = Router(self._members, retry_time, affinity)
+        self.on_collect = self._members.end
         try:
-            self._fleet.connect()
+            context = CallContext(None)
+            context.run_shielded(functools.partial(self._members.open, context))
             if transport == "shared":
-                self._run(Daemon.local, self._fleet.home, Operation(connect_timeout))
+                self._run(DaemonConnection.open_session, _HOME, CallContext(connect_timeout))
         except BaseException:
             self.on_collect()
             raise
 
     def close(self) -> None:
         """Frees the device arrays. Arrays over shared memory stay valid, as ordinary memory."""
-        self._fleet.close()
+        self._members.close()
 
     @property
     def closed(self) -> bool:
-        return self._fleet.ended
+        return self._members.closed
 
     @property
     def last_report(self) -> Report | None:
@@ -146,12 +135,11 @@ class Client(Finalized):
     def info(self) -> pb.GetServerInfoResponse:
         """The home daemon's version, device, limits and use."""
 
-        def work(daemon: Daemon, operation: Operation) -> Any:
-            daemon.keeper.flush(min(operation.check() or 1, 1) / 2)  # so that they do not count
-            return daemon.connections.unary(operation, "GetServerInfo", pb.GetServerInfoRequest())
+        def task(daemon: DaemonConnection, context: CallContext) -> Any:
+            daemon.keeper.flush(min(context.check() or 1, 1) / 2)  # so that they do not count
+            return daemon.stub.unary(context, "GetServerInfo", pb.GetServerInfoRequest())
 
-        info: pb.GetServerInfoResponse = self._run(work, self._fleet.home)
-        return info
+        return cast(pb.GetServerInfoResponse, self._run(task))
 
     def fused_multiply_add(self, a: Any, b: Any, c: Any, out: Any = None) -> Any:
         """a * b + c, rounded once, on float32 or float64 arrays of one shape and any size.
@@ -160,22 +148,12 @@ class Client(Finalized):
         broadcast. The result is `out`, which may be an operand; or a DeviceArray if any operand is
         one; or else an ndarray.
         """
-        arrays = _arguments.fma_operands(a, b, c)
-        inputs = list(arrays.values())
-        if len({x.shape for x in inputs}) > 1:
-            given = zip(arrays, (a, b, c), strict=True)
-            as_given = {name: x for name, x in given if isinstance(x, int | float | DeviceArray)}
-            return self.evaluate("fma(a, b, c)", arrays | as_given, out=out)
-        shape, dtype = inputs[0].shape, wire_dtype(inputs[0].dtype)
-
-        def work(daemon: Daemon, operation: Operation) -> Any:
-            result = (
-                out if out is not None else self._result(daemon, operation, shape, dtype, inputs)
-            )
-            Fma(daemon, operation, inputs, _arguments.output(result, shape, dtype)).run()
-            return result
-
-        return self._run(work, self._route(inputs, out))
+        bound = _arguments.bind_fma(a, b, c)
+        if all(x.shape == bound.shape for x in bound.arrays.values()):
+            return self._run(*self._computation(Fma, bound, out))
+        given = zip(bound.arrays, (a, b, c), strict=True)
+        as_given = {name: x for name, x in given if isinstance(x, int | float | DeviceArray)}
+        return self.evaluate(bound.text, bound.arrays | as_given, out=out)
 
     def evaluate(
         self,
@@ -190,9 +168,8 @@ class Client(Finalized):
 
         A reduction gives a NumPy scalar. Any other result is as for fused_multiply_add.
         """
-        arrays, scalars = _arguments.expression_operands(expression, operands or {}, named)
-        work = functools.partial(self._evaluate, expression, arrays, scalars, out, arrays.values())
-        return self._run(work, self._route(arrays.values(), out))
+        bound = _arguments.bind(expression, operands or {}, named)
+        return self._run(*self._computation(Evaluation, bound, out))
 
     def map_arrays(
         self, expression: str, items: Iterable[Mapping[str, Any]], /, **fixed: Any
@@ -202,37 +179,30 @@ class Client(Finalized):
         A few items are under way at a time. The source may reuse an item's memory for the next.
         A result stays on the GPU only if its item has a DeviceArray.
         """
-        fixed_arrays, _ = _arguments.expression_operands(expression, fixed)
+        fixed_arrays = _arguments.bind(expression, fixed).arrays
 
-        def prepare(index: int, item: Mapping[str, Any]) -> Task:
+        def prepare(item: Mapping[str, Any]) -> Prepared:
             self._check_open()
-            arrays, scalars = _arguments.expression_operands(expression, item, fixed)
-            own = {name: arrays[name] for name in arrays if name not in fixed_arrays}
+            bound = _arguments.bind(expression, item, fixed)
+            own = {name: x for name, x in bound.arrays.items() if name not in fixed_arrays}
             ordinary = {name: x for name, x in own.items() if isinstance(x, np.ndarray)}
-            solo = (
-                len(ordinary) == len(own)
-                and sum(x.nbytes for x in ordinary.values()) <= _MAX_SOLO_BYTES
-            )
+            stays = len(ordinary) < len(own)
+            solo = not stays and sum(x.nbytes for x in ordinary.values()) <= _MAX_SOLO_BYTES
             if solo:
-                arrays |= {name: x.copy() for name, x in ordinary.items()}
-            operation = Operation(self._timeout, solo)
-            work = functools.partial(
-                self._evaluate, expression, arrays, scalars, None, own.values()
-            )
-            run = functools.partial(self._run, work, self._route(arrays.values()), operation)
-            return Task(operation, functools.partial(for_item, index, run))
+                bound.arrays |= {name: x.copy() for name, x in ordinary.items()}
+            context = CallContext(self._timeout, solo)
+            task, hints = self._computation(Evaluation, bound, None, stays)
+            return context, functools.partial(self._run, task, hints, context)
 
-        tasks = (for_item(i, functools.partial(prepare, i, x)) for i, x in enumerate(items))
-        return in_order(self._fleet.workers, tasks)
+        return in_order(iter(items), prepare)
 
     def zeros(
         self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float32, kind: str = "device"
     ) -> DeviceArray:
         """A new device array."""
-        _arguments.check_kind(kind)
-        shape, dtype = as_shape(shape), wire_dtype(dtype)
-        work = functools.partial(self._create, shape=shape, dtype=dtype, kind=kind)
-        return self._run(work, self._fleet.home)
+        _arguments.check_choice("kind", kind, KINDS)
+        spec = as_shape(shape), wire_dtype(dtype), kind
+        return cast(DeviceArray, self._run(lambda daemon, context: daemon.create(context, *spec)))
 
     def as_device_array(self, obj: Any, kind: str | None = None, copy: bool = True) -> DeviceArray:
         """`obj` itself, with no copy, if the GPU can reach it; or else a new array of `kind`.
@@ -241,31 +211,26 @@ class Client(Finalized):
         "shared", or "host" if the daemon is remote.
         """
         if kind is not None:
-            _arguments.check_kind(kind)
+            _arguments.check_choice("kind", kind, KINDS)
+        self._check_open()
         if isinstance(obj, DeviceArray):
-            self._check_open()
-            self._buffers([obj])
+            self._hints([obj._live()])  # which checks that it is ours
             return obj
         if not is_array(obj):
             raise TypeError(f"obj must be an array, not {type(obj).__name__}")
         array = as_array(obj, "obj")
-        self._check_open()
         if (found := Resident.of(array)) and found.buffer.client is self:
-            whole = found == Resident.whole(found.buffer)
-            return DeviceArray._of(found.buffer) if whole else DeviceArray(found)
+            return DeviceArray._of(found)
 
-        def make(daemon: Daemon, operation: Operation, kind: str) -> DeviceArray:
-            if copy:
-                return self._upload(daemon, operation, array, kind)
-            return self._create(daemon, operation, array.shape, wire_dtype(array.dtype), kind)
-
-        def work(daemon: Daemon, operation: Operation) -> DeviceArray:
+        def task(daemon: DaemonConnection, context: CallContext, kind: str | None = kind) -> Any:
             if kind is None:
-                with _if_it_can_share(daemon, operation):
-                    return make(daemon, operation, "shared")
-            return make(daemon, operation, kind or "host")
+                with daemon.if_it_can_share(context):
+                    return task(daemon, context, "shared")
+            if copy:
+                return transfers.upload(array, kind or "host", daemon, context)
+            return daemon.create(context, array.shape, wire_dtype(array.dtype), kind or "host")
 
-        return self._run(work, self._fleet.home)
+        return cast(DeviceArray, self._run(task))
 
     def copy_from_numpy(self, device_array: DeviceArray, array: Array) -> None:
         """Fills a device array from a C-contiguous ndarray of the same dtype and size."""
@@ -286,19 +251,18 @@ class Client(Finalized):
         """
         shape, native = as_shape(shape), wire_dtype(dtype)
 
-        def work(daemon: Daemon, operation: Operation) -> Array:
-            with _if_it_can_share(daemon, operation):
-                shared = self._create(daemon, operation, shape, native, "shared")
-                return np.asarray(shared).view(dtype)
-            return page_aligned(shape, np.dtype(dtype))
+        def task(daemon: DaemonConnection, context: CallContext) -> Any:
+            with daemon.if_it_can_share(context):
+                return daemon.create(context, shape, native, "shared")
+            return page_aligned(shape, native)
 
-        return self._run(work, self._fleet.home)
+        return np.asarray(self._run(task)).view(dtype)
 
     def transfer_to_device(self, host_buffer: Any) -> DeviceArray:
         """Copies an array into the GPU's own memory."""
         source = _arguments.operand(host_buffer, "host_buffer")
-        route = self._route([source]) if isinstance(source, Resident) else self._fleet.home
-        return self._run(functools.partial(self._upload, source=source, kind="device"), route)
+        task = functools.partial(transfers.upload, source, "device")
+        return cast(DeviceArray, self._run(task, self._hints([source], home=True)))
 
     def transfer_from_device(self, device_memory: DeviceArray, host_buffer: Array) -> None:
         """Fills an ndarray of the same dtype and size, in any layout."""
@@ -318,18 +282,17 @@ class Client(Finalized):
         allocate = self.create_optimized_buffer if has_device_memory(array) else np.zeros
         back = allocate(array.shape, array.dtype)
 
-        def work(daemon: Daemon, operation: Operation) -> float:
+        def task(daemon: DaemonConnection, context: CallContext) -> float:
             start = time.perf_counter()
-            _copy(daemon, operation, array, device._live())
-            _copy(daemon, operation, device._live(), back)
+            transfers.copy(array, device._live(), daemon, context)
+            transfers.copy(device._live(), back, daemon, context)
             return time.perf_counter() - start
 
         with self.zeros(array.shape, array.dtype) as device:
-            seconds = [self._run(work, self._route([device])) for _ in range(num_iterations + 1)]
+            hints = self._hints([device._live()])
+            seconds: list[float] = [self._run(task, hints) for _ in range(num_iterations + 1)]
         if not np.array_equal(array.ravel().view(np.uint8), back.ravel().view(np.uint8)):
-            raise failure(
-                grpc.StatusCode.DATA_LOSS, "the array changed on its way, or was written meanwhile"
-            )
+            raise failure(Code.DATA_LOSS, "the array changed on its way, or was written meanwhile")
         return 1e3 * sum(seconds[1:]) / num_iterations
 
     def measure_transfers(
@@ -342,17 +305,22 @@ class Client(Finalized):
         warmup: int | None = None,
     ) -> list[pb.MeasureTransfersResponse]:
         """Has the daemon time its own link, as `gpuferry bench` does, with the same names."""
-        request = _benchmarks.transfers_request(sizes, directions, host_memory, iterations, warmup)
+        request = pb.MeasureTransfersRequest(
+            sizes_bytes=sizes,
+            directions=_arguments.enum_numbers("direction", pb.Direction, directions),
+            host_memory=_arguments.enum_numbers("host memory", pb.HostMemory, host_memory),
+            iterations=iterations,
+            warmup=warmup,
+        )
+        replies: list[pb.MeasureTransfersResponse] = []
 
-        def work(daemon: Daemon, operation: Operation) -> list[pb.MeasureTransfersResponse]:
-            operation.commit()
-            replies: list[bytes] = []
-            daemon.connections.stream(
-                operation, "MeasureTransfers", lambda: iter([request]), replies.append
-            )
-            return list(map(pb.MeasureTransfersResponse.FromString, replies))
+        def task(daemon: DaemonConnection, context: CallContext) -> None:
+            context.commit()
+            pieces = [Piece(request)].__iter__
+            daemon.stub.stream(context, "MeasureTransfers", pieces, lambda x, _: replies.append(x))
 
-        return self._run(work, self._fleet.home)
+        self._run(task)
+        return replies
 
     def measure_overlap(
         self,
@@ -367,12 +335,11 @@ class Client(Finalized):
             arrays=arrays, array_bytes=array_bytes, kernel_ms=kernel_ms, depth=depth
         )
 
-        def work(daemon: Daemon, operation: Operation) -> Any:
-            operation.commit()
-            return daemon.connections.unary(operation, "MeasureOverlap", request)
+        def task(daemon: DaemonConnection, context: CallContext) -> Any:
+            context.commit()
+            return daemon.stub.unary(context, "MeasureOverlap", request)
 
-        reply: pb.MeasureOverlapResponse = self._run(work, self._fleet.home)
-        return reply
+        return cast(pb.MeasureOverlapResponse, self._run(task))
 
     def __enter__(self) -> "Client":
         return self
@@ -387,153 +354,46 @@ class Client(Finalized):
         return f"<gpuferry.Client {self.address}{', closed' if self.closed else ''}>"
 
     def _check_open(self) -> None:
-        _fork.check()
+        fork.check()
         if self.closed:
             raise ValueError("the client is closed")
 
-    def _buffers(self, operands: Iterable[Any]) -> list[Buffer]:
-        live = [one._live() if isinstance(one, DeviceArray) else one for one in operands]
-        buffers = [one.buffer for one in live if isinstance(one, Resident)]
+    def _hints(
+        self, operands: Iterable[Operand | None], out: Any = None, home: bool = False
+    ) -> RoutingHints:
+        buffers = [one.buffer for one in operands if isinstance(one, Resident)]
         if any(buffer.client is not self for buffer in buffers):
             raise ValueError("the device array belongs to another client")
-        return buffers
+        return RoutingHints(buffers, home, out if isinstance(out, np.ndarray) else None)
 
-    def _route(self, inputs: Iterable[Any], out: Any = None) -> Route:
-        """To the daemon with the device arrays, or that shares `out`, or else to any."""
-        if buffers := self._buffers([*inputs, out]):
-            return functools.partial(self._fleet.owner, buffers)
-        if self._fleet.is_single or not isinstance(out, np.ndarray):
-            return self._fleet.next
+    def _computation(
+        self, work: type[Evaluation], bound: BoundExpression, out: Any, may_stay: bool = True
+    ) -> tuple[Task, RoutingHints]:
+        target = None if out is None else _arguments.writable(out)
+        hints = self._hints([*bound.arrays.values(), target], target)
 
-        def route(operation: Operation) -> Daemon:
-            shared = buffer_behind(out)  # Once its daemon has gone, it is ordinary memory.
-            if shared and shared.client is self and shared.daemon.up:
-                return shared.daemon
-            return self._fleet.next(operation)
+        def task(daemon: DaemonConnection, context: CallContext) -> Any:
+            result = work(bound, daemon, context).result(target, may_stay and bool(hints.buffers))
+            return result if out is None else out
 
-        return route
-
-    def _run(
-        self,
-        work: Callable[[Daemon, Operation], T],
-        route: Route,
-        operation: Operation | None = None,
-    ) -> T:
-        self._check_open()
-        operation = operation or Operation(self._timeout)
-        result = self._fleet.run(operation, route, work)
-        if operation.report.timings or operation.report.fallback_reason:
-            self._last.report = operation.report
-        return result
+        return task, hints
 
     def _copy(self, source: Operand, target: Operand) -> None:
         self._check_open()
-        route = self._route([source, target])
-        if not _copy_here(source, target):  # which needs no daemon
-            self._run(functools.partial(_copy, source=source, target=target), route)
+        hints = self._hints([source, target])
+        if not transfers.copy_here(source, target):  # which needs no daemon
+            self._run(functools.partial(transfers.copy, source, target), hints)
 
-    def _create(
-        self,
-        daemon: Daemon,
-        operation: Operation,
-        shape: Shape,
-        dtype: Dtype,
-        kind: str,
-        pending: bool = False,
-    ) -> DeviceArray:
-        buffer = daemon.create(operation, shape, dtype, kind, pending)
-        buffer.client = self
-        return DeviceArray._of(buffer)
-
-    def _upload(
-        self, daemon: Daemon, operation: Operation, source: Operand, kind: str
-    ) -> DeviceArray:
-        _open_session_for(daemon, operation, [source])
-        array = self._create(daemon, operation, source.shape, wire_dtype(source.dtype), kind, True)
-        _copy(daemon, operation, source, array._live())
-        return array
-
-    def _result(
-        self,
-        daemon: Daemon,
-        operation: Operation,
-        shape: Shape,
-        dtype: Dtype,
-        operands: Iterable[Operand],
-    ) -> Array | DeviceArray:
-        if any(isinstance(one, Resident) for one in operands):
-            _open_session_for(daemon, operation, operands)
-            pending = daemon.revision >= 1  # so that nobody reads half of it
-            return self._create(daemon, operation, shape, dtype, "device", pending)
-        return np.empty(shape, dtype)
-
-    def _evaluate(
-        self,
-        text: str,
-        arrays: dict[str, Operand],
-        scalars: dict[str, Scalar],
-        out: Any,
-        deciding: Iterable[Operand],
-        daemon: Daemon,
-        operation: Operation,
+    def _run(
+        self, task: Task, hints: RoutingHints = _HOME, context: CallContext | None = None
     ) -> Any:
-        if common_shape(arrays):
-            lone = {name: x for name, x in arrays.items() if not x.shape and x.dtype.kind != "c"}
-            scalars = scalars | {name: _read(daemon, operation, x) for name, x in lone.items()}
-            arrays = {name: x for name, x in arrays.items() if name not in lone}
-        out_dtype = None if out is None else wire_dtype(_arguments.writable(out).dtype)
-        text = _arguments.with_normal_names(text)
-        formula = Formula.check(daemon, operation, text, arrays, scalars, out_dtype)
-        if formula.reduces:
-            if out is not None:
-                raise ValueError("a reduction returns its value, and takes no `out`")
-            evaluation = Evaluation(daemon, operation, formula, None)
-            evaluation.run()
-            return evaluation.total()
-        if out is None:
-            out = self._result(daemon, operation, formula.shape, formula.dtype, deciding)
-        Evaluation(
-            daemon, operation, formula, _arguments.output(out, formula.shape, formula.dtype)
-        ).run()
-        return out
-
-
-@contextlib.contextmanager
-def _if_it_can_share(daemon: Daemon, operation: Operation) -> Iterator[None]:
-    """Leaves the block, and notes why, if the daemon is elsewhere or cannot pin shared memory."""
-    try:
-        yield
-    except Error as error:
-        if error.code != grpc.StatusCode.FAILED_PRECONDITION or daemon.transport == "shared":
-            raise
-        if daemon.transport == "auto":
-            operation.report.fallback_reason = str(error)
-
-
-def _open_session_for(daemon: Daemon, operation: Operation, inputs: Iterable[Operand]) -> None:
-    """If they will take the ring, so that a buffer that they fill can end with its session."""
-    if sum(x.nbytes for x in inputs if isinstance(x, np.ndarray)) >= MIN_LOCAL_BYTES:
-        with contextlib.suppress(ResourceExhaustedError), _if_it_can_share(daemon, operation):
-            daemon.local(operation)
-
-
-def _copy_here(source: Operand, target: Operand) -> bool:
-    """Copies if both ends are in this process."""
-    a, b = (
-        x.mapped() if isinstance(x, Resident) and x.buffer.mapping else x for x in (source, target)
-    )
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        np.copyto(b, a.reshape(b.shape), "equiv")
-        return True
-    return False
-
-
-def _copy(daemon: Daemon, operation: Operation, source: Operand, target: Operand) -> None:
-    if not _copy_here(source, target):
-        Copy(daemon, operation, [source], target).run()
-
-
-def _read(daemon: Daemon, operation: Operation, zero_dim: Operand) -> Any:
-    value = np.empty((), wire_dtype(zero_dim.dtype))
-    _copy(daemon, operation, zero_dim, value)
-    return value[()]
+        """A Buffer that the task returns becomes a DeviceArray."""
+        self._check_open()
+        context = context or CallContext(self._timeout)
+        result = context.run_shielded(functools.partial(self._router.run, task, hints, context))
+        if context.report.timings or context.report.fallback_reason:
+            self._last.report = context.report
+        if not isinstance(result, Buffer):
+            return result
+        result.client = self
+        return DeviceArray._of(Resident.whole(result))

@@ -6,17 +6,14 @@ import numbers
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
-from gpuferry._arrays import Array, Dtype, Shape, is_array, view_of
-from gpuferry._buffers import Buffer, Resident, buffer_behind
+from gpuferry._memory.arrays import Array, Dtype, Shape, is_array, view_of
+from gpuferry._memory.buffers import Resident, buffer_behind
 from gpuferry.errors import Error
-
-if TYPE_CHECKING:
-    from gpuferry.client import Client
 
 
 class DeviceArray:
@@ -30,15 +27,16 @@ class DeviceArray:
         self._resident: Resident | None = resident
         self._shape, self._dtype = resident.shape, resident.dtype
         self._id, self._kind = resident.buffer.id, resident.buffer.kind
-        self._client: Client = resident.buffer.client
+        self._client = resident.buffer.client
 
     @classmethod
-    def _of(cls, buffer: Buffer) -> "DeviceArray":
-        """The one that stands for the whole buffer."""
+    def _of(cls, resident: Resident) -> "DeviceArray":
+        """Always the same one for a whole buffer."""
+        if resident != Resident.whole(buffer := resident.buffer):
+            return cls(resident)
         array: DeviceArray | None = buffer.handle()
         if array is None or array._resident is None:
-            array = cls(Resident.whole(buffer))
-            buffer.handle = weakref.ref(array)
+            buffer.handle = weakref.ref(array := cls(resident))
         return array
 
     @property
@@ -72,7 +70,8 @@ class DeviceArray:
         return self._id
 
     @property
-    def client(self) -> "Client":
+    def client(self) -> Any:
+        """The gpuferry.Client that made it."""
         return self._client
 
     def free(self) -> None:
@@ -115,7 +114,7 @@ class DeviceArray:
         if not (is_array(other) or isinstance(other, numbers.Number | list | tuple | range)):
             return NotImplemented
         if compare in (operator.eq, operator.ne):
-            return _Equality(compare, self, other)
+            return _Equality(compare, self, other)  # type: ignore[abstract]
         return compare(np.asarray(self), other)
 
     __eq__ = functools.partialmethod(_compare, operator.eq)
@@ -190,4 +189,4 @@ def has_device_memory(obj: Any) -> DeviceArray | None:
         buffer = buffer_behind(view_of(obj)) if is_array(obj) else None
     except (TypeError, ValueError, RuntimeError, BufferError):
         return None  # such as another library's GPU array
-    return DeviceArray._of(buffer) if buffer else None
+    return DeviceArray._of(Resident.whole(buffer)) if buffer else None

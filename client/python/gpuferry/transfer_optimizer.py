@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuferry import _arguments
-from gpuferry._arrays import Array
-from gpuferry._default import choose
+from gpuferry._functions import choose
+from gpuferry._memory.arrays import Array
 from gpuferry.client import Client
 from gpuferry.device_array import DeviceArray
 

@@ -4,15 +4,14 @@ import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 from harness import ROOT
 
 import gpuferry
-from gpuferry._address import Address
-from gpuferry._cpus import usable_cpus
-from gpuferry._fleet import _weight
+from gpuferry._routing.router import _weight
+from gpuferry._transport.address import Address
+from gpuferry._transport.cpus import usable_cpus
 
 CASES = json.loads((ROOT / "tests/addresses.json").read_text(encoding="utf-8"))
 
@@ -50,8 +49,7 @@ def test_the_home(case):
         address = Address.parse(dialled)
         if ip:
             address = Address(ip, address.port, name=address.host)
-        daemon = SimpleNamespace(connections=SimpleNamespace(address=address))
-        return _weight(case["affinity"], daemon)
+        return _weight(case["affinity"], address)
 
     assert max(case["daemons"], key=weight) == case["home"]
 

@@ -13,7 +13,7 @@ from harness import MIB, eventually
 from numpy.testing import assert_array_equal
 
 import gpuferry
-from gpuferry import _connections
+from gpuferry._transport import grpc_carrier
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 on_both_paths = pytest.mark.parametrize("transport", ["auto", "grpc"])
@@ -80,7 +80,9 @@ def test_a_sum_is_the_same_when_the_daemon_is_crowded(start):
 def test_a_sum_on_the_ring_is_the_same_with_any_cores_and_room(start, monkeypatch):
     x, sums = rough_numbers(), set()
     for cores, limit in [(1, "4GiB"), (1, "20MiB"), (7, "4GiB")]:
-        monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda cores=cores: cores)
+        monkeypatch.setattr(
+            "gpuferry._transport.shared_slot_pool.usable_cpus", lambda cores=cores: cores
+        )
         with gpuferry.Client(start("--host-memory-limit", limit).address, "shared") as client:
             sums.add(client.evaluate("sum(x)", x=x))
     assert len(sums) == 1
@@ -95,7 +97,7 @@ def test_nothing_is_written_once_a_call_has_raised(start, monkeypatch, transport
             copy(*arguments, **options)
             finished.set()
 
-    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 2)
+    monkeypatch.setattr("gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 2)
     x, out, copy = np.ones(1 << 20), np.zeros(1 << 20), np.copyto
     stalled, finished = threading.Event(), threading.Event()
     with gpuferry.Client(start().address, transport, timeout=1.5) as client:
@@ -133,7 +135,7 @@ def test_a_new_buffer_gets_the_room_of_one_just_dropped(start):
 
 
 def test_frees_stay_queued_while_the_daemon_pauses(start, monkeypatch):
-    monkeypatch.setattr("gpuferry._keeper.PATIENCE", 0.1)
+    monkeypatch.setattr("gpuferry._routing.lease_keeper.PATIENCE", 0.1)
     daemon = start()
     with gpuferry.Client(daemon.address) as client:
         arrays = [client.create_optimized_buffer(9) for _ in range(5)]
@@ -156,9 +158,9 @@ def test_a_buffer_that_comes_after_the_timeout_is_freed(start, kind):
 
 
 def test_a_frozen_daemon_ends_a_call_that_has_no_timeout(start, monkeypatch):
-    half = _connections.SILENCE_MS // 2
-    shorter = {name: 250 if ms == half else ms for name, ms in _connections._OPTIONS.items()}
-    monkeypatch.setattr(_connections, "_OPTIONS", shorter)
+    half = grpc_carrier.SILENCE_MS // 2
+    shorter = {name: 250 if ms == half else ms for name, ms in grpc_carrier._OPTIONS.items()}
+    monkeypatch.setattr(grpc_carrier, "_OPTIONS", shorter)
     daemon = start()
     with gpuferry.Client(daemon.address, retry_time=0) as client, frozen(daemon):
         begin = time.monotonic()
@@ -193,7 +195,7 @@ def test_an_upload_asks_for_the_heartbeat_that_a_slow_link_needs(start):
 
 @pytest.mark.parametrize("kind", ["shared", "host"])
 def test_an_idle_ring_gives_way_to_a_buffer(start, monkeypatch, kind):
-    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 4)
+    monkeypatch.setattr("gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 4)
     daemon, x = start("--host-memory-limit", "64MiB"), np.ones(4 << 20)
     with gpuferry.Client(daemon.address) as client:
         eventually(lambda: client.evaluate("sum(x)", x=x) and daemon.usage().buffers > 1)
@@ -226,7 +228,7 @@ def test_the_ring_keeps_its_slots_during_a_call_and_for_device_memory(start, mon
             go_on.wait(20)
         copy(*arguments, **options)
 
-    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 2)
+    monkeypatch.setattr("gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 2)
     daemon = start("--host-memory-limit", "64MiB", "--memory-limit", "64MiB")
     x, copy, first, go_on = np.ones(1 << 19), np.copyto, threading.Lock(), threading.Event()
     with gpuferry.Client(daemon.address) as client, ThreadPoolExecutor(1) as pool:

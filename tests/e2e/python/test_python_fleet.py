@@ -3,9 +3,7 @@
 import collections
 import contextlib
 import itertools
-import select
 import signal
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +13,7 @@ import numpy as np
 import pytest
 from harness import eventually
 from numpy.testing import assert_array_equal
+from relay import Relay
 
 import gpuferry
 from gpuferry.v1 import gpuferry_pb2 as pb
@@ -159,7 +158,7 @@ def test_a_daemon_that_freezes_later_is_left_out(launch):
             return served_by(client).keys() == {other.address}
 
     with connect([frozen.address, other.address]) as client:
-        client._timeout = client._fleet._connect_timeout = 0.3  # only now, for a slow machine
+        client._timeout = client._members.connect_timeout = 0.3  # only now, for a slow machine
         frozen.process.send_signal(signal.SIGSTOP)
         try:
             eventually(only_the_other)
@@ -242,59 +241,20 @@ def test_a_name_is_followed_as_its_daemons_change(launch, dns):
         assert_array_equal(client.transfer_to_device(X), X)
 
 
-class Relay:
-    """Passes TCP on to a daemon. Once `cut` holds, it drops all connections instead of a reply."""
-
-    def __init__(self, daemon):
-        host, port = daemon.address.split(":")
-        self._target, self._listener = (host, int(port)), socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.cut, self.refuse, self._stop, self._ends = None, False, False, []
-        self._thread = threading.Thread(target=self._run)
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop = True
-        self._thread.join()
-        self._drop()
-        self._listener.close()
-
-    def _run(self):
-        while not self._stop:
-            if select.select([self._listener], [], [], 0.02)[0]:
-                near = self._listener.accept()[0]
-                if self.refuse:
-                    near.close()
-                    continue
-                far = socket.create_connection(self._target)
-                self._ends += [near, far]
-                for ends in [(near, far, False), (far, near, True)]:
-                    threading.Thread(target=self._pump, args=ends).start()
-
-    def _pump(self, source, target, replies):
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 20):
-                if replies and (cut := self.cut) and cut():
-                    self.cut = None
-                    self._drop()
-                target.sendall(data)
-
-    def _drop(self):
-        for end in self._ends.copy():
-            with contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-
 @pytest.fixture
 def flaky(launch, monkeypatch, transport):
     """A daemon that stays up, so that a retry would go through, its relay and their client."""
-    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 1)  # so that X takes several turns
-    monkeypatch.setattr("gpuferry._daemon.WIDE_SLOT_BYTES", 1 << 60)  # no second ring
+    monkeypatch.setattr(
+        "gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 1
+    )  # so that X takes several turns
+    monkeypatch.setattr(
+        "gpuferry._transport.shared_slot_pool.WIDE_SLOT_BYTES", 1 << 60
+    )  # no second ring
     daemon = launch()
-    with Relay(daemon) as relay, gpuferry.Client(relay.address, transport, connections=1) as client:
+    with (
+        Relay(daemon.address) as relay,
+        gpuferry.Client(relay.address, transport, connections=1) as client,
+    ):
         yield daemon, relay, client
 
 
@@ -315,7 +275,7 @@ def test_safe_work_is_repeated_after_a_cut(flaky):
 
     buffers = client.info().usage.buffers
     device = interrupted(client.transfer_to_device, X)
-    doubled = interrupted(client.evaluate, "x * 2", x=device)
+    doubled = interrupted(client.evaluate, "x + y", x=device, y=X)
     assert_array_equal(interrupted(np.asarray, doubled), X * 2)
     eventually(lambda: client.info().usage.buffers == buffers + 2)
 
@@ -350,7 +310,7 @@ def test_writes_and_benchmarks_are_not_repeated(flaky, target):
 
 def test_buffers_of_two_daemons_do_not_mix(launch):
     daemons = [launch(), launch()]
-    with Relay(daemons[0]) as one, Relay(daemons[1]) as two:
+    with Relay(daemons[0].address) as one, Relay(daemons[1].address) as two:
         relays = {relay.address: relay for relay in (one, two)}
         with connect(relays) as client:
             x = client.transfer_to_device(X[:9])
@@ -367,7 +327,7 @@ def test_buffers_of_two_daemons_do_not_mix(launch):
 
 def test_one_broken_connection_does_not_part_a_clients_buffers(launch):
     with contextlib.ExitStack() as stack:
-        relays = [stack.enter_context(Relay(launch())) for _ in range(2)]
+        relays = [stack.enter_context(Relay(launch().address)) for _ in range(2)]
         client = stack.enter_context(connect([relay.address for relay in relays], "grpc"))
         first = client.transfer_to_device(X[:9])
         (home,) = (relay for relay in relays if relay.address == client.last_report.address)

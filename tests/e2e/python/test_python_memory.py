@@ -160,7 +160,7 @@ def test_without_room_for_a_ring_it_says_why(start):
 
 @pytest.mark.parametrize(("limit", "slot"), [("4GiB", 32 << 20), ("200MiB", 8 << 20)])
 def test_large_work_has_wide_slots_if_there_is_room(start, monkeypatch, limit, slot):
-    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 1)
+    monkeypatch.setattr("gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 1)
     daemon = start("--host-memory-limit", limit)
     x = np.arange(5_000_001)
     with gpuferry.Client(daemon.address, "shared") as client:

@@ -138,8 +138,8 @@ def test_ctrl_c_ends_a_long_unary_call(start):
 
 def test_a_process_killed_in_a_ring_upload_leaves_nothing(start):
     script = """
-        from gpuferry import _work
-        _work.gather = lambda *_: input("copying\\n")
+        from gpuferry._ops import work
+        work.gather = lambda *_: input("copying\\n")
         gpuferry.transfer_to_device(np.ones(100_000))
     """
     daemon = start()

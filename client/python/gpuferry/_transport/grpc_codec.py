@@ -1,14 +1,12 @@
 """Protobuf messages with large `bytes` fields, without the copies that protobuf would make."""
 
 import ctypes
-from collections.abc import Sequence
 from typing import Any
 
-import grpc
 import numpy as np
 
-from gpuferry._arrays import Array, gather, scatter, wire_dtype
-from gpuferry.errors import failure
+from gpuferry._memory.arrays import gather, wire_dtype
+from gpuferry._transport.carrier import Piece
 
 _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
@@ -27,8 +25,8 @@ def _prefix(field: int, length: int) -> bytes:
     return bytes([*prefix, length])
 
 
-def encode(head: bytes, fields: dict[int, Sequence[Array]], first: int, count: int) -> bytes:
-    """`head`, and then in each field `count` elements of each of its arrays."""
+def encode(piece: Piece) -> bytes:
+    head, (_, fields, first, count) = piece.head.SerializeToString(), piece
     sizes = [count * sum(array.itemsize for array in arrays) for arrays in fields.values()]
     prefixes = list(map(_prefix, fields, sizes))
     total = len(head) + sum(sizes) + sum(map(len, prefixes))
@@ -49,7 +47,7 @@ def encode(head: bytes, fields: dict[int, Sequence[Array]], first: int, count: i
 def decode(wire: bytes, response_type: Any) -> tuple[Any, bytes | memoryview]:
     """A response, and apart from it the value of its field `data`."""
     data = memoryview(b"")
-    if wire and wire[0] == response_type.DATA_FIELD_NUMBER << 3 | 2:
+    if wire[0] == getattr(response_type, "DATA_FIELD_NUMBER", 0) << 3 | 2:
         length = 0
         for end in range(2, 7):
             length |= (wire[end - 1] & 0x7F) << 7 * (end - 2)
@@ -57,27 +55,4 @@ def decode(wire: bytes, response_type: Any) -> tuple[Any, bytes | memoryview]:
                 break
         data, wire = memoryview(wire)[end : end + length], wire[end + length :]
     response = response_type.FromString(wire)
-    return response, response.data or data
-
-
-class Receiver:
-    """Puts the pieces of a result into part of an array, and insists on exactly that much."""
-
-    def __init__(self, array: Array, first: int, count: int) -> None:
-        self._array, self._next, self._end = array, first, first + count
-        self._dtype = wire_dtype(array.dtype)
-        self._held = b""  # A download may be cut inside an element.
-
-    def add(self, data: bytes | memoryview) -> None:
-        if self._held:
-            data = self._held + data
-        count = len(data) // self._dtype.itemsize
-        if count > self._end - self._next:
-            raise failure(grpc.StatusCode.DATA_LOSS, "the daemon sent more than was asked for")
-        scatter(np.frombuffer(data, self._dtype, count), self._array, self._next)
-        self._next += count
-        self._held = bytes(data[count * self._dtype.itemsize :])
-
-    def finish(self) -> None:
-        if self._held or self._next != self._end:
-            raise failure(grpc.StatusCode.DATA_LOSS, "the daemon sent a result of the wrong size")
+    return response, getattr(response, "data", b"") or data

@@ -2,11 +2,8 @@
 
 import re
 
-import grpc
-
-from gpuferry._address import DEFAULT
-from gpuferry._connections import Connections
-from gpuferry.errors import Error
+from gpuferry._transport.address import DEFAULT, Address
+from gpuferry._transport.grpc_status import Code, Error
 
 _HUNG_UP = "socket closed|reset by peer|broken pipe|end of"
 # The first whose pattern is in gRPC's message applies.
@@ -23,13 +20,13 @@ _TLS_REMEDIES = {
 }
 
 
-def cannot_connect(connections: Connections, error: Error, timeout: float) -> str:
+def cannot_connect(address: Address, tls: bool, error: Error, timeout: float) -> str:
     """Empty if the daemon did answer."""
-    text, address = str(error), connections.address
+    text = str(error)
     why = {
-        grpc.StatusCode.DEADLINE_EXCEEDED: f"no answer within {timeout:g} s",
-        grpc.StatusCode.UNIMPLEMENTED: "what answers there is not gpuferry",
-        grpc.StatusCode.UNAVAILABLE: _cause(text),
+        Code.DEADLINE_EXCEEDED: f"no answer within {timeout:g} s",
+        Code.UNIMPLEMENTED: "what answers there is not gpuferry",
+        Code.UNAVAILABLE: _cause(text),
     }.get(error.code)
     if why is None:
         return ""
@@ -39,9 +36,7 @@ def cannot_connect(connections: Connections, error: Error, timeout: float) -> st
     if address.proxy:
         where += f" through the proxy {address.proxy}"
         remedy = f"check the proxy, or add {address.host} to no_proxy"
-    remedies = {_HUNG_UP: "if the daemon uses TLS, give tls_ca"}
-    if connections.credentials.tls:
-        remedies = _TLS_REMEDIES
+    remedies = _TLS_REMEDIES if tls else {_HUNG_UP: "if the daemon uses TLS, give tls_ca"}
     said = text.replace(str(address), "")  # A host may be called "ssl".
     fitting = (one for pattern, one in remedies.items() if re.search(pattern, said, re.IGNORECASE))
     return f"cannot connect to {where} ({why}); {next(fitting, remedy)}"

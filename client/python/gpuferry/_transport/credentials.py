@@ -7,12 +7,10 @@ import re
 import ssl
 import time
 
-import grpc
-
-from gpuferry._address import Address
+from gpuferry._transport.address import Address
+from gpuferry._transport.carrier import Headers
 
 File = str | os.PathLike[str]
-Metadata = tuple[tuple[str, str], ...]
 
 _MAX_FILE_BYTES = 4 << 20
 
@@ -58,17 +56,16 @@ class Credentials:
             raise ValueError(f"give only one of {both}")
         self._token_file = _Source("token_file", token_file) if token_file else None
 
-        self.metadata = _bearer(token.encode(errors="replace"), "the token") if token else ()
-        self.tls: grpc.ChannelCredentials | None = None  # a new object after each change
-        self._pem: list[bytes] = []
+        self.headers = _bearer(token.encode(errors="replace"), "the token") if token else ()
+        self.pem: list[bytes] = []  # ca, or ca, cert and key; a new list after each change
         self._read_token()
         self._read_tls()
         self._read_at = time.monotonic()
 
     def check_safe_for(self, address: Address) -> None:
-        if address.needs_tls and not self.tls:
+        if address.needs_tls and not self.pem:
             raise ValueError(f"the address of {address} asks for TLS; give tls_ca")
-        if self.metadata and not (self.tls or address.is_local or self._insecure):
+        if self.headers and not (self.pem or address.is_local or self._insecure):
             raise ValueError(
                 f"the token would travel to {address} unencrypted; give tls_ca, or insecure=True"
             )
@@ -83,16 +80,15 @@ class Credentials:
 
     def _read_token(self) -> None:
         if self._token_file:
-            self.metadata = _bearer(self._token_file.read(), str(self._token_file))
+            self.headers = _bearer(self._token_file.read(), str(self._token_file))
 
     def _read_tls(self) -> None:
         files = list(self._tls_files.values())
-        if (pem := [file.read() for file in files]) != self._pem:
+        if (pem := [file.read() for file in files]) != self.pem:
             _check_tls(*files)
             if pem != [file.read() for file in files]:
                 raise ValueError("the TLS files changed while they were read")
-            ca, cert, key = [*pem, None, None][:3]
-            self.tls, self._pem = grpc.ssl_channel_credentials(ca, key, cert), pem
+            self.pem = pem
 
 
 class _Source:
@@ -138,7 +134,7 @@ def _switch(setting: str) -> bool:
     return value in ("1", "true", "yes")
 
 
-def _bearer(text: bytes, source: str) -> Metadata:
+def _bearer(text: bytes, source: str) -> Headers:
     token = text.removeprefix(codecs.BOM_UTF8).strip()
     if not re.fullmatch(rb"[!-~]{1,4096}", token):
         raise ValueError(f"{source} must be one word of up to 4096 visible ASCII characters")

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from gpuferry.errors import DtypeError
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 Array = npt.NDArray[Any]
@@ -20,8 +19,12 @@ Shape = tuple[int, ...]
 _NUMBERS: dict[str, Any] = {
     name.removeprefix("DTYPE_").lower(): number for name, number in pb.Dtype.items() if number
 }
-_NAMES = {number: name for name, number in _NUMBERS.items()}
 _KNOWN = {np.dtype(name): number for name, number in _NUMBERS.items() if name != "bfloat16"}
+_DTYPES = {number: dtype for dtype, number in _KNOWN.items()}
+
+
+class DtypeError(TypeError, ValueError):
+    """An array's dtype is not supported, or differs from that of its counterpart."""
 
 
 def wire_dtype(dtype: npt.DTypeLike) -> Dtype:
@@ -39,12 +42,13 @@ def dtype_number(dtype: Dtype) -> Any:
 
 
 def dtype_of(number: int) -> Dtype:
-    if number == pb.DTYPE_BFLOAT16:
-        try:
-            importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
-        except ImportError:
-            raise DtypeError("NumPy needs the package ml_dtypes to hold bfloat16") from None
-    return np.dtype(_NAMES[number])
+    if number != pb.DTYPE_BFLOAT16:
+        return _DTYPES[number]
+    try:
+        importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
+    except ImportError:
+        raise DtypeError("NumPy needs the package ml_dtypes to hold bfloat16") from None
+    return np.dtype("bfloat16")
 
 
 def as_shape(shape: int | Sequence[int]) -> Shape:
@@ -56,8 +60,11 @@ def as_shape(shape: int | Sequence[int]) -> Shape:
 
 def is_array(obj: object) -> bool:
     """Whether `obj` brings a dtype of its own, as lists and Python numbers do not."""
-    names = ("__array__", "__array_interface__", "__dlpack__")
-    if any(hasattr(obj, name) for name in names):
+    if (
+        hasattr(obj, "__array__")
+        or hasattr(obj, "__array_interface__")
+        or hasattr(obj, "__dlpack__")
+    ):
         return not isinstance(obj, type)
     try:
         memoryview(obj).release()  # type: ignore[arg-type]

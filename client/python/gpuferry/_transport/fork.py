@@ -2,9 +2,7 @@
 
 import os
 
-import grpc
-
-from gpuferry.errors import failure
+from gpuferry._transport.grpc_status import Code, failure
 
 _user: int | None = None  # the process that first opened a channel
 
@@ -18,7 +16,7 @@ def check() -> None:
     global _user
     if is_child():
         raise failure(
-            grpc.StatusCode.FAILED_PRECONDITION,
+            Code.FAILED_PRECONDITION,
             "this process was forked after gpuferry had connected, and gRPC does not survive "
             "that; fork first, or use multiprocessing's 'spawn' or 'forkserver'",
         )

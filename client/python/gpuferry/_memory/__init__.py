@@ -1,0 +1,1 @@
+"""Arrays in this process, and handles to those in a daemon."""

@@ -1,0 +1,1 @@
+"""What the calls do, and which path their data takes."""

@@ -1,0 +1,163 @@
+"""The one path of Evaluate and FMA, which differ only in how their requests are spelled."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuferry._memory.arrays import Dtype, DtypeError, dtype_number, wire_dtype
+from gpuferry._memory.buffers import Buffer, Operand, Resident
+from gpuferry._ops.bound_expression import BoundExpression, Checked, Scalar
+from gpuferry._ops.work import Work, check_size
+from gpuferry._routing.daemon_connection import DaemonConnection
+from gpuferry._transport.call_context import CallContext
+from gpuferry._transport.carrier import Headers
+from gpuferry.v1 import gpuferry_pb2 as pb
+
+
+class Evaluation(Work):
+    method = "Evaluate"
+
+    def __init__(
+        self, bound: BoundExpression, daemon: DaemonConnection, context: CallContext
+    ) -> None:
+        self._bound = bound.with_lone_values_read(daemon, context)
+        super().__init__(self._bound.arrays.values(), daemon, context)
+        self._partials: dict[int, tuple[int, int, Scalar]] = {}  # by first element
+
+    def result(self, out: Operand | None, stays: bool) -> Any:
+        """A reduction's value; or else `out`, or a new array, which is a Buffer if it `stays`."""
+        bound, modern = self._bound, self.daemon.stub.info.revision >= 1
+        if out is None and stays and modern and not bound.may_reduce and self.path() == "call":
+            return self._into_new_buffer()
+        self._checked = self._check(None if out is None else wire_dtype(out.dtype))
+        dtype = self._checked.dtype
+        if self._checked.reduces:
+            if out is not None:
+                raise ValueError("a reduction returns its value, and takes no `out`")
+            self.run(None)
+            return self._total()
+        if out is None and stays:  # Pending, so that nobody reads half of it.
+            self.run(new := self.create_output(bound.shape, dtype, "device", pending=modern))
+            return new.buffer
+        if out is None:
+            out = np.empty(bound.shape, dtype)
+        elif wire_dtype(out.dtype) != dtype:
+            raise DtypeError(f"the result is {dtype} but out is {out.dtype}")
+        elif out.shape != bound.shape:
+            raise ValueError(f"shapes differ: the result is {bound.shape} but out is {out.shape}")
+        self.run(out)
+        return out
+
+    def call(
+        self, inputs: Sequence[Operand], out: Operand | None, first: int, headers: Headers = ()
+    ) -> None:
+        fields = self._checked.fields()
+        if isinstance(out, Resident):
+            request = self._request(inputs, fields, output_view=out.view())
+        else:
+            request = self._request(inputs, fields, result_form=pb.RESULT_FORM_RAW)
+        response = self.daemon.keeper.carry(self.context, self.method, request, headers)
+        if out is None:
+            self._keep(first, response.partial)
+        elif isinstance(out, np.ndarray):
+            check_size(len(raw := response.result.raw) == out.nbytes)
+            self.write(np.frombuffer(raw, self._checked.dtype), out, 0)
+
+    def stream(self, first: int, count: int) -> None:
+        header, sent = pb.StreamEvaluateHeader(**self._checked.fields()), []
+        for name, array in zip(self._bound.arrays, self.inputs, strict=True):
+            if isinstance(array, Resident):
+                header.resident[name].CopyFrom(pb.Operand(view=array.part(first, count).view()))
+            else:
+                header.streamed.add(name=name, dtype=dtype_number(array.dtype))
+                sent.append(array)
+        if isinstance(self.out, Resident):
+            header.output.CopyFrom(pb.BufferView(**self.out.part(first, count).view()))
+        head = pb.StreamEvaluateRequest(header=header)
+        for end in self.exchange(
+            "StreamEvaluate", head, {head.DATA_FIELD_NUMBER: sent}, first, count
+        ):
+            self._keep(first, end.partial)
+
+    def _check(self, out_dtype: Dtype | None) -> Checked:
+        return self._bound.check(out_dtype, self.daemon, self.context)
+
+    def _request(self, inputs: Sequence[Operand], fields: dict[str, Any], **result: Any) -> Any:
+        request = pb.EvaluateRequest(**fields, **result)
+        for name, operand in zip(self._bound.arrays, inputs, strict=True):
+            _spell(operand, request.arrays[name])
+        return request
+
+    def _into_new_buffer(self) -> Buffer:
+        """In one round trip: the daemon finds the dtype and makes the buffer."""
+        self._begin()
+        fields = {"expression": self._bound.message(), "expected": {"reduces": False}}
+        request = self._request(self.inputs, fields, result_form=pb.RESULT_FORM_NEW_BUFFER)
+        return self.daemon.receive_buffer(
+            self.context, lambda step: self.daemon.keeper.carry(step, self.method, request)
+        )
+
+    def _keep(self, first: int, partial: pb.Partial) -> None:
+        if which := partial.value.WhichOneof("value"):
+            value = getattr(partial.value, which)
+            self._partials[first] = partial.reduction, partial.element_count, value
+
+    def _total(self) -> Any:
+        """Combines a reduction's parts in the order of their elements, whichever came first."""
+        parts = [part for _, part in sorted(self._partials.items())]
+        check_size(bool(parts) and sum(count for _, count, _ in parts) == self.count)
+        reduction, dtype = parts[0][0], self._checked.dtype
+        values = np.array([value for _, _, value in parts])
+        if dtype == np.uint64:
+            values = values.view(dtype)
+        with np.errstate(all="ignore"):
+            if reduction in (pb.REDUCTION_MIN, pb.REDUCTION_MAX):
+                value = values.min() if reduction == pb.REDUCTION_MIN else values.max()
+            else:
+                value = values.cumsum()[-1]
+            if reduction == pb.REDUCTION_MEAN:
+                value = value / self.count if self.count else math.nan
+            bfloat16 = dtype_number(dtype) == pb.DTYPE_BFLOAT16
+            return np.array(value).astype("f4" if bfloat16 else dtype).astype(dtype)[()]
+
+
+class Fma(Evaluation):
+    """On a, b and c of one shape and dtype, for which the daemon has a precompiled kernel."""
+
+    method = "FusedMultiplyAdd"
+
+    def stream(self, first: int, count: int) -> None:
+        header: dict[str, Any] = dict(dtype=dtype_number(self._checked.dtype), element_count=count)
+        fields, sent = pb.StreamFusedMultiplyAddRequest.DESCRIPTOR.fields_by_name, {}
+        for name, array in zip(["a", "b", "c", "output"], self.arrays, strict=True):
+            if isinstance(array, Resident):
+                header[name] = array.part(first, count).position()
+            elif name in fields:
+                sent[fields[name].number] = [array]
+        head = pb.StreamFusedMultiplyAddRequest(header=header)
+        self.exchange("StreamFusedMultiplyAdd", head, sent, first, count)
+
+    def _check(self, out_dtype: Dtype | None) -> Checked:
+        return Checked(None, wire_dtype(self.inputs[0].dtype), reduces=False)
+
+    def _request(self, inputs: Sequence[Operand], fields: dict[str, Any], **result: Any) -> Any:
+        request = pb.FusedMultiplyAddRequest(**result)
+        for operand, message in zip(inputs, (request.a, request.b, request.c), strict=True):
+            _spell(operand, message)
+        return request
+
+
+def _spell(operand: Operand, message: pb.Operand) -> None:
+    if isinstance(operand, Resident):
+        view = message.view
+        view.buffer_id, view.offset_bytes = operand.buffer.id, operand.offset
+        view.spec.dtype, view.spec.shape[:] = dtype_number(operand.dtype), operand.shape
+    else:
+        dtype = wire_dtype(operand.dtype)
+        message.dtype, message.raw = (
+            dtype_number(dtype),
+            operand.astype(dtype, copy=False).tobytes(),
+        )
+        message.shape[:], message.zero_dim = operand.shape, not operand.shape

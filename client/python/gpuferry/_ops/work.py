@@ -1,0 +1,243 @@
+"""Element-wise work, and the choice of its path: shared buffers, the ring, or messages."""
+
+import abc
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuferry._memory.arrays import Array, Dtype, Shape, address_of, gather, scatter, wire_dtype
+from gpuferry._memory.buffers import Operand, Resident, memory_of
+from gpuferry._routing.daemon_connection import DaemonConnection
+from gpuferry._transport.call_context import CallContext
+from gpuferry._transport.carrier import Headers, Piece
+from gpuferry._transport.grpc_status import Code, Error, NotFoundError, failure
+from gpuferry._transport.shared_slot_pool import CANNOT_SHARE, SharedSlotPool
+
+_MAX_UNARY_BYTES = 3 << 19
+_PIECE_BYTES = 3 << 20  # of array data in a stream's message
+_MIN_RING_BYTES = 128 << 10  # Less goes as fast in a message.
+_MIN_STRIPE_BYTES = 4 << 20  # Less is not worth another thread and call.
+_MIN_CHUNK_BYTES = 2 << 20  # Likewise on the ring.
+_ALIGNMENT = 256  # elements
+# The last bits of a sum depend on where it is cut, so load and cores have no say in that.
+_REDUCTION_STRIPES = 8
+_REDUCTION_CHUNKS = 16
+
+
+class Work(abc.ABC):
+    """Reads `inputs` and writes `out`, all of `count` elements. A reduction has no `out`."""
+
+    def __init__(
+        self, inputs: Iterable[Operand], daemon: DaemonConnection, context: CallContext
+    ) -> None:
+        self.daemon, self.context = daemon, context
+        self.inputs = list(map(self._in_place, inputs))
+        self.out: Operand | None = None
+        self.count = self.inputs[0].size if self.inputs else 1
+        self._overwrites_input = False
+
+    @abc.abstractmethod
+    def call(
+        self, inputs: Sequence[Operand], out: Operand | None, first: int, headers: Headers = ()
+    ) -> None:
+        """Does the work on these parts of the arrays, which start at element `first`, at once."""
+
+    @abc.abstractmethod
+    def stream(self, first: int, count: int) -> None:
+        """Does part of the work in one streaming call."""
+
+    @property
+    def arrays(self) -> list[Operand]:
+        return self.inputs if self.out is None else [*self.inputs, self.out]
+
+    def path(self) -> str:
+        """The best for the arrays so far: "ring", "streams" or "call"."""
+        moved, transport = _width(self.arrays) * self.count, self.daemon.transport
+        least = 1 if transport == "shared" else _MIN_RING_BYTES
+        if self.inputs and transport != "grpc" and moved >= least:
+            return "ring"
+        return "streams" if moved > _MAX_UNARY_BYTES else "call"
+
+    def create_output(self, shape: Shape, dtype: Dtype, kind: str, pending: bool) -> Resident:
+        if self.path() == "ring":  # The buffer can then end with the session, if this process dies.
+            self._or_fall_back(lambda: self.daemon.open_session(self.context))
+        return Resident.whole(self.daemon.create(self.context, shape, dtype, kind, pending))
+
+    def run(self, out: Operand | None) -> None:
+        if out is not None:
+            self.out = self._in_place(out)
+            self._read_overlaps_first(memory_of(out))
+        if self.path() != "ring":
+            return self._run_in_messages()
+        with contextlib.ExitStack() as claim:
+            if pool := self._or_fall_back(lambda: self._claim_pool(claim)):
+                return self._run_on_ring(pool)
+        self._run_in_messages()
+
+    def exchange(
+        self, method: str, head: Any, fields: Mapping[int, Sequence[Array]], first: int, count: int
+    ) -> list[Any]:
+        """Streams this part of `fields` after `head`, and takes the same part of the output.
+
+        Returns the responses that end an item.
+        """
+        width = _width(itertools.chain(*fields.values()))
+        step = _PIECE_BYTES // width // _ALIGNMENT * _ALIGNMENT if width else count
+        end, done, held, ends = first + count, first, b"", []
+
+        def pieces() -> Iterator[Piece]:
+            for start in range(first, end, step) if count else [first]:
+                message = head if start == first else type(head)()
+                if hasattr(message, "more"):
+                    message.more = start + step < end
+                yield Piece(message, fields, start, min(step, end - start))
+
+        def receive(response: Any, data: bytes | memoryview) -> None:
+            nonlocal done, held
+            if getattr(response, "item_done", False):
+                ends.append(response)
+            if isinstance(self.out, np.ndarray):
+                data = held + data if held else data  # A download may be cut inside an element.
+                flat = np.frombuffer(
+                    data, wire_dtype(self.out.dtype), len(data) // self.out.itemsize
+                )
+                check_size(done + len(flat) <= end)
+                self.write(flat, self.out, done)
+                done, held = done + len(flat), bytes(data[flat.nbytes :])
+
+        self.daemon.stub.stream(self.context, method, pieces, receive)
+        check_size(not isinstance(self.out, np.ndarray) or (done == end and not held))
+        return ends
+
+    def write(self, flat: Array, out: Array, first: int) -> None:
+        if self._overwrites_input:
+            self.context.commit()
+        with self.context.writing():
+            scatter(flat, out, first)
+
+    def _in_place(self, operand: Operand) -> Operand:
+        movable = isinstance(operand, np.ndarray) and operand.size
+        resident = Resident.of(operand) if movable else None  # type: ignore[arg-type]
+        return resident if resident and resident.buffer.daemon is self.daemon else operand
+
+    def _read_overlaps_first(self, out: Array | None) -> None:
+        """As NumPy does with an input that overlaps the output, other than exactly."""
+        for i, source in enumerate(map(memory_of, self.inputs)):
+            if source is not None and out is not None and np.may_share_memory(source, out):
+                self._overwrites_input = True
+                if (
+                    len({(address_of(x), x.shape, x.strides, x.itemsize) for x in (source, out)})
+                    > 1
+                ):
+                    self.inputs[i] = source.copy()
+
+    def _begin(self, transport: str = "grpc") -> None:
+        shared = any(isinstance(x, Resident) and x.buffer.session for x in self.arrays)
+        self.context.report.transport = (
+            "shared" if shared and not _width(self.arrays) else transport
+        )
+        if isinstance(self.out, Resident) and self.out.buffer not in self.context.made:
+            self.context.commit()
+
+    def _or_fall_back(self, share: Any) -> Any:
+        try:
+            return share()
+        except Error as error:
+            if self.daemon.transport == "shared" or error.code not in CANNOT_SHARE:
+                raise
+            self.context.report.fallback_reason = str(error)
+            return None
+
+    def _claim_pool(self, claim: contextlib.ExitStack) -> SharedSlotPool:
+        self.daemon.open_session(self.context)
+        (narrow, wide), moved = self.daemon.pools, _width(self.arrays) * self.count
+        if self.out is None:
+            large = wide.threads > 0 and moved > _REDUCTION_CHUNKS * narrow.slot_bytes
+        else:
+            roomy = wide.threads == narrow.threads and not self.context.solo
+            large = roomy and moved >= 2 * wide.threads * narrow.slot_bytes
+        try:
+            return claim.enter_context((wide if large else narrow).claim(self.context))
+        except Error as error:
+            if not large or error.code not in CANNOT_SHARE:
+                raise
+        return claim.enter_context(narrow.claim(self.context))
+
+    def _run_in_messages(self) -> None:
+        self._begin()
+        if (moved := _width(self.arrays) * self.count) <= _MAX_UNARY_BYTES:
+            return self.call(self.inputs, self.out, 0)
+        most = 1 if self.context.solo else self.daemon.stub.stripes
+        wanted = _REDUCTION_STRIPES if self.out is None else most
+        stripes = max(1, min(moved // _MIN_STRIPE_BYTES, wanted))
+        stride = self.count // stripes // _ALIGNMENT * _ALIGNMENT
+        cuts = [*range(0, stride * stripes, stride), self.count]
+        threads = min(stripes, most)
+
+        def run(thread: int) -> None:
+            for i in range(thread, stripes, threads):
+                self.stream(cuts[i], cuts[i + 1] - cuts[i])
+
+        self.context.run_stripes(threads, run)
+
+    def _run_on_ring(self, pool: SharedSlotPool) -> None:
+        """Each thread fills a slot, has the daemon work on it and empties it, out of step."""
+        self._begin("ring")
+        threads, width = 1 if self.context.solo else pool.threads, _width(self.arrays)
+        wanted = _REDUCTION_CHUNKS if self.out is None else threads
+        size = max(width * self.count // wanted, _MIN_CHUNK_BYTES)
+        size = min(size + width * _ALIGNMENT, pool.slot_bytes)
+        chunk = size // width // _ALIGNMENT * _ALIGNMENT
+        starts, exhausted = itertools.count(0, chunk), threading.Event()
+
+        def run(thread: int) -> None:
+            while not exhausted.is_set():
+                self.context.check()
+                # With many clients at work, more threads would only keep the daemon from its cores.
+                if thread >= max(1, pool.threads // self.daemon.stub.busy_rings):
+                    exhausted.wait(0.02)
+                    continue
+                if (first := next(starts)) + chunk >= self.count:
+                    exhausted.set()
+                if first < self.count:
+                    self._run_chunk(pool, first, min(chunk, self.count - first))
+
+        self.context.run_stripes(min(threads, -(-self.count // chunk)), run)
+
+    def _run_chunk(self, pool: SharedSlotPool, first: int, count: int) -> None:
+        with pool.slot(self.context) as slot:
+            parts, used = [], 0
+            for array in self.arrays:
+                if isinstance(array, Resident):
+                    parts.append(array.part(first, count))
+                    continue
+                parts.append(Resident(slot, wire_dtype(array.dtype), (count,), used))
+                used += -(-count // _ALIGNMENT) * _ALIGNMENT * array.itemsize
+                if len(parts) <= len(self.inputs):
+                    gather(array, first, parts[-1].mapped())
+            part = "later" if self.context.report.timings else "first"
+            series = ("gpuferry-part", part), ("gpuferry-ring", pool.name)
+            inputs, out = parts[: len(self.inputs)], None if self.out is None else parts[-1]
+            try:
+                self.call(inputs, out, first, series if count < self.count else ())
+            except NotFoundError:
+                if slot.session.is_open:
+                    raise
+                message = f"{self.daemon.name}: the daemon restarted during the call"
+                raise failure(Code.UNAVAILABLE, message) from None
+            if isinstance(self.out, np.ndarray):
+                self.write(parts[-1].mapped(), self.out, first)
+
+
+def check_size(right: bool) -> None:
+    if not right:
+        raise failure(Code.DATA_LOSS, "the daemon sent a result of the wrong size")
+
+
+def _width(arrays: Iterable[Operand]) -> int:
+    """The bytes that must move for each element."""
+    return sum([x.itemsize for x in arrays if isinstance(x, np.ndarray)])

@@ -1,0 +1,1 @@
+"""Which daemon a call goes to, and what a client holds there."""

@@ -1,0 +1,201 @@
+"""A client's dealings with one daemon."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gpuferry._memory.arrays import Dtype, Shape, dtype_number
+from gpuferry._memory.buffers import KINDS, Buffer
+from gpuferry._routing.lease_keeper import LeaseKeeper
+from gpuferry._transport.address import Address
+from gpuferry._transport.call_context import CallContext
+from gpuferry._transport.credentials import Credentials
+from gpuferry._transport.grpc_carrier import GrpcCarrier
+from gpuferry._transport.grpc_status import Code, Error, ResourceExhaustedError, failure
+from gpuferry._transport.jobs import Job
+from gpuferry._transport.shared_slot_pool import SharedSlotPool, narrow_and_wide
+from gpuferry._transport.shm_session import ShmSession
+from gpuferry._transport.stub import Stub
+from gpuferry.v1 import gpuferry_pb2 as pb
+
+_GRACE = 10  # seconds past its timeout for which a new buffer's id is awaited, to free it
+
+
+class DaemonConnection:
+    """Whichever daemon is at one address. It counts as down until it has been probed."""
+
+    def __init__(
+        self, address: Address, credentials: Credentials, transport: str, connections: int
+    ) -> None:
+        self.address, self.name, self.transport = address, str(address), transport
+        self.stub = Stub(GrpcCarrier(address, credentials, connections), credentials, connections)
+        self.keeper = LeaseKeeper(self.stub)
+        self.up = False
+        self.listed = True  # among what the client's address resolves to
+        self.calls: set[CallContext] = set()  # under way
+        self.probing: Job | None = None
+        self.session: ShmSession | None = None
+        self.pools: list[SharedSlotPool] = []  # of that session
+        self._refusal = "", "", 0.0  # to share memory: by which instance, why, and until when
+        self._lock = threading.Lock()
+        self.life = Job(self._live).start(needs_thread=True)
+
+    def end(self) -> None:
+        """Begins to free every buffer and disconnect, after which `life` is done."""
+        self.keeper.ending.set()
+        self.keeper.wake()
+
+    def probe(self, timeout: float) -> Job:
+        """Sets `up`, or fails with the reason and a remedy. Callers share the one under way."""
+
+        def run() -> None:
+            self.stub.carrier.reconnect()
+            try:
+                self._greet(CallContext(timeout))
+            except Error as error:
+                self.up = False
+                if message := self.stub.carrier.diagnose(error, timeout):
+                    raise failure(Code.UNAVAILABLE, message) from None
+                raise
+            self.up = True
+
+        with self._lock:
+            if not self.probing or self.probing.done:
+                self.probing = Job(run).start()
+            return self.probing
+
+    def create(
+        self,
+        context: CallContext,
+        shape: Shape,
+        dtype: Dtype,
+        kind: str,
+        pending: bool = False,
+        for_user: bool = True,
+    ) -> Buffer:
+        request = pb.CreateBufferRequest(
+            spec={"dtype": dtype_number(dtype), "shape": shape}, kind=KINDS[kind]
+        )
+        call = functools.partial(self.stub.unary, method="CreateBuffer", request=request)
+        if kind == "shared":
+            session = self.open_session(context)
+            request.session_id = session.id
+            with self._sharing(context):
+                buffer = self.receive_buffer(context, call, kind, session.id, for_user)
+            session.map(buffer)
+            return buffer
+        request.pending = pending
+        if pending and self.stub.info.revision >= 1 and (own := self.session) and own.is_open:
+            request.session_id = own.id  # so that it goes at once if this process is killed
+        return self.receive_buffer(context, call, kind)
+
+    def receive_buffer(
+        self,
+        context: CallContext,
+        call: Callable[[CallContext], Any],
+        kind: str = "device",
+        session_id: str = "",
+        for_user: bool = True,
+    ) -> Buffer:
+        """Makes a call that outlasts a cancelled or late context: only its reply has the id."""
+
+        def run(left: float | None) -> Buffer:
+            step = CallContext(left and left + _GRACE)
+            step.report = context.report
+            self.keeper.makers.add(step)
+            try:
+                if self.keeper.ending.is_set():
+                    raise ValueError("the client is closed")
+                info = call(step).buffer
+                if for_user:
+                    self.keeper.held[info.id] = not session_id
+                return Buffer(info, self, self.keeper.dropper(info.id, session_id))
+            finally:
+                self.keeper.makers.discard(step)
+
+        def attempt() -> Any:
+            if (left := context.check()) is None:
+                return run(None)
+            return Job(functools.partial(run, left)).start().take(context.check)
+
+        try:
+            buffer: Buffer = attempt()
+        except ResourceExhaustedError:
+            for pool in self.pools if for_user and kind != "device" else ():
+                pool.give_way()
+            self.keeper.flush(context.check())  # Dropped buffers may be in the way too.
+            buffer = attempt()
+        if for_user:
+            context.made.append(buffer)
+        context.check()
+        if not buffer.id.startswith(self.stub.info.instance_id):  # It restarted between two calls.
+            self._greet(context)
+        return buffer
+
+    def open_session(self, context: CallContext) -> ShmSession:
+        """Fails with FAILED_PRECONDITION, and the reason, if no memory can be shared."""
+        if (session := self.session) and session.is_open:
+            return session
+        with self._sharing(context):
+            session = ShmSession(self.stub, self.address, context)
+        with self._lock:
+            if self.session and self.session.is_open:  # Another thread came first.
+                session.close()
+                return self.session
+            self._replace_session(session)
+            if self.keeper.ending.is_set():
+                self._replace_session(None)
+                raise ValueError("the client is closed")
+        return session
+
+    @contextlib.contextmanager
+    def if_it_can_share(self, context: CallContext) -> Iterator[None]:
+        """Leaves the block, and notes why, if the daemon is elsewhere or cannot pin."""
+        try:
+            yield
+        except Error as error:
+            if error.code != Code.FAILED_PRECONDITION or self.transport == "shared":
+                raise
+            if self.transport == "auto":
+                context.report.fallback_reason = str(error)
+
+    @contextlib.contextmanager
+    def _sharing(self, context: CallContext) -> Iterator[None]:
+        """A daemon that has refused is not asked again for a minute."""
+        instance, (refuser, why, until) = self.stub.info.instance_id, self._refusal
+        if self.transport == "grpc":
+            why = "this client's transport is grpc, which shares no memory"
+        if self.transport == "grpc" or (refuser == instance and time.monotonic() < until):
+            raise failure(Code.FAILED_PRECONDITION, why)
+        try:
+            yield
+        except Error as error:
+            if error.code == Code.FAILED_PRECONDITION:
+                self._greet(context)  # which fails if its socket was silent because it has gone
+                self._refusal = instance, str(error), time.monotonic() + 60
+            raise
+
+    def _replace_session(self, session: ShmSession | None) -> None:
+        def make_slot(size: int, context: CallContext) -> Buffer:
+            return self.create(context, (size,), np.dtype("u1"), "shared", for_user=False)
+
+        for pool in self.pools:
+            pool.give_way()  # A traceback may still refer to it.
+        if self.session:
+            self.session.close()
+        self.pools, self.session = narrow_and_wide(make_slot, self.stub.info), session
+
+    def _greet(self, context: CallContext) -> None:
+        self.stub.info = self.stub.unary(context, "GetServerInfo", pb.GetServerInfoRequest())
+        self.keeper.wake()  # Its leases may be shorter.
+
+    def _live(self) -> None:
+        self.keeper.run()
+        self.stub.carrier.close()
+        with self._lock:
+            self._replace_session(None)
