@@ -1,26 +1,26 @@
 add_library(gpuferry_client
-  cpp/src/benchmarks.cc
-  cpp/src/call.cc
+  cpp/src/buffer.cc
   cpp/src/client.cc
-  cpp/src/connections.cc
-  cpp/src/credentials.cc
-  cpp/src/endpoint.cc
-  cpp/src/evaluate.cc
-  cpp/src/fleet.cc
-  cpp/src/fma.cc
-  cpp/src/formula.cc
-  cpp/src/item_stream.cc
-  cpp/src/lease_keeper.cc
-  cpp/src/local_link.cc
-  cpp/src/local_work.cc
-  cpp/src/map.cc
-  cpp/src/operation.cc
-  cpp/src/packing.cc
-  cpp/src/proxy.cc
-  cpp/src/ring.cc
-  cpp/src/roster.cc
-  cpp/src/session.cc
-  cpp/src/transfers.cc)
+  cpp/src/ops/benchmarks.cc
+  cpp/src/ops/bound_expression.cc
+  cpp/src/ops/compute.cc
+  cpp/src/ops/map.cc
+  cpp/src/ops/map_workers.cc
+  cpp/src/ops/operands.cc
+  cpp/src/ops/transfers.cc
+  cpp/src/ops/work.cc
+  cpp/src/routing/daemon_connection.cc
+  cpp/src/routing/lease_keeper.cc
+  cpp/src/routing/membership.cc
+  cpp/src/routing/router.cc
+  cpp/src/transport/call_context.cc
+  cpp/src/transport/carrier.cc
+  cpp/src/transport/credentials.cc
+  cpp/src/transport/endpoint.cc
+  cpp/src/transport/grpc/grpc_calls.cc
+  cpp/src/transport/grpc/grpc_carrier.cc
+  cpp/src/transport/shm/shared_slot_pool.cc
+  cpp/src/transport/shm/shm_session.cc)
 add_library(gpuferry::client ALIAS gpuferry_client)
 target_include_directories(gpuferry_client
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cpp/include> PRIVATE ${PROJECT_SOURCE_DIR})

@@ -27,27 +27,29 @@ if(GPUFERRY_SANITIZE STREQUAL thread)
 
   # The client's threads, with the daemons in processes of their own. It has no visible locks: the
   # client uses the standard library's, and gRPC's headers share Abseil's with its library.
-  add_executable(fleet_tests client/fleet_test.cc support/daemon_process.cc)
+  add_executable(fleet_tests client/routing/router_test.cc support/daemon_process.cc)
   target_link_libraries(fleet_tests PRIVATE test_support gpuferry_client absl::check GTest::gmock_main)
   set_target_properties(fleet_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fleet)
 endif()
 
 add_executable(service_tests
-  client/address_test.cc
-  client/client_test.cc
   client/docs_test.cc
-  client/expression_test.cc
-  client/faults_test.cc
-  client/fleet_test.cc
-  client/operands_test.cc
-  client/shared_memory_test.cc
-  client/silence_test.cc
+  client/ops/expression_test.cc
+  client/ops/faults_test.cc
+  client/ops/operands_test.cc
+  client/ops/resident_steps_test.cc
+  client/ops/transfers_and_fma_test.cc
+  client/routing/router_test.cc
+  client/routing/silence_test.cc
+  client/transport/address_test.cc
+  client/transport/shared_memory_test.cc
   client/verdict_test.cc
   proto/shared_test.cc
-  support/daemon_process.cc)
+  support/daemon_process.cc
+  support/delay_relay.cc)
 target_link_libraries(service_tests PRIVATE test_support gpuferry_rpc gpuferry_cli GTest::gmock_main)
 add_dependencies(service_tests gpuferryd)
-set_source_files_properties(client/address_test.cc PROPERTIES
+set_source_files_properties(client/transport/address_test.cc PROPERTIES
   COMPILE_DEFINITIONS ADDRESS_CASES="${CMAKE_CURRENT_SOURCE_DIR}/addresses.json" SKIP_PRECOMPILE_HEADERS ON)
 
 # The stamp follows the page, but the .inc only its code, so editing prose compiles nothing.
@@ -85,7 +87,7 @@ add_custom_command(
   VERBATIM)
 add_custom_target(python_stubs ALL DEPENDS ${stubs}/gpuferry/v1/gpuferry_pb2.py)
 
-add_executable(client_bench bench/client_bench.cc bench/delay_relay.cc bench/expression_cases.cc bench/raw_tcp.cc)
+add_executable(client_bench bench/client_bench.cc bench/expression_cases.cc bench/raw_tcp.cc support/delay_relay.cc)
 target_include_directories(client_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(client_bench
   PRIVATE gpuferry_client CLI11::CLI11 absl::check)

@@ -9,10 +9,10 @@
 #include "gpuferry/base/flags.h"
 #include "gpuferry/wire/address.h"
 #include "gpuferry/wire/transport.h"
-#include "tests/bench/delay_relay.h"
 #include "tests/bench/expression_cases.h"
 #include "tests/bench/raw_tcp.h"
 #include "tests/bench/settings.h"
+#include "tests/support/delay_relay.h"
 
 namespace gpuferry::bench {
 namespace {
@@ -152,9 +152,11 @@ int Main(int argc, char** argv) {
   app.add_option("--repeats", settings.repeats);
   AddSize(app, "--bytes", settings.bytes, "Of each array");
   if (const auto exit_status = ParseCommandLine(app, argc, argv)) return *exit_status;
+  std::optional<DelayRelay> relay;
   if (delay_ms) {
-    settings.client.address = StartDelayRelay(Address::Parse(settings.client.address)->port,
-                                              std::chrono::milliseconds(*delay_ms));
+    relay.emplace(Address::Parse(settings.client.address)->port,
+                  std::chrono::milliseconds(*delay_ms));
+    settings.client.address = relay->address();
   }
   cases.at(name)(settings);
   return 0;

@@ -1,6 +1,7 @@
 #include "tests/bench/raw_tcp.h"
 
-#include "tests/bench/loopback.h"
+#include "tests/bench/harness.h"
+#include "tests/support/loopback.h"
 
 namespace gpuferry::bench {
 namespace {

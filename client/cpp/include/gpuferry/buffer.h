@@ -11,7 +11,7 @@
 
 namespace gpuferry {
 
-class Session;
+class DaemonConnection;
 struct SharedRegion;
 
 // Owns a buffer in the daemon: keeps it from expiring, and queues its free when destroyed. It may
@@ -46,11 +46,11 @@ class Buffer {
   BufferInfo Release();
 
  private:
-  friend class Client;
-  Buffer(std::shared_ptr<Session> session, BufferInfo info,
+  friend class DaemonConnection;
+  Buffer(std::shared_ptr<DaemonConnection> daemon, BufferInfo info,
          std::shared_ptr<SharedRegion> region = nullptr);
 
-  std::shared_ptr<Session> session_;
+  std::shared_ptr<DaemonConnection> daemon_;
   BufferInfo info_;
   std::shared_ptr<SharedRegion> region_;
 };

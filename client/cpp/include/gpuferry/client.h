@@ -21,7 +21,7 @@
 
 namespace gpuferry {
 
-class Fleet;
+class Router;
 
 // Talks to one daemon, or spreads its work over several; docs/several-daemons.md says how, and
 // which calls it retries. Thread-safe; copies share their connections. Not for use after fork.
@@ -94,8 +94,8 @@ class Client {
                              const CallOptions& options = {}) const;
 
   // out = a * b + c, rounded once. All four have one dtype, float32 or float64, and one shape; but
-  // a 0-d operand stands for each element. `out` may overlap the operands. Arrays in the caller's
-  // memory may exceed the GPU's.
+  // a 0-d operand stands for each element, and promotes as in an expression. `out` may overlap the
+  // operands. Arrays in the caller's memory may exceed the GPU's.
   absl::Status FusedMultiplyAdd(const Input& a, const Input& b, const Input& c, const Output& out,
                                 const CallOptions& options = {}) const;
 
@@ -103,6 +103,12 @@ class Client {
   // or are 0-d, and `out` has that shape and the result's dtype. It may overlap them.
   absl::Status Evaluate(const std::string& expression, const Arguments& arguments,
                         const Output& out, const CallOptions& options = {}) const;
+  // These two make a buffer on the device for the result. On buffers that is one round trip, which
+  // also frees the buffers that were dropped: `y = *client.EvaluateToBuffer("y * 2", {{"y", y}})`.
+  absl::StatusOr<Buffer> EvaluateToBuffer(const std::string& expression, const Arguments& arguments,
+                                          const CallOptions& options = {}) const;
+  absl::StatusOr<Buffer> FusedMultiplyAddToBuffer(const Input& a, const Input& b, const Input& c,
+                                                  const CallOptions& options = {}) const;
   // For an expression that ends in sum, mean, min or max.
   absl::StatusOr<Number> Reduce(const std::string& expression, const Arguments& arguments,
                                 const CallOptions& options = {}) const;
@@ -133,9 +139,9 @@ class Client {
                                                         const CallOptions& options = {}) const;
 
  private:
-  explicit Client(std::shared_ptr<Fleet> fleet) : fleet_(std::move(fleet)) {}
+  explicit Client(std::shared_ptr<Router> router) : router_(std::move(router)) {}
 
-  std::shared_ptr<Fleet> fleet_;
+  std::shared_ptr<Router> router_;
 };
 
 }  // namespace gpuferry
