@@ -39,7 +39,7 @@ class Exchange {
                          : absl::DataLossError("the daemon left an item unanswered");
   }
 
-  // For one item. Without an output, an upload still makes a buffer.
+  // For one item. An upload with no output makes a buffer.
   absl::StatusOr<Response> Run(Carrier& carrier, CallContext& context, const Operands& item) {
     const bool changes_buffer = item.writes_buffer() || std::is_same_v<Request, v1::UploadRequest>;
     const Operands* pending = &item;
@@ -56,6 +56,8 @@ class Exchange {
   // A piece and its result, or its partials, fill one slot.
   static uint64_t PieceElements(const Operands& item) {
     if (item.host_bytes() == item.out_memory().size()) return item.count();  // Nothing is sent.
+    if constexpr (std::is_same_v<Request, v1::StreamFusedMultiplyAddRequest>)
+      return kPieceBytes / item.all.size() / item.all[0].element_size();
     const uint64_t room = kPieceBytes - (kHasItems && item.out_memory().empty() ? 8 * kKiB : 0);
     return room / (item.host_bytes() / item.count()) / 16 * 16;
   }

@@ -125,7 +125,7 @@ absl::StatusOr<std::shared_ptr<ShmSession>> DaemonConnection::OpenShm(const Call
   if (shm_ && shm_->IsOpen()) return shm_;
   if (absl::Now() < ask_again_) return why_no_shm_;
   lock.unlock();  // Each caller keeps its own deadline. If two get through, one session is dropped.
-  const auto opened =
+  auto opened =
       ShmSession::Open(*carrier_, std::bind_front(&LeaseKeeper::FreeLater, &*keeper_), options);
   if (absl::IsFailedPrecondition(
           opened.status())) {  // A daemon that has just died looks remote too.
