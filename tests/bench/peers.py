@@ -80,9 +80,23 @@ def cupy_resident(size: int) -> Samples:
     return samples
 
 
+def cupy_step(size: int) -> Samples:
+    x = y = cp.ones(size // 4, np.float32)
+
+    def step() -> None:
+        nonlocal y
+        y = y * 0.99 + x
+        cp.cuda.get_current_stream().synchronize()
+
+    samples = {"step": timed(1000, step)}
+    assert bool(cp.allclose(y, 100, rtol=1e-3))
+    return samples
+
+
 CASES = {
     "cupy-pinned": cupy_pinned,
     "cupy-resident": cupy_resident,
+    "cupy-step": cupy_step,
     "local": local,
     "flight": arrow_flight,
     "grpcio": grpcio,

@@ -18,6 +18,18 @@ def fma(client: gpuferry.Client, size: int, optimized: bool) -> list[float]:
     return seconds
 
 
+def step(client: gpuferry.Client) -> list[float]:
+    x, y = (client.transfer_to_device(np.ones(1000, np.float32)) for _ in range(2))
+
+    def run() -> None:
+        nonlocal y
+        y = client.evaluate("y * 0.99 + x", y=y, x=x)
+
+    seconds = timed(1000, run)
+    assert np.allclose(y, 100, rtol=1e-3)
+    return seconds
+
+
 def measure(address: str, size: int) -> Samples:
     with gpuferry.Client(address, "shared") as near, gpuferry.Client(address, "grpc") as far:
         return {
@@ -25,6 +37,7 @@ def measure(address: str, size: int) -> Samples:
             "ring": fma(near, size, optimized=False),
             "grpc": fma(far, size, optimized=False),
             "small": fma(far, 4000, optimized=False),
+            "step": step(far),
         }
 
 

@@ -119,6 +119,7 @@ def python(daemon: Daemon) -> Iterator[Row]:
         ("FMA, ordinary arrays", "ring", "CuPy", cupy, 0.333),
         ("FMA over TCP", "grpc", "grpcio + CuPy", grpcio["fma"], 0.125),
         ("FMA of 1000 floats", "small", "grpcio + CuPy", grpcio["small"], None),
+        ("A resident step on 1000 floats", "step", "CuPy", peer("cupy-step", 4000)["step"], None),
     ]:
         yield compare(work, 1e3 * ours[name], other, 1e3 * seconds, "ms", at_most=target)
 

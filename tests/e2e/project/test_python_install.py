@@ -19,6 +19,8 @@ from gpuferry.transfer_optimizer import *
 
 assert gpuferry.__file__.startswith(sys.prefix)
 assert (importlib.resources.files(gpuferry) / "py.typed").is_file()
+for layer in "_ops", "_routing", "_transport", "_memory":
+    assert sys.modules[f"gpuferry.{layer}"].__file__.startswith(sys.prefix)
 fma = gpuferry.fused_multiply_add
 assert fma([1, 2, 3], [4, 5, 6], [7, 8, 9]).tolist() == [11, 18, 27]
 assert fma(2.5, 4, 1) == 11

@@ -35,6 +35,11 @@ def test_a_bad_address(text):
         Address.parse_list(text)
 
 
+@pytest.mark.parametrize("text", CASES["local"] + CASES["not_local"])
+def test_what_is_local(text):
+    assert Address.parse(text).is_local == (text in CASES["local"])
+
+
 @pytest.mark.parametrize("case", CASES["proxies"])
 def test_the_proxy(case, monkeypatch):
     for name, value in case["env"].items():
@@ -107,13 +112,3 @@ def test_a_token_does_not_go_to_the_unspecified_address_in_the_clear(start, host
     port = start().address.rpartition(":")[2]
     with pytest.raises(ValueError, match="unencrypted"):
         gpuferry.Client(f"{host}:{port}", token="a1" * 16)
-
-
-@pytest.mark.parametrize(
-    ("entry", "matches"),
-    [("gpu1.lab", True), (".gpu1.lab", True), ("pu1.lab", False), ("b", False)],
-)
-def test_no_proxy_matches_the_host_or_at_a_dot(monkeypatch, entry, matches):
-    monkeypatch.setenv("http_proxy", "http://proxy.test:1")
-    monkeypatch.setenv("no_proxy", entry)
-    assert Address.parse("gpu1.lab").proxy == ("" if matches else "proxy.test:1")

@@ -77,15 +77,19 @@ def test_a_sum_is_the_same_when_the_daemon_is_crowded(start):
     assert (len(sums), len(stripes)) == (1, 2)
 
 
-def test_a_sum_on_the_ring_is_the_same_with_any_cores_and_room(start, monkeypatch):
-    x, sums = rough_numbers(), set()
-    for cores, limit in [(1, "4GiB"), (1, "20MiB"), (7, "4GiB")]:
+@pytest.mark.parametrize(("copies", "least", "slot"), [(1, "20MiB", 8), (2, "256MiB", 32)])
+def test_a_sum_on_the_ring_is_the_same_with_any_cores_and_room(
+    start, monkeypatch, copies, least, slot
+):
+    x, sums = np.tile(rough_numbers(), copies), set()
+    for cores, limit in [(1, "4GiB"), (7, "4GiB"), (1, least)]:
         monkeypatch.setattr(
             "gpuferry._transport.shared_slot_pool.usable_cpus", lambda cores=cores: cores
         )
         with gpuferry.Client(start("--host-memory-limit", limit).address, "shared") as client:
             sums.add(client.evaluate("sum(x)", x=x))
-    assert len(sums) == 1
+            used = client.info().usage.host_memory_bytes
+    assert (len(sums), used) == (1, slot * MIB)
 
 
 @on_both_paths

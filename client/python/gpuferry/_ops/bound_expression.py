@@ -23,16 +23,19 @@ _REDUCTION = re.compile(r"\b(sum|mean|min|max)\b")
 
 
 class Checked(NamedTuple):
-    expression: pb.Expression | None
-    dtype: Dtype
+    bound: "BoundExpression"
+    out_dtype: Dtype | None
+    dtype: Any  # of the result, or None to leave that to the daemon
     reduces: bool
 
-    def fields(self) -> dict[str, Any]:
-        """Of a request, so that the daemon refuses to give any other result."""
-        expected = dict(
-            dtype=dtype_number(self.dtype), reduces=self.reduces, unsigned_partials=True
-        )
-        return {"expression": self.expression, "expected": expected}
+    def spell(self, request: Any) -> Any:
+        """Fills in a request, so that the daemon refuses to give any other result."""
+        self.bound.spell(request.expression, self.out_dtype)
+        expected = request.expected
+        expected.reduces, expected.unsigned_partials = self.reduces, True
+        if self.dtype is not None:
+            expected.dtype = dtype_number(self.dtype)
+        return request
 
 
 class BoundExpression:
@@ -69,13 +72,12 @@ class BoundExpression:
         arrays = {name: array for name, array in self.arrays.items() if name not in lone}
         return BoundExpression(self.text, arrays, {**self.scalars, **lone})
 
-    def message(self, out_dtype: Dtype | None = None) -> pb.Expression:
-        expression = pb.Expression(text=self.text)
+    def spell(self, expression: pb.Expression, out_dtype: Dtype | None) -> None:
+        expression.text = self.text
         for name, value in self.scalars.items():
             _spell(value, expression.scalars[name])
         if out_dtype is not None:
             expression.output_dtype = dtype_number(out_dtype)
-        return expression
 
     def check(
         self, out_dtype: Dtype | None, daemon: DaemonConnection, context: CallContext
@@ -97,19 +99,19 @@ class BoundExpression:
     def _ask(
         self, out_dtype: Dtype | None, daemon: DaemonConnection, context: CallContext
     ) -> Checked:
-        expression = self.message(out_dtype)
         dtypes = {name: dtype_number(array.dtype) for name, array in self.arrays.items()}
         kinds = ((name, _what_types(value, self.text)) for name, value in self.scalars.items())
-        key = daemon.stub.info.revision, self.text, expression.output_dtype, *dtypes.items(), *kinds
+        key = daemon.stub.info.revision, self.text, out_dtype, *dtypes.items(), *kinds
         found = _types.get(key)
         # Whether `out` can take the result may depend on the value of a scalar.
         if not found or (out_dtype is not None and found[0] != out_dtype):
-            request = pb.CheckExpressionRequest(expression=expression, arrays=dtypes)
+            request = pb.CheckExpressionRequest(arrays=dtypes)
+            self.spell(request.expression, out_dtype)
             reply = daemon.stub.unary(context, "CheckExpression", request)
             if len(_types) >= 1024:
                 _types.clear()
             found = _types[key] = dtype_of(reply.dtype), bool(reply.reduction)
-        return Checked(expression, *found)
+        return Checked(self, out_dtype, *found)
 
     def _with_casts(self) -> "BoundExpression":
         """For a daemon of revision 0, which ignores scalars' dtypes and has only some casts."""

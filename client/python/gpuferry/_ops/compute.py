@@ -29,7 +29,7 @@ class Evaluation(Work):
     def result(self, out: Operand | None, stays: bool) -> Any:
         """A reduction's value; or else `out`, or a new array, which is a Buffer if it `stays`."""
         bound, modern = self._bound, self.daemon.stub.info.revision >= 1
-        if out is None and stays and modern and not bound.may_reduce and self.path() == "call":
+        if out is None and stays and modern and not bound.may_reduce and self.takes_one_call:
             return self._into_new_buffer()
         self._checked = self._check(None if out is None else wire_dtype(out.dtype))
         dtype = self._checked.dtype
@@ -53,11 +53,10 @@ class Evaluation(Work):
     def call(
         self, inputs: Sequence[Operand], out: Operand | None, first: int, headers: Headers = ()
     ) -> None:
-        fields = self._checked.fields()
         if isinstance(out, Resident):
-            request = self._request(inputs, fields, output_view=out.view())
+            request = self._request(inputs, output_view=out.view())
         else:
-            request = self._request(inputs, fields, result_form=pb.RESULT_FORM_RAW)
+            request = self._request(inputs, result_form=pb.RESULT_FORM_RAW)
         response = self.daemon.keeper.carry(self.context, self.method, request, headers)
         if out is None:
             self._keep(first, response.partial)
@@ -66,7 +65,7 @@ class Evaluation(Work):
             self.write(np.frombuffer(raw, self._checked.dtype), out, 0)
 
     def stream(self, first: int, count: int) -> None:
-        header, sent = pb.StreamEvaluateHeader(**self._checked.fields()), []
+        header, sent = self._checked.spell(pb.StreamEvaluateHeader()), []
         for name, array in zip(self._bound.arrays, self.inputs, strict=True):
             if isinstance(array, Resident):
                 header.resident[name].CopyFrom(pb.Operand(view=array.part(first, count).view()))
@@ -84,8 +83,8 @@ class Evaluation(Work):
     def _check(self, out_dtype: Dtype | None) -> Checked:
         return self._bound.check(out_dtype, self.daemon, self.context)
 
-    def _request(self, inputs: Sequence[Operand], fields: dict[str, Any], **result: Any) -> Any:
-        request = pb.EvaluateRequest(**fields, **result)
+    def _request(self, inputs: Sequence[Operand], **result: Any) -> Any:
+        request = self._checked.spell(pb.EvaluateRequest(**result))
         for name, operand in zip(self._bound.arrays, inputs, strict=True):
             _spell(operand, request.arrays[name])
         return request
@@ -93,8 +92,8 @@ class Evaluation(Work):
     def _into_new_buffer(self) -> Buffer:
         """In one round trip: the daemon finds the dtype and makes the buffer."""
         self._begin()
-        fields = {"expression": self._bound.message(), "expected": {"reduces": False}}
-        request = self._request(self.inputs, fields, result_form=pb.RESULT_FORM_NEW_BUFFER)
+        self._checked = Checked(self._bound, None, None, reduces=False)
+        request = self._request(self.inputs, result_form=pb.RESULT_FORM_NEW_BUFFER)
         return self.daemon.receive_buffer(
             self.context, lambda step: self.daemon.keeper.carry(step, self.method, request)
         )
@@ -140,9 +139,9 @@ class Fma(Evaluation):
         self.exchange("StreamFusedMultiplyAdd", head, sent, first, count)
 
     def _check(self, out_dtype: Dtype | None) -> Checked:
-        return Checked(None, wire_dtype(self.inputs[0].dtype), reduces=False)
+        return Checked(self._bound, None, wire_dtype(self.inputs[0].dtype), reduces=False)
 
-    def _request(self, inputs: Sequence[Operand], fields: dict[str, Any], **result: Any) -> Any:
+    def _request(self, inputs: Sequence[Operand], **result: Any) -> Any:
         request = pb.FusedMultiplyAddRequest(**result)
         for operand, message in zip(inputs, (request.a, request.b, request.c), strict=True):
             _spell(operand, message)

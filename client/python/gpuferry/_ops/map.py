@@ -1,14 +1,13 @@
 """Runs a sequence of items side by side, and gives their results in order."""
 
 import collections
-import copy
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gpuferry._transport.call_context import CallContext
-from gpuferry._transport.grpc_status import Error
+from gpuferry._transport.grpc_status import Error, failure
 from gpuferry._transport.jobs import Job
 
 _WORKERS = 4  # More only queue for the GIL.
@@ -57,7 +56,8 @@ def _for_item(index: int, run: Callable[[], Any]) -> Any:
     """Calls `run`, and names the item in its errors."""
     try:
         return run()
-    except (Error, TypeError, ValueError) as error:
-        named = copy.copy(error)  # Items may share one, from a probe.
-        named.args = (f"item {index}: {error}",)
-        raise named.with_traceback(error.__traceback__) from None
+    except Error as error:
+        raise failure(error.code, f"item {index}: {error}") from None
+    except (TypeError, ValueError) as error:
+        error.args = (f"item {index}: {error}",)
+        raise

@@ -24,8 +24,7 @@ _MIN_STRIPE_BYTES = 4 << 20  # Less is not worth another thread and call.
 _MIN_CHUNK_BYTES = 2 << 20  # Likewise on the ring.
 _ALIGNMENT = 256  # elements
 # The last bits of a sum depend on where it is cut, so load and cores have no say in that.
-_REDUCTION_STRIPES = 8
-_REDUCTION_CHUNKS = 16
+_REDUCTION_PARTS = 8
 
 
 class Work(abc.ABC):
@@ -54,28 +53,34 @@ class Work(abc.ABC):
     def arrays(self) -> list[Operand]:
         return self.inputs if self.out is None else [*self.inputs, self.out]
 
-    def path(self) -> str:
-        """The best for the arrays so far: "ring", "streams" or "call"."""
-        moved, transport = _width(self.arrays) * self.count, self.daemon.transport
-        least = 1 if transport == "shared" else _MIN_RING_BYTES
-        if self.inputs and transport != "grpc" and moved >= least:
-            return "ring"
-        return "streams" if moved > _MAX_UNARY_BYTES else "call"
+    @property
+    def moved(self) -> int:
+        """The bytes of the arrays so far that are not resident."""
+        return _width(self.arrays) * self.count
+
+    @property
+    def wants_ring(self) -> bool:
+        least = {"shared": 1, "auto": _MIN_RING_BYTES}.get(self.daemon.transport)
+        return bool(least and self.inputs and self.moved >= least)
+
+    @property
+    def takes_one_call(self) -> bool:
+        return self.moved <= _MAX_UNARY_BYTES and not self.wants_ring
 
     def create_output(self, shape: Shape, dtype: Dtype, kind: str, pending: bool) -> Resident:
-        if self.path() == "ring":  # The buffer can then end with the session, if this process dies.
-            self._or_fall_back(lambda: self.daemon.open_session(self.context))
+        if self.wants_ring:  # The buffer can then end with the session, if this process dies.
+            with self.daemon.if_it_can_share(self.context, CANNOT_SHARE):
+                self.daemon.open_session(self.context)
         return Resident.whole(self.daemon.create(self.context, shape, dtype, kind, pending))
 
     def run(self, out: Operand | None) -> None:
         if out is not None:
             self.out = self._in_place(out)
             self._read_overlaps_first(memory_of(out))
-        if self.path() != "ring":
-            return self._run_in_messages()
-        with contextlib.ExitStack() as claim:
-            if pool := self._or_fall_back(lambda: self._claim_pool(claim)):
-                return self._run_on_ring(pool)
+        if self.wants_ring:
+            with contextlib.ExitStack() as claim:
+                if pool := self._claim_pool(claim):
+                    return self._run_on_ring(pool)
         self._run_in_messages()
 
     def exchange(
@@ -116,12 +121,10 @@ class Work(abc.ABC):
     def write(self, flat: Array, out: Array, first: int) -> None:
         if self._overwrites_input:
             self.context.commit()
-        with self.context.writing():
-            scatter(flat, out, first)
+        self.context.write(lambda: scatter(flat, out, first))
 
     def _in_place(self, operand: Operand) -> Operand:
-        movable = isinstance(operand, np.ndarray) and operand.size
-        resident = Resident.of(operand) if movable else None  # type: ignore[arg-type]
+        resident = isinstance(operand, np.ndarray) and operand.size > 0 and Resident.of(operand)
         return resident if resident and resident.buffer.daemon is self.daemon else operand
 
     def _read_overlaps_first(self, out: Array | None) -> None:
@@ -136,43 +139,35 @@ class Work(abc.ABC):
                     self.inputs[i] = source.copy()
 
     def _begin(self, transport: str = "grpc") -> None:
-        shared = any(isinstance(x, Resident) and x.buffer.session for x in self.arrays)
-        self.context.report.transport = (
-            "shared" if shared and not _width(self.arrays) else transport
-        )
+        resident = [x for x in self.arrays if isinstance(x, Resident)]
+        shared = any(x.buffer.session for x in resident) and not self.moved
+        self.context.report.transport = "shared" if shared else transport
         if isinstance(self.out, Resident) and self.out.buffer not in self.context.made:
             self.context.commit()
 
-    def _or_fall_back(self, share: Any) -> Any:
-        try:
-            return share()
-        except Error as error:
-            if self.daemon.transport == "shared" or error.code not in CANNOT_SHARE:
-                raise
-            self.context.report.fallback_reason = str(error)
-            return None
-
-    def _claim_pool(self, claim: contextlib.ExitStack) -> SharedSlotPool:
-        self.daemon.open_session(self.context)
-        (narrow, wide), moved = self.daemon.pools, _width(self.arrays) * self.count
-        if self.out is None:
-            large = wide.threads > 0 and moved > _REDUCTION_CHUNKS * narrow.slot_bytes
-        else:
-            roomy = wide.threads == narrow.threads and not self.context.solo
-            large = roomy and moved >= 2 * wide.threads * narrow.slot_bytes
-        try:
-            return claim.enter_context((wide if large else narrow).claim(self.context))
-        except Error as error:
-            if not large or error.code not in CANNOT_SHARE:
-                raise
-        return claim.enter_context(narrow.claim(self.context))
+    def _claim_pool(self, claim: contextlib.ExitStack) -> SharedSlotPool | None:
+        with self.daemon.if_it_can_share(self.context, CANNOT_SHARE):
+            self.daemon.open_session(self.context)
+            narrow, wide = self.daemon.pools
+            if self.out is None:
+                large = wide.threads > 0 and self.moved > _REDUCTION_PARTS * narrow.slot_bytes
+            else:
+                roomy = wide.threads == narrow.threads and not self.context.solo
+                large = roomy and self.moved >= 2 * wide.threads * narrow.slot_bytes
+            try:
+                return claim.enter_context((wide if large else narrow).claim(self.context))
+            except Error as error:
+                if not large or error.code not in CANNOT_SHARE:
+                    raise
+            return claim.enter_context(narrow.claim(self.context))
+        return None
 
     def _run_in_messages(self) -> None:
         self._begin()
-        if (moved := _width(self.arrays) * self.count) <= _MAX_UNARY_BYTES:
+        if (moved := self.moved) <= _MAX_UNARY_BYTES:
             return self.call(self.inputs, self.out, 0)
         most = 1 if self.context.solo else self.daemon.stub.stripes
-        wanted = _REDUCTION_STRIPES if self.out is None else most
+        wanted = _REDUCTION_PARTS if self.out is None else most
         stripes = max(1, min(moved // _MIN_STRIPE_BYTES, wanted))
         stride = self.count // stripes // _ALIGNMENT * _ALIGNMENT
         cuts = [*range(0, stride * stripes, stride), self.count]
@@ -188,7 +183,7 @@ class Work(abc.ABC):
         """Each thread fills a slot, has the daemon work on it and empties it, out of step."""
         self._begin("ring")
         threads, width = 1 if self.context.solo else pool.threads, _width(self.arrays)
-        wanted = _REDUCTION_CHUNKS if self.out is None else threads
+        wanted = _REDUCTION_PARTS if self.out is None else threads
         size = max(width * self.count // wanted, _MIN_CHUNK_BYTES)
         size = min(size + width * _ALIGNMENT, pool.slot_bytes)
         chunk = size // width // _ALIGNMENT * _ALIGNMENT

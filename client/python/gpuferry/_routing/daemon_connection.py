@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -154,12 +154,14 @@ class DaemonConnection:
         return session
 
     @contextlib.contextmanager
-    def if_it_can_share(self, context: CallContext) -> Iterator[None]:
+    def if_it_can_share(
+        self, context: CallContext, codes: Container[Code] = (Code.FAILED_PRECONDITION,)
+    ) -> Iterator[None]:
         """Leaves the block, and notes why, if the daemon is elsewhere or cannot pin."""
         try:
             yield
         except Error as error:
-            if error.code != Code.FAILED_PRECONDITION or self.transport == "shared":
+            if error.code not in codes or self.transport == "shared":
                 raise
             if self.transport == "auto":
                 context.report.fallback_reason = str(error)

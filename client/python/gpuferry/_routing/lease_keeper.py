@@ -45,7 +45,9 @@ class LeaseKeeper:
 
     def carry(self, context: CallContext, method: str, request: Any, headers: Headers = ()) -> Any:
         """Makes a computation's call, which frees what has been dropped."""
-        with self._taken("", _BATCH if self._stub.info.revision >= 1 else 0) as ids:
+        if self._dropped[""].empty() or self._stub.info.revision < 1:
+            return self._stub.unary(context, method, request, headers)
+        with self._taken("", _BATCH) as ids:
             request.free_buffer_ids[:] = ids
             self._carried |= 0 < len(ids) < _BATCH
             return self._stub.unary(context, method, request, headers)

@@ -43,8 +43,8 @@ class Membership:
         if self._has_names:  # If the resolver is slow, the names are left to gRPC for now.
             Job(self._resolve).start().wait(self.connect_timeout)
         self._enlist()
-        self._watcher = Job(self._watch).start(needs_thread=True)
-        _open.add(self)
+        self._watcher = Job(self._watch)
+        self._watcher.start(needs_thread=True)
         self.await_one(self.daemons, context)
         give_up = time.monotonic() + _GRACE
         for probe in filter(None, [daemon.probing for daemon in self.daemons]):
@@ -87,6 +87,7 @@ class Membership:
         raise failure(Code.UNAVAILABLE, f"{errors[0]}{also}")
 
     def _watch(self) -> None:
+        _open.add(self)
         period = _PROBE_EVERY if self._has_names or len(self.daemons) > 1 else None
         resolving, resolved = None, time.monotonic()
         while not self.closed:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,13 +85,12 @@ class CallContext:
         self._cancelled[0] = True
         _start_each(self.cancels)
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Surrounds each write to the user's memory, which must not outlast the call."""
+    def write(self, run: Callable[[], None]) -> None:
+        """Makes a write to the user's memory, which must not outlast the call."""
         self._writers.add(threading.get_ident())
         try:
             self.check()  # Only now, so that whoever stops the work either sees us or is seen.
-            yield
+            run()
         finally:
             self._writers.discard(threading.get_ident())
 
