@@ -52,7 +52,7 @@ STACKS = [
         ("client/cli/",),
     ],
     [
-        (PYTHON + "v1/",),
+        (PYTHON + "v1/", PYTHON + "errors"),
         (PYTHON + "_memory/",),
         (PYTHON + "_transport/",),
         (PYTHON + "_routing/",),
@@ -70,6 +70,7 @@ LIBRARIES = {
         RPC + "grpc/",
         CPP + "transport/grpc/",
         PYTHON + "_transport/grpc",
+        PYTHON + "errors",
     ),
     r"proto/gpuferry/wire/grpc_types": (
         "proto/gpuferry/wire/grpc_types",

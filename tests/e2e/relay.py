@@ -114,7 +114,3 @@ def hang_up(*sockets):
     for end in sockets:
         with contextlib.suppress(OSError):
             end.shutdown(socket.SHUT_RDWR)
-
-
-def SlowLink(address, rate):
-    return Relay(address, rate=rate)

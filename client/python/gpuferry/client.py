@@ -27,8 +27,8 @@ from gpuferry._transport.address import DEFAULT, Address
 from gpuferry._transport.call_context import CallContext, Report
 from gpuferry._transport.carrier import Piece
 from gpuferry._transport.credentials import Credentials, File
-from gpuferry._transport.grpc_status import Code, failure
 from gpuferry.device_array import DeviceArray, has_device_memory
+from gpuferry.errors import Code, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _MAX_SOLO_BYTES = 32 << 20

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import MIB, connect, eventually, run
 from messages import F32, Code, OpenUpload, create, download, fails, spec, stream_fma, upload
-from relay import SlowLink
+from relay import Relay
 
 from gpuferry.v1 import gpuferry_pb2 as pb
 from gpuferry.v1.gpuferry_pb2_grpc import GpuFerryStub
@@ -21,7 +21,7 @@ SERVICE = "/gpuferry.v1.GpuFerry/"
 @pytest.mark.parametrize("work", ["upload", "download", "fma"])
 def test_a_message_may_take_longer_than_the_stall_timeout(start, work):
     daemon = start("--stall-timeout=1500ms")
-    with contextlib.closing(SlowLink(daemon.address, 800_000)) as link:
+    with contextlib.closing(Relay(daemon.address, rate=800_000)) as link:
         stub = GpuFerryStub(connect(link.address))
         if work == "upload":
             reply = upload(stub, {"create": spec(X.nbytes), "data": X.tobytes()})
@@ -39,7 +39,7 @@ def test_stripes_share_a_slow_link(start):
     daemon = start("--stall-timeout=1500ms")
     x = np.tile(X, 4)
     np.save("x.npy", x)
-    with contextlib.closing(SlowLink(daemon.address, 2_000_000)) as link:
+    with contextlib.closing(Relay(daemon.address, rate=2_000_000)) as link:
         through = ["--transport=grpc", "--server", link.address]
         buffer = run("gpuferry", *through, "upload", "x.npy").stdout.strip()
         run("gpuferry", *through, "download", buffer, "-o", "y.npy")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from gpuferry.errors import DtypeError
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 Array = npt.NDArray[Any]
@@ -21,10 +22,6 @@ _NUMBERS: dict[str, Any] = {
 }
 _KNOWN = {np.dtype(name): number for name, number in _NUMBERS.items() if name != "bfloat16"}
 _DTYPES = {number: dtype for dtype, number in _KNOWN.items()}
-
-
-class DtypeError(TypeError, ValueError):
-    """An array's dtype is not supported, or differs from that of its counterpart."""
 
 
 def wire_dtype(dtype: npt.DTypeLike) -> Dtype:

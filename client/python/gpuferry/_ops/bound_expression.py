@@ -12,7 +12,7 @@ from gpuferry._memory.buffers import Operand
 from gpuferry._ops.transfers import copy
 from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._transport.call_context import CallContext
-from gpuferry._transport.grpc_status import Code, InvalidArgumentError, failure
+from gpuferry.errors import Code, InvalidArgumentError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 Scalar = bool | int | float | np.generic  # Only NumPy's have a dtype; the others adapt.

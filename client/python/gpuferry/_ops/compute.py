@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuferry._memory.arrays import Dtype, DtypeError, dtype_number, wire_dtype
+from gpuferry._memory.arrays import Dtype, dtype_number, wire_dtype
 from gpuferry._memory.buffers import Buffer, Operand, Resident
 from gpuferry._ops.bound_expression import BoundExpression, Checked, Scalar
 from gpuferry._ops.work import Work, check_size
 from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import Headers
+from gpuferry.errors import DtypeError
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 

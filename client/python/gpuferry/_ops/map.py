@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gpuferry._transport.call_context import CallContext
-from gpuferry._transport.grpc_status import Error, failure
 from gpuferry._transport.jobs import Job
+from gpuferry.errors import Error, failure
 
 _WORKERS = 4  # More only queue for the GIL.
 _AHEAD = 2 * _WORKERS

@@ -14,8 +14,8 @@ from gpuferry._memory.buffers import Operand, Resident, memory_of
 from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import Headers, Piece
-from gpuferry._transport.grpc_status import Code, Error, NotFoundError, failure
 from gpuferry._transport.shared_slot_pool import CANNOT_SHARE, SharedSlotPool
+from gpuferry.errors import Code, Error, NotFoundError, failure
 
 _MAX_UNARY_BYTES = 3 << 19
 _PIECE_BYTES = 3 << 20  # of array data in a stream's message

@@ -16,11 +16,11 @@ from gpuferry._transport.address import Address
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.credentials import Credentials
 from gpuferry._transport.grpc_carrier import GrpcCarrier
-from gpuferry._transport.grpc_status import Code, Error, ResourceExhaustedError, failure
 from gpuferry._transport.jobs import Job
 from gpuferry._transport.shared_slot_pool import SharedSlotPool, narrow_and_wide
 from gpuferry._transport.shm_session import ShmSession
 from gpuferry._transport.stub import Stub
+from gpuferry.errors import Code, Error, ResourceExhaustedError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _GRACE = 10  # seconds past its timeout for which a new buffer's id is awaited, to free it

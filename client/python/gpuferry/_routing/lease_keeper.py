@@ -11,8 +11,8 @@ from typing import Any
 from gpuferry._transport import fork
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import Headers
-from gpuferry._transport.grpc_status import Error, InvalidArgumentError, NotFoundError
 from gpuferry._transport.stub import Stub
+from gpuferry.errors import Error, InvalidArgumentError, NotFoundError
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 PATIENCE = 5  # seconds for one call

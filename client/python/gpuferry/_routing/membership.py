@@ -12,8 +12,8 @@ from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._transport import fork
 from gpuferry._transport.address import Address
 from gpuferry._transport.call_context import CallContext
-from gpuferry._transport.grpc_status import Code, UnavailableError, failure
 from gpuferry._transport.jobs import Job
+from gpuferry.errors import Code, UnavailableError, failure
 
 _PROBE_EVERY = 0.5  # seconds
 _RESOLVE_EVERY = 5

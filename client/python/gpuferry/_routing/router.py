@@ -14,7 +14,7 @@ from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._routing.membership import Membership
 from gpuferry._transport.address import Address
 from gpuferry._transport.call_context import CallContext
-from gpuferry._transport.grpc_status import Code, DeadlineExceededError, UnavailableError, failure
+from gpuferry.errors import Code, DeadlineExceededError, UnavailableError, failure
 
 Task = Callable[[DaemonConnection, CallContext], Any]
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from gpuferry._memory.buffers import Buffer
 from gpuferry._transport import fork
-from gpuferry._transport.grpc_status import Code, failure
 from gpuferry._transport.jobs import Job
+from gpuferry.errors import Code, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _GRACE = 0.5  # seconds for an interrupted call to end by itself

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gpuferry._memory.arrays import Array
 from gpuferry._transport.call_context import CallContext
-from gpuferry._transport.grpc_status import Error
+from gpuferry.errors import Error
 
 Headers = tuple[tuple[str, str], ...]
 Trailers = Mapping[str, Any]

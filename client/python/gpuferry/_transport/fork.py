@@ -2,7 +2,7 @@
 
 import os
 
-from gpuferry._transport.grpc_status import Code, failure
+from gpuferry.errors import Code, failure
 
 _user: int | None = None  # the process that first opened a channel
 

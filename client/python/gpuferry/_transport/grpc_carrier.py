@@ -14,7 +14,7 @@ from gpuferry._transport.carrier import SILENCE_MS, Headers, Piece, Receive, Tra
 from gpuferry._transport.credentials import Credentials
 from gpuferry._transport.grpc_codec import decode, encode
 from gpuferry._transport.grpc_diagnosis import cannot_connect
-from gpuferry._transport.grpc_status import Code, Error, failure
+from gpuferry.errors import Code, Error, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _SERVICE = "/gpuferry.v1.GpuFerry/"

@@ -3,7 +3,7 @@
 import re
 
 from gpuferry._transport.address import DEFAULT, Address
-from gpuferry._transport.grpc_status import Code, Error
+from gpuferry.errors import Code, Error
 
 _HUNG_UP = "socket closed|reset by peer|broken pipe|end of"
 # The first whose pattern is in gRPC's message applies.

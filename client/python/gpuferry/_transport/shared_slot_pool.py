@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from gpuferry._memory.buffers import Buffer
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.cpus import usable_cpus
-from gpuferry._transport.grpc_status import Code
+from gpuferry.errors import Code
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 MakeSlot = Callable[[int, CallContext], Buffer]

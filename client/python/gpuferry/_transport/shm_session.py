@@ -13,8 +13,8 @@ from gpuferry._transport import fork
 from gpuferry._transport.address import Address
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import SILENCE_MS
-from gpuferry._transport.grpc_status import Code, failure
 from gpuferry._transport.stub import Stub
+from gpuferry.errors import Code, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _ANSWER_TIME = 5

@@ -7,7 +7,7 @@ from typing import Any
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import Carrier, Headers, Piece, Receive, Trailers
 from gpuferry._transport.credentials import Credentials
-from gpuferry._transport.grpc_status import Error
+from gpuferry.errors import Error
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _MAX_BUSY_WAIT = 30
