@@ -69,6 +69,8 @@ def test_the_cpp_program_is_one_that_the_release_compiles(release, tmp_path):
     )
     shutil.copy(release / "proto/gpuferry/version.h.in", tmp_path / "gpuferry/version.h")
     libraries = Path(shutil.which("protoc")).parents[1] / "include"
+    if not (libraries / "absl").exists():
+        pytest.skip("needs Abseil's headers beside protoc")
     folders = [release / "client/cpp/include", release / "proto", tmp_path, libraries]
     output_of(compiler, "-std=c++20", "-fsyntax-only", *(f"-I{f}" for f in folders), PROGRAM)
 

@@ -1,6 +1,7 @@
 """The client."""
 
 import functools
+import math
 import operator
 import os
 import threading
@@ -17,7 +18,7 @@ from gpuferry._memory.buffers import KINDS, Buffer, Operand, Resident
 from gpuferry._memory.finalizer import Finalized
 from gpuferry._ops import transfers
 from gpuferry._ops.bound_expression import BoundExpression
-from gpuferry._ops.compute import Evaluation, Fma
+from gpuferry._ops.compute import Computation, Fma
 from gpuferry._ops.map import Prepared, in_order
 from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._routing.membership import Membership
@@ -32,6 +33,7 @@ from gpuferry.errors import Code, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _MAX_SOLO_BYTES = 32 << 20
+_MAX_BRIEF_ELEMENTS = 4096
 _HOME = RoutingHints(home=True)
 
 
@@ -88,7 +90,7 @@ class Client(Finalized):
         if not retry_time >= 0:
             raise ValueError(f"retry_time is 0 or more seconds, not {retry_time}")
         self.address = address or os.environ.get("GPUFERRY_SERVER") or DEFAULT
-        self._timeout = timeout
+        self._timeout, self._transport = timeout, transport
         self._last = threading.local()
         addresses = Address.parse_list(self.address)
         credentials = Credentials(
@@ -150,7 +152,7 @@ class Client(Finalized):
         """
         bound = _arguments.bind_fma(a, b, c)
         if all(x.shape == bound.shape for x in bound.arrays.values()):
-            return self._run(*self._computation(Fma, bound, out))
+            return self._compute(Fma, bound, out)
         given = zip(bound.arrays, (a, b, c), strict=True)
         as_given = {name: x for name, x in given if isinstance(x, int | float | DeviceArray)}
         return self.evaluate(bound.text, bound.arrays | as_given, out=out)
@@ -169,7 +171,7 @@ class Client(Finalized):
         A reduction gives a NumPy scalar. Any other result is as for fused_multiply_add.
         """
         bound = _arguments.bind(expression, operands or {}, named)
-        return self._run(*self._computation(Evaluation, bound, out))
+        return self._compute(Computation, bound, out)
 
     def map_arrays(
         self, expression: str, items: Iterable[Mapping[str, Any]], /, **fixed: Any
@@ -191,7 +193,7 @@ class Client(Finalized):
             if solo:
                 bound.arrays |= {name: x.copy() for name, x in ordinary.items()}
             context = CallContext(self._timeout, solo)
-            task, hints = self._computation(Evaluation, bound, None, stays)
+            task, hints = self._computation(Computation, bound, None, stays)
             return context, functools.partial(self._run, task, hints, context)
 
         return in_order(iter(items), prepare)
@@ -367,16 +369,22 @@ class Client(Finalized):
         return RoutingHints(buffers, home, out if isinstance(out, np.ndarray) else None)
 
     def _computation(
-        self, work: type[Evaluation], bound: BoundExpression, out: Any, may_stay: bool = True
+        self, work: type[Computation], bound: BoundExpression, out: Any, may_stay: bool = True
     ) -> tuple[Task, RoutingHints]:
         target = None if out is None else _arguments.writable(out)
         hints = self._hints([*bound.arrays.values(), target], target)
 
         def task(daemon: DaemonConnection, context: CallContext) -> Any:
-            result = work(bound, daemon, context).result(target, may_stay and bool(hints.buffers))
+            stays = may_stay and out is None and bool(hints.buffers)
+            result = work(bound, stays, daemon, context).result(target)
             return result if out is None else out
 
         return task, hints
+
+    def _compute(self, work: type[Computation], bound: BoundExpression, out: Any) -> Any:
+        task, hints = self._computation(work, bound, out)
+        small = math.prod(bound.shape) <= _MAX_BRIEF_ELEMENTS and self._transport != "shared"
+        return self._run(task, hints, brief=small and not hints.buffers)
 
     def _copy(self, source: Operand, target: Operand) -> None:
         self._check_open()
@@ -385,12 +393,17 @@ class Client(Finalized):
             self._run(functools.partial(transfers.copy, source, target), hints)
 
     def _run(
-        self, task: Task, hints: RoutingHints = _HOME, context: CallContext | None = None
+        self,
+        task: Task,
+        hints: RoutingHints = _HOME,
+        context: CallContext | None = None,
+        brief: bool = False,
     ) -> Any:
         """A Buffer that the task returns becomes a DeviceArray."""
         self._check_open()
         context = context or CallContext(self._timeout)
-        result = context.run_shielded(functools.partial(self._router.run, task, hints, context))
+        run = context.run_briefly if brief else context.run_shielded
+        result = run(functools.partial(self._router.run, task, hints, context))
         if context.report.timings or context.report.fallback_reason:
             self._last.report = context.report
         if not isinstance(result, Buffer):

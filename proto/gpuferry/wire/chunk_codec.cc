@@ -21,6 +21,23 @@ enum WireType { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
 // Protobuf's parser reads no longer ones, though its coded stream does.
 constexpr int kMaxTagOrLengthBytes = 5;
 
+// A cord as protobuf's input. Debian's Protobuf has no CordInputStream.
+struct Pieces {
+  explicit Pieces(const absl::Cord& cord)
+      : streams(Open(cord)), whole(streams.data(), static_cast<int>(streams.size())) {}
+
+  std::vector<io::ZeroCopyInputStream*> Open(const absl::Cord& cord) {
+    std::vector<io::ZeroCopyInputStream*> opened;
+    for (const absl::string_view piece : cord.Chunks())
+      opened.push_back(&arrays.emplace_back(piece.data(), static_cast<int>(piece.size())));
+    return opened;
+  }
+
+  std::deque<io::ArrayInputStream> arrays;
+  std::vector<io::ZeroCopyInputStream*> streams;
+  io::ConcatenatingInputStream whole;
+};
+
 struct Field {
   uint32_t tag;
   int head_size;  // of the tag, and of the varint after it, if any
@@ -76,10 +93,8 @@ absl::Cord AsField(int number, absl::Cord payload) {
 }
 
 absl::Status Parse(const absl::Cord& wire, google::protobuf::MessageLite& message) {
-  absl::Cord whole = wire;
-  const absl::string_view bytes = whole.Flatten();
-  return message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? absl::OkStatus()
-                                                                              : Malformed(message);
+  Pieces pieces(wire);
+  return message.ParseFromZeroCopyStream(&pieces.whole) ? absl::OkStatus() : Malformed(message);
 }
 
 absl::StatusOr<Chunk> Chunk::Parse(const absl::Cord& wire, std::span<const int> payload_fields,
@@ -88,14 +103,10 @@ absl::StatusOr<Chunk> Chunk::Parse(const absl::Cord& wire, std::span<const int> 
   chunk.wire_ = std::make_unique<absl::Cord>(wire);
   chunk.payloads_.resize(payload_fields.size());
   ByteReader bytes;
-  std::deque<io::ArrayInputStream> pieces;
-  std::vector<io::ZeroCopyInputStream*> streams;
-  for (const absl::string_view piece : chunk.wire_->Chunks()) {
+  for (const absl::string_view piece : chunk.wire_->Chunks())
     bytes.Append(std::as_bytes(std::span(piece)));
-    streams.push_back(&pieces.emplace_back(piece.data(), static_cast<int>(piece.size())));
-  }
-  io::ConcatenatingInputStream whole(streams.data(), static_cast<int>(streams.size()));
-  io::CodedInputStream in(&whole);
+  Pieces pieces(*chunk.wire_);
+  io::CodedInputStream in(&pieces.whole);
 
   std::string others;  // every field but the payloads, for protobuf to parse
   while (bytes.remaining() > 0) {

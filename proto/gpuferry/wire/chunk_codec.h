@@ -28,7 +28,7 @@ inline absl::Cord Serialize(const google::protobuf::MessageLite& message) {
 // a sub-message with any other occurrence of it.
 absl::Cord AsField(int number, absl::Cord payload);
 
-// For a message without payloads.
+// Copies every field into `message`.
 absl::Status Parse(const absl::Cord& wire, google::protobuf::MessageLite& message);
 
 // The payloads of one received message. It keeps their memory alive.

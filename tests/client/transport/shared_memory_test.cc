@@ -123,7 +123,8 @@ TEST_P(SharedMemoryTest, ThreadsShareOneRingAndSurviveCancellation) {
     });
   }
   threads.clear();
-  EXPECT_LE(HostBytes(), 16 * (8 * kMiB));
+  // The slots of cancelled calls are freed in the background.
+  EXPECT_TRUE(Eventually([&] { return HostBytes() <= 16 * (8 * kMiB); }));
 }
 
 TEST_P(SharedMemoryTest, ADrainLetsARingTransferFinishButStartsNoOther) {

@@ -1,4 +1,4 @@
-"""The CLI with a list of daemons, or a name for several. tests/client/routing/router_test.cc has more."""
+"""The CLI with a list of daemons, or a name for several. tests/client/routing/ has more."""
 
 import json
 import subprocess

@@ -115,6 +115,39 @@ def test_ctrl_c_at_any_moment_is_raised_and_leaks_nothing(start, transport):
             process.kill()
 
 
+def test_ctrl_c_in_a_small_call_is_raised_even_if_the_daemon_is_frozen(start):
+    script = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        x = np.ones(100)
+        while True:
+            try:
+                print(gpuferry.fused_multiply_add(x, x, x)[0], flush=True)
+                while True:
+                    gpuferry.fused_multiply_add(x, x, x)
+            except KeyboardInterrupt:
+                print("raised", flush=True)
+                input()
+    """
+    daemon = start()
+    with python(daemon, script) as process:
+        try:
+            for frozen in [False] * 30 + [True, False]:
+                assert process.stdout.readline() == "2.0\n"
+                if frozen:
+                    daemon.process.send_signal(signal.SIGSTOP)
+                time.sleep(0.2 if frozen else 0.003)
+                begin = time.monotonic()
+                process.send_signal(signal.SIGINT)
+                assert process.stdout.readline() == "raised\n"
+                assert time.monotonic() - begin < 10
+                daemon.process.send_signal(signal.SIGCONT)
+                print(file=process.stdin, flush=True)
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+            process.kill()
+
+
 def test_ctrl_c_ends_a_long_unary_call(start):
     script = """
         import signal

@@ -92,14 +92,40 @@ def test_the_result_of_an_abandoned_step_is_freed(start, method, end):
         handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
         try:
             signal.alarm(0 if timeout else 1)
+            threading.Timer(1.15, relay.resume).start()  # within the grace
             with pytest.raises(end):
                 STEPS[method](x, x)
         finally:
             signal.alarm(0)
             signal.signal(signal.SIGALRM, handler)
-        assert daemon.usage().buffers == 2
-        relay.resume()
+        assert relay.stopped.is_set()
         eventually(lambda: daemon.usage().buffers == 1)
+
+
+@pytest.mark.parametrize("end", [KeyboardInterrupt, gpuferry.DeadlineExceededError])
+def test_a_long_step_that_is_abandoned_stops_in_the_daemon(start, end):
+    daemon, text = start(), "sin(" * 60 + "x + 1" + ")" * 60
+    text = f"x = {text};" * 7 + "x"
+    with gpuferry.Client(daemon.address, timeout=None if end is KeyboardInterrupt else 1) as client:
+        x = client.zeros(128 * MIB)  # minutes of work
+        handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.alarm(1 if end is KeyboardInterrupt else 0)
+            with pytest.raises(end):
+                client.evaluate(text, x=x)
+        finally:
+            signal.signal(signal.SIGALRM, handler)
+        eventually(lambda: daemon.usage().buffers == 1, 5)
+
+
+def test_a_0d_device_array_and_a_name_like_a_reduction_cost_no_other_call(start):
+    daemon = start("--metrics-listen", "127.0.0.1:0")
+    with gpuferry.Client(daemon.address) as client:
+        x, mean = client.transfer_to_device(X), client.transfer_to_device(np.float32(2))
+        before = calls(daemon)
+        y = client.evaluate("x - mean", x=x, mean=mean)
+        assert calls(daemon) - before == {"Evaluate": 1}
+        assert_array_equal(y, X - 2)
 
 
 @each_method

@@ -19,7 +19,7 @@ Scalar = bool | int | float | np.generic  # Only NumPy's have a dtype; the other
 
 _types: dict[Any, tuple[Dtype, bool]] = {}  # which spares most calls a round trip
 _FIRST_CASTS = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "uint8", "bool")
-_REDUCTION = re.compile(r"\b(sum|mean|min|max)\b")
+_REDUCTION = re.compile(r"\b(sum|mean|min|max)\s*\(")
 
 
 class Checked(NamedTuple):

@@ -17,20 +17,25 @@ from gpuferry.errors import DtypeError
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 
-class Evaluation(Work):
+class Computation(Work):
     method = "Evaluate"
 
     def __init__(
-        self, bound: BoundExpression, daemon: DaemonConnection, context: CallContext
+        self, bound: BoundExpression, stays: bool, daemon: DaemonConnection, context: CallContext
     ) -> None:
-        self._bound = bound.with_lone_values_read(daemon, context)
-        super().__init__(self._bound.arrays.values(), daemon, context)
+        """If the result `stays`, it is a new Buffer."""
+        self._stays, self._modern = stays, daemon.stub.info.revision >= 1
+        self._is_step = stays and self._modern and not bound.may_reduce
+        if not (self._is_step and all(isinstance(x, Resident) for x in bound.arrays.values())):
+            bound = bound.with_lone_values_read(daemon, context)
+        super().__init__(bound.arrays.values(), daemon, context)
+        self._bound = bound
         self._partials: dict[int, tuple[int, int, Scalar]] = {}  # by first element
 
-    def result(self, out: Operand | None, stays: bool) -> Any:
-        """A reduction's value; or else `out`, or a new array, which is a Buffer if it `stays`."""
-        bound, modern = self._bound, self.daemon.stub.info.revision >= 1
-        if out is None and stays and modern and not bound.may_reduce and self.takes_one_call:
+    def result(self, out: Operand | None) -> Any:
+        """A reduction's value; or else `out`, or a new array."""
+        bound = self._bound
+        if self._is_step and self.takes_one_call:
             return self._into_new_buffer()
         self._checked = self._check(None if out is None else wire_dtype(out.dtype))
         dtype = self._checked.dtype
@@ -39,8 +44,8 @@ class Evaluation(Work):
                 raise ValueError("a reduction returns its value, and takes no `out`")
             self.run(None)
             return self._total()
-        if out is None and stays:  # Pending, so that nobody reads half of it.
-            self.run(new := self.create_output(bound.shape, dtype, "device", pending=modern))
+        if self._stays:  # Pending, so that nobody reads half of it.
+            self.run(new := self.create_output(bound.shape, dtype, "device", pending=self._modern))
             return new.buffer
         if out is None:
             out = np.empty(bound.shape, dtype)
@@ -51,7 +56,7 @@ class Evaluation(Work):
         self.run(out)
         return out
 
-    def call(
+    def send(
         self, inputs: Sequence[Operand], out: Operand | None, first: int, headers: Headers = ()
     ) -> None:
         if isinstance(out, Resident):
@@ -96,7 +101,9 @@ class Evaluation(Work):
         self._checked = Checked(self._bound, None, None, reduces=False)
         request = self._request(self.inputs, result_form=pb.RESULT_FORM_NEW_BUFFER)
         return self.daemon.receive_buffer(
-            self.context, lambda step: self.daemon.keeper.carry(step, self.method, request)
+            self.context,
+            lambda step: self.daemon.keeper.carry(step, self.method, request),
+            computes=True,
         )
 
     def _keep(self, first: int, partial: pb.Partial) -> None:
@@ -123,7 +130,7 @@ class Evaluation(Work):
             return np.array(value).astype("f4" if bfloat16 else dtype).astype(dtype)[()]
 
 
-class Fma(Evaluation):
+class Fma(Computation):
     """On a, b and c of one shape and dtype, for which the daemon has a precompiled kernel."""
 
     method = "FusedMultiplyAdd"

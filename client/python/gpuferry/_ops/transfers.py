@@ -23,21 +23,21 @@ def copy_here(source: Operand, target: Operand) -> bool:
 
 def copy(source: Operand, target: Operand, daemon: DaemonConnection, context: CallContext) -> None:
     if not copy_here(source, target):
-        _Copy([source], daemon, context).run(target)
+        _Transfer([source], daemon, context).run(target)
 
 
 def upload(source: Operand, kind: str, daemon: DaemonConnection, context: CallContext) -> Buffer:
-    work = _Copy([source], daemon, context)
+    work = _Transfer([source], daemon, context)
     target = work.create_output(source.shape, wire_dtype(source.dtype), kind, pending=True)
     if not copy_here(source, target):
         work.run(target)
     return target.buffer
 
 
-class _Copy(Work):
+class _Transfer(Work):
     """Of one input. It or the output is resident."""
 
-    def call(
+    def send(
         self, inputs: Sequence[Operand], out: Operand | None, first: int, headers: Headers = ()
     ) -> None:
         if isinstance(source := inputs[0], Resident) and isinstance(out, Resident):

@@ -40,7 +40,7 @@ class Work(abc.ABC):
         self._overwrites_input = False
 
     @abc.abstractmethod
-    def call(
+    def send(
         self, inputs: Sequence[Operand], out: Operand | None, first: int, headers: Headers = ()
     ) -> None:
         """Does the work on these parts of the arrays, which start at element `first`, at once."""
@@ -165,7 +165,7 @@ class Work(abc.ABC):
     def _run_in_messages(self) -> None:
         self._begin()
         if (moved := self.moved) <= _MAX_UNARY_BYTES:
-            return self.call(self.inputs, self.out, 0)
+            return self.send(self.inputs, self.out, 0)
         most = 1 if self.context.solo else self.daemon.stub.stripes
         wanted = _REDUCTION_PARTS if self.out is None else most
         stripes = max(1, min(moved // _MIN_STRIPE_BYTES, wanted))
@@ -218,7 +218,7 @@ class Work(abc.ABC):
             series = ("gpuferry-part", part), ("gpuferry-ring", pool.name)
             inputs, out = parts[: len(self.inputs)], None if self.out is None else parts[-1]
             try:
-                self.call(inputs, out, first, series if count < self.count else ())
+                self.send(inputs, out, first, series if count < self.count else ())
             except NotFoundError:
                 if slot.session.is_open:
                     raise

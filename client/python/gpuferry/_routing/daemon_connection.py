@@ -101,12 +101,18 @@ class DaemonConnection:
         kind: str = "device",
         session_id: str = "",
         for_user: bool = True,
+        computes: bool = False,
     ) -> Buffer:
-        """Makes a call that outlasts a cancelled or late context: only its reply has the id."""
+        """Makes a call that outlasts a cancelled or late context: only its reply has the id.
+
+        One that `computes` may take long, so it outlasts it only for a moment.
+        """
 
         def run(left: float | None) -> Buffer:
             step = CallContext(left and left + _GRACE)
             step.report = context.report
+            if computes:
+                context.hang_ups.add(step.hang_up_soon)
             self.keeper.makers.add(step)
             try:
                 if self.keeper.ending.is_set():
@@ -117,6 +123,7 @@ class DaemonConnection:
                 return Buffer(info, self, self.keeper.dropper(info.id, session_id))
             finally:
                 self.keeper.makers.discard(step)
+                context.hang_ups.discard(step.hang_up_soon)
 
         def attempt() -> Any:
             if (left := context.check()) is None:

@@ -1,7 +1,9 @@
 """One of the user's calls, which may take several RPCs on several threads."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` takes microseconds to wrap its results
 import contextlib
 import functools
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -85,6 +87,10 @@ class CallContext:
         self._cancelled[0] = True
         _start_each(self.cancels)
 
+    def hang_up_soon(self) -> None:
+        time.sleep(_GRACE)
+        _start_each(self.hang_ups)
+
     def write(self, run: Callable[[], None]) -> None:
         """Makes a write to the user's memory, which must not outlast the call."""
         self._writers.add(threading.get_ident())
@@ -110,6 +116,33 @@ class CallContext:
                 _start_each(self.hang_ups)
                 self._await_writes()
             raise
+
+    def run_briefly(self, run: Callable[[], Any]) -> Any:
+        """As run_shielded, for a small call that makes no buffer: it is not worth two hand-overs.
+
+        Ctrl-C cancels the call, and is raised when that has ended. A second one is raised at once.
+        """
+        on_main = threading.get_ident() == threading.main_thread().ident
+        if not on_main or _signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            return self.run_shielded(run)
+        job = Job(run)
+
+        def stop() -> None:
+            self.cancel()
+            if not job.wait(_GRACE):
+                _start_each(self.hang_ups)
+
+        def on_interrupt(*_: object) -> None:
+            _signal.signal(signal.SIGINT, signal.default_int_handler)
+            Job(stop).start()
+
+        _signal.signal(signal.SIGINT, on_interrupt)
+        try:
+            job.run()
+        finally:
+            if _signal.signal(signal.SIGINT, signal.default_int_handler) is not on_interrupt:
+                job.error = KeyboardInterrupt()
+        return job.take()
 
     def run_stripes(self, count: int, run: Callable[[int], None]) -> None:
         """Calls run(0) to run(count - 1) at once. A failure stops them, or leaves them behind."""
