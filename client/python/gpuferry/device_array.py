@@ -6,16 +6,14 @@ import numbers
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
-from gpuferry._arrays import Array, Dtype, Shape, is_array, view_of
-from gpuferry._buffers import Buffer, Resident, buffer_behind
-
-if TYPE_CHECKING:
-    from gpuferry.client import Client
+from gpuferry._memory.arrays import Array, Dtype, Shape, is_array, view_of
+from gpuferry._memory.buffers import Resident, buffer_behind
+from gpuferry.errors import Error
 
 
 class DeviceArray:
@@ -29,15 +27,16 @@ class DeviceArray:
         self._resident: Resident | None = resident
         self._shape, self._dtype = resident.shape, resident.dtype
         self._id, self._kind = resident.buffer.id, resident.buffer.kind
-        self._client: Client = resident.buffer.client
+        self._client = resident.buffer.client
 
     @classmethod
-    def _of(cls, buffer: Buffer) -> "DeviceArray":
-        """The one that stands for the whole buffer."""
+    def _of(cls, resident: Resident) -> "DeviceArray":
+        """Always the same one for a whole buffer."""
+        if resident != Resident.whole(buffer := resident.buffer):
+            return cls(resident)
         array: DeviceArray | None = buffer.handle()
         if array is None or array._resident is None:
-            array = cls(Resident.whole(buffer))
-            buffer.handle = weakref.ref(array)
+            buffer.handle = weakref.ref(array := cls(resident))
         return array
 
     @property
@@ -71,7 +70,8 @@ class DeviceArray:
         return self._id
 
     @property
-    def client(self) -> "Client":
+    def client(self) -> Any:
+        """The gpuferry.Client that made it."""
         return self._client
 
     def free(self) -> None:
@@ -110,14 +110,12 @@ class DeviceArray:
         """pandas and others take what cannot be iterated over for a single value."""
         return iter(np.asarray(self))
 
-    def _compare(self, compare: Callable[[Any, Any], Any], other: object) -> Any:
-        if isinstance(other, DeviceArray):
-            if compare in (operator.eq, operator.ne):
-                return _Identity(compare(id(self), id(other)))
-            other = np.asarray(other)
-        if is_array(other) or isinstance(other, numbers.Number | list | tuple | range):
-            return compare(np.asarray(self), other)
-        return NotImplemented
+    def _compare(self, compare: Callable[[Any, Any], Any], other: Any) -> Any:
+        if not (is_array(other) or isinstance(other, numbers.Number | list | tuple | range)):
+            return NotImplemented
+        if compare in (operator.eq, operator.ne):
+            return _Equality(compare, self, other)  # type: ignore[abstract]
+        return compare(np.asarray(self), other)
 
     __eq__ = functools.partialmethod(_compare, operator.eq)
     __ne__ = functools.partialmethod(_compare, operator.ne)
@@ -145,25 +143,42 @@ class DeviceArray:
         return f"<gpuferry.DeviceArray {self._dtype} {self._shape}, {self._kind} memory, {where}>"
 
 
-class _Identity:
-    """Whether two device arrays are one, which is what `in` asks. It is no mask."""
+class _Equality(np.lib.mixins.NDArrayOperatorsMixin):
+    """What == and != give: a mask, whose truth is that of identity, since `in` asks for that."""
 
-    def __init__(self, truth: bool) -> None:
-        self._truth = truth
+    def __init__(self, compare: Callable[[Any, Any], Any], array: DeviceArray, other: Any) -> None:
+        self._truth: bool = compare(id(array), id(other))
+        self._mask: Array | str = (  # or why there is none, which must not trouble `in`
+            "== and != tell only whether two device arrays are the same object; "
+            'for their elements use evaluate("a == b", a=a, b=b)'
+        )
+        if not isinstance(other, DeviceArray):
+            try:
+                self._mask = np.asarray(compare(np.asarray(array), other))
+            except (Error, ValueError) as error:
+                self._mask = f"the elements cannot be compared: {error}"
 
     def __bool__(self) -> bool:
         return self._truth
 
-    def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError(
-            "== and != tell only whether two device arrays are the same object; "
-            'for their elements use evaluate("a == b", a=a, b=b)'
-        )
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if isinstance(self._mask, str):
+            raise TypeError(self._mask)
+        return self._mask.astype(dtype or bool, copy=bool(copy))
 
-    all = any = sum = __iter__ = __array__
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.__array__(), name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__array__()[index]
+
+    def __len__(self) -> int:
+        return len(self.__array__())
 
     def __repr__(self) -> str:
-        return f"<{self._truth}, by the identity of two device arrays>"
+        return repr(self._truth if isinstance(self._mask, str) else self._mask)
 
 
 def has_device_memory(obj: Any) -> DeviceArray | None:
@@ -174,4 +189,4 @@ def has_device_memory(obj: Any) -> DeviceArray | None:
         buffer = buffer_behind(view_of(obj)) if is_array(obj) else None
     except (TypeError, ValueError, RuntimeError, BufferError):
         return None  # such as another library's GPU array
-    return DeviceArray._of(buffer) if buffer else None
+    return DeviceArray._of(Resident.whole(buffer)) if buffer else None

@@ -1,12 +1,18 @@
 """The exceptions that gpuferry raises, besides TypeError and ValueError for a wrong argument."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import grpc
+
+Code = grpc.StatusCode  # which every carrier uses
 
 
 class Error(Exception):
     """A call failed. `code` is its gRPC status code."""
 
-    code = grpc.StatusCode.UNKNOWN
+    code = Code.UNKNOWN
+    trailers: Mapping[str, Any] = {}
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -37,18 +43,18 @@ class DtypeError(TypeError, ValueError):
     """An array's dtype is not supported, or differs from that of its counterpart."""
 
 
-_CLASSES: dict[grpc.StatusCode, type[Error]] = {
-    grpc.StatusCode.INVALID_ARGUMENT: InvalidArgumentError,
-    grpc.StatusCode.OUT_OF_RANGE: InvalidArgumentError,
-    grpc.StatusCode.NOT_FOUND: NotFoundError,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: ResourceExhaustedError,
-    grpc.StatusCode.UNAVAILABLE: UnavailableError,
-    grpc.StatusCode.UNAUTHENTICATED: UnauthenticatedError,
-    grpc.StatusCode.DEADLINE_EXCEEDED: DeadlineExceededError,
+_CLASSES: dict[Code, type[Error]] = {
+    Code.INVALID_ARGUMENT: InvalidArgumentError,
+    Code.OUT_OF_RANGE: InvalidArgumentError,
+    Code.NOT_FOUND: NotFoundError,
+    Code.RESOURCE_EXHAUSTED: ResourceExhaustedError,
+    Code.UNAVAILABLE: UnavailableError,
+    Code.UNAUTHENTICATED: UnauthenticatedError,
+    Code.DEADLINE_EXCEEDED: DeadlineExceededError,
 }
 
 
-def failure(code: grpc.StatusCode, message: str) -> Error:
+def failure(code: Code, message: str) -> Error:
     """The exception for a status."""
     error = _CLASSES.get(code, Error)(message)
     error.code = code

@@ -4,15 +4,14 @@ import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 from harness import ROOT
 
 import gpuferry
-from gpuferry._address import Address
-from gpuferry._cpus import usable_cpus
-from gpuferry._fleet import _weight
+from gpuferry._routing.router import _weight
+from gpuferry._transport.address import Address
+from gpuferry._transport.cpus import usable_cpus
 
 CASES = json.loads((ROOT / "tests/addresses.json").read_text(encoding="utf-8"))
 
@@ -36,6 +35,11 @@ def test_a_bad_address(text):
         Address.parse_list(text)
 
 
+@pytest.mark.parametrize("text", CASES["local"] + CASES["not_local"])
+def test_what_is_local(text):
+    assert Address.parse(text).is_local == (text in CASES["local"])
+
+
 @pytest.mark.parametrize("case", CASES["proxies"])
 def test_the_proxy(case, monkeypatch):
     for name, value in case["env"].items():
@@ -50,8 +54,7 @@ def test_the_home(case):
         address = Address.parse(dialled)
         if ip:
             address = Address(ip, address.port, name=address.host)
-        daemon = SimpleNamespace(connections=SimpleNamespace(address=address))
-        return _weight(case["affinity"], daemon)
+        return _weight(case["affinity"], address)
 
     assert max(case["daemons"], key=weight) == case["home"]
 
@@ -102,3 +105,10 @@ def test_the_quotas_of_its_own_cgroup_and_those_above_count(tmp_path, monkeypatc
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cpus(tmp_path) == 3
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]"])
+def test_a_token_does_not_go_to_the_unspecified_address_in_the_clear(start, host):
+    port = start().address.rpartition(":")[2]
+    with pytest.raises(ValueError, match="unencrypted"):
+        gpuferry.Client(f"{host}:{port}", token="a1" * 16)

@@ -13,7 +13,7 @@ from harness import MIB, eventually
 from numpy.testing import assert_array_equal
 
 import gpuferry
-from gpuferry import _connections
+from gpuferry._transport import grpc_carrier
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 on_both_paths = pytest.mark.parametrize("transport", ["auto", "grpc"])
@@ -77,13 +77,19 @@ def test_a_sum_is_the_same_when_the_daemon_is_crowded(start):
     assert (len(sums), len(stripes)) == (1, 2)
 
 
-def test_a_sum_on_the_ring_is_the_same_with_any_cores_and_room(start, monkeypatch):
-    x, sums = rough_numbers(), set()
-    for cores, limit in [(1, "4GiB"), (1, "20MiB"), (7, "4GiB")]:
-        monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda cores=cores: cores)
+@pytest.mark.parametrize(("copies", "least", "slot"), [(1, "20MiB", 8), (2, "256MiB", 32)])
+def test_a_sum_on_the_ring_is_the_same_with_any_cores_and_room(
+    start, monkeypatch, copies, least, slot
+):
+    x, sums = np.tile(rough_numbers(), copies), set()
+    for cores, limit in [(1, "4GiB"), (7, "4GiB"), (1, least)]:
+        monkeypatch.setattr(
+            "gpuferry._transport.shared_slot_pool.usable_cpus", lambda cores=cores: cores
+        )
         with gpuferry.Client(start("--host-memory-limit", limit).address, "shared") as client:
             sums.add(client.evaluate("sum(x)", x=x))
-    assert len(sums) == 1
+            used = client.info().usage.host_memory_bytes
+    assert (len(sums), used) == (1, slot * MIB)
 
 
 @on_both_paths
@@ -95,7 +101,7 @@ def test_nothing_is_written_once_a_call_has_raised(start, monkeypatch, transport
             copy(*arguments, **options)
             finished.set()
 
-    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 2)
+    monkeypatch.setattr("gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 2)
     x, out, copy = np.ones(1 << 20), np.zeros(1 << 20), np.copyto
     stalled, finished = threading.Event(), threading.Event()
     with gpuferry.Client(start().address, transport, timeout=1.5) as client:
@@ -133,7 +139,7 @@ def test_a_new_buffer_gets_the_room_of_one_just_dropped(start):
 
 
 def test_frees_stay_queued_while_the_daemon_pauses(start, monkeypatch):
-    monkeypatch.setattr("gpuferry._keeper.PATIENCE", 0.1)
+    monkeypatch.setattr("gpuferry._routing.lease_keeper.PATIENCE", 0.1)
     daemon = start()
     with gpuferry.Client(daemon.address) as client:
         arrays = [client.create_optimized_buffer(9) for _ in range(5)]
@@ -156,9 +162,9 @@ def test_a_buffer_that_comes_after_the_timeout_is_freed(start, kind):
 
 
 def test_a_frozen_daemon_ends_a_call_that_has_no_timeout(start, monkeypatch):
-    half = _connections.SILENCE_MS // 2
-    shorter = {name: 250 if ms == half else ms for name, ms in _connections._OPTIONS.items()}
-    monkeypatch.setattr(_connections, "_OPTIONS", shorter)
+    half = grpc_carrier.SILENCE_MS // 2
+    shorter = {name: 250 if ms == half else ms for name, ms in grpc_carrier._OPTIONS.items()}
+    monkeypatch.setattr(grpc_carrier, "_OPTIONS", shorter)
     daemon = start()
     with gpuferry.Client(daemon.address, retry_time=0) as client, frozen(daemon):
         begin = time.monotonic()
@@ -193,7 +199,7 @@ def test_an_upload_asks_for_the_heartbeat_that_a_slow_link_needs(start):
 
 @pytest.mark.parametrize("kind", ["shared", "host"])
 def test_an_idle_ring_gives_way_to_a_buffer(start, monkeypatch, kind):
-    monkeypatch.setattr("gpuferry._ring.usable_cpus", lambda: 4)
+    monkeypatch.setattr("gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 4)
     daemon, x = start("--host-memory-limit", "64MiB"), np.ones(4 << 20)
     with gpuferry.Client(daemon.address) as client:
         eventually(lambda: client.evaluate("sum(x)", x=x) and daemon.usage().buffers > 1)
@@ -218,3 +224,26 @@ def test_auto_falls_back_and_says_why_if_the_daemon_cannot_pin(start):
         assert (report.transport, report.fallback_reason) == ("grpc", "cannot pin")
     with hooked(daemon, refuse, "shared") as client, pytest.raises(gpuferry.Error, match="pin"):
         client.create_optimized_buffer(9)
+
+
+def test_the_ring_keeps_its_slots_during_a_call_and_for_device_memory(start, monkeypatch):
+    def hold_the_first(*arguments, **options):
+        if first.acquire(blocking=False):
+            go_on.wait(20)
+        copy(*arguments, **options)
+
+    monkeypatch.setattr("gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 2)
+    daemon = start("--host-memory-limit", "64MiB", "--memory-limit", "64MiB")
+    x, copy, first, go_on = np.ones(1 << 19), np.copyto, threading.Lock(), threading.Event()
+    with gpuferry.Client(daemon.address) as client, ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(np, "copyto", hold_the_first)
+        call = pool.submit(client.evaluate, "sum(x)", x=x)
+        eventually(lambda: client.info().jobs_ended)
+        time.sleep(0.2)  # for the other thread to put its slot back
+        with pytest.raises(gpuferry.ResourceExhaustedError):
+            client.zeros(50 * MIB, np.uint8, "host")
+        go_on.set()
+        assert call.result() == len(x)
+        with pytest.raises(gpuferry.ResourceExhaustedError):
+            client.zeros(65 * MIB, np.uint8)
+        assert client.info().usage.buffers == 2

@@ -115,6 +115,39 @@ def test_ctrl_c_at_any_moment_is_raised_and_leaks_nothing(start, transport):
             process.kill()
 
 
+def test_ctrl_c_in_a_small_call_is_raised_even_if_the_daemon_is_frozen(start):
+    script = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        x = np.ones(100)
+        while True:
+            try:
+                print(gpuferry.fused_multiply_add(x, x, x)[0], flush=True)
+                while True:
+                    gpuferry.fused_multiply_add(x, x, x)
+            except KeyboardInterrupt:
+                print("raised", flush=True)
+                input()
+    """
+    daemon = start()
+    with python(daemon, script) as process:
+        try:
+            for frozen in [False] * 30 + [True, False]:
+                assert process.stdout.readline() == "2.0\n"
+                if frozen:
+                    daemon.process.send_signal(signal.SIGSTOP)
+                time.sleep(0.2 if frozen else 0.003)
+                begin = time.monotonic()
+                process.send_signal(signal.SIGINT)
+                assert process.stdout.readline() == "raised\n"
+                assert time.monotonic() - begin < 10
+                daemon.process.send_signal(signal.SIGCONT)
+                print(file=process.stdin, flush=True)
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+            process.kill()
+
+
 def test_ctrl_c_ends_a_long_unary_call(start):
     script = """
         import signal
@@ -138,8 +171,8 @@ def test_ctrl_c_ends_a_long_unary_call(start):
 
 def test_a_process_killed_in_a_ring_upload_leaves_nothing(start):
     script = """
-        from gpuferry import _work
-        _work.gather = lambda *_: input("copying\\n")
+        from gpuferry._ops import work
+        work.gather = lambda *_: input("copying\\n")
         gpuferry.transfer_to_device(np.ones(100_000))
     """
     daemon = start()
@@ -208,3 +241,52 @@ def test_the_timeout_holds_against_a_frozen_daemon(start, transport):
         finally:
             daemon.process.send_signal(signal.SIGCONT)
         assert client.fused_multiply_add(1, 2, 3) == 5
+
+
+def test_a_map_in_a_forked_child_or_on_a_closed_client_names_the_item(daemon):
+    script = """
+        import signal
+
+        def show_error(results):
+            try:
+                list(results)
+            except (gpuferry.Error, ValueError) as error:
+                print(error)
+
+        client, items = gpuferry.Client(), 20 * [dict(x=[1])]
+        next(begun := client.map_arrays("x", items))
+        if os.fork() == 0:
+            signal.alarm(20)
+            show_error(client.map_arrays("x", items))
+            show_error(begun)
+            os._exit(0)
+        os.wait()
+        client.close()
+        show_error(client.map_arrays("x", items))
+    """
+    with python(daemon, script) as process:
+        new, begun, closed = process.communicate(timeout=30)[0].splitlines()
+    assert new.startswith("item 0: this process was forked")
+    assert "this process was forked" in begun
+    assert closed == "item 0: the client is closed"
+
+
+def test_a_failure_leaves_alone_the_exception_being_handled(client):
+    def generator():
+        try:
+            raise KeyError
+        except KeyError as error:
+            yield error
+        yield "resumed"
+
+    def fail_while_handling():
+        suspended = generator()
+        try:
+            raise next(suspended)
+        except KeyError:
+            with pytest.raises(gpuferry.DtypeError):
+                client.evaluate("x + 0.5", x=[1], out=np.zeros(1, int))
+        return next(suspended, "closed")
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(fail_while_handling).result() == fail_while_handling() == "resumed"
