@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -26,17 +28,20 @@ class Number {
 
   Dtype dtype() const { return dtype_; }
   std::span<const std::byte> bytes() const {
-    return std::as_bytes(std::span(&bits_, 1)).first(SizeOf(dtype_));
+    return std::as_bytes(std::span(bits_)).first(SizeOf(dtype_));
   }
+  // Of a complex number, the real part.
   double AsDouble() const;
-  // Requires that the dtype is no float's. A uint64 gives the int64 that has the same bits.
+  std::complex<double> AsComplex() const;
+  // Requires that the dtype is an integer's or bool. A uint64 gives the int64 that has the same
+  // bits.
   int64_t AsInteger() const;
 
  private:
-  Number(Dtype dtype, uint64_t bits) : dtype_(dtype), bits_(bits) {}
+  Number(Dtype dtype, uint64_t bits) : dtype_(dtype), bits_{bits} {}
 
   Dtype dtype_;
-  uint64_t bits_;
+  std::array<uint64_t, 2> bits_;
 };
 
 }  // namespace gpuferry

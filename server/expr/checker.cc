@@ -1,133 +1,254 @@
 #include "server/expr/checker.h"
 
 #include <algorithm>
-#include <limits>
-#include <numbers>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
-#include "server/expr/builder.h"
-#include "server/expr/lexer.h"
-#include "server/expr/parser.h"
+#include "server/expr/graph/program_error.h"
+#include "server/expr/syntax/parser.h"
+#include "server/expr/syntax/simple_text.h"
+#include "server/expr/trace/names.h"
+#include "server/expr/trace/registry.h"
+#include "server/expr/typing/elementwise.h"
+#include "server/expr/typing/promotion.h"
 
 namespace gpuferry::server {
 namespace {
 
-constexpr size_t kMaxNameBytes = 64;
+constexpr char kWholeArrays[] = "gpuferry-needs-whole-arrays";
 
-Reduction ReductionOf(const SyntaxNode& node) {
-  constexpr std::array<std::string_view, 5> kNames = {"", "sum", "mean", "min", "max"};
-  const auto* found = std::ranges::find(kNames, node.text);
-  if (node.kind != SyntaxNode::kCall || found == kNames.end()) return Reduction::kNone;
-  return static_cast<Reduction>(found - kNames.begin());
+absl::Status Unstreamable(std::string_view what) {
+  absl::Status status = MakeError(
+      ErrorKind::kValue, absl::StrCat(what, "; this needs whole arrays and cannot be streamed"));
+  status.SetPayload(kWholeArrays, absl::Cord());
+  return status;
 }
 
-absl::Status CheckName(const std::string& name) {
-  if (IsName(name) && name.size() <= kMaxNameBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(Quote(name), " is no name; use up to ", kMaxNameBytes,
-                   " bytes of letters, digits and _, with no digit first"));
-}
+[[noreturn]] void CannotStream(std::string_view what) { throw ProgramError(Unstreamable(what)); }
 
 absl::Status CheckScope(const Scope& scope) {
-  if (scope.arrays.size() > kMaxArrays || scope.scalars.size() > kMaxScalars) {
-    return absl::InvalidArgumentError(absl::StrCat("an expression takes up to ", kMaxArrays,
-                                                   " arrays and ", kMaxScalars, " scalars"));
-  }
   for (const auto& [name, value] : scope.scalars) GF_RETURN_IF_ERROR(CheckName(name));
   for (const auto& [name, dtype] : scope.arrays) {
     GF_RETURN_IF_ERROR(CheckName(name));
     if (scope.scalars.contains(name))
       return absl::InvalidArgumentError(name + " is both an array and a scalar");
-    GF_RETURN_IF_ERROR(CheckExpressionDtype(name, dtype));
+  }
+  if (scope.arrays.size() > kMaxArrays || scope.scalars.size() > kMaxScalars)
+    return Unstreamable(
+        absl::StrCat("there are more than ", kMaxArrays, " arrays or ", kMaxScalars, " scalars"));
+  for (const auto& [name, dtype] : scope.arrays) {
+    if (IsComplex(dtype)) return Unstreamable(absl::StrCat(name, " is ", NameOf(dtype)));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Value> Constant(std::string_view name) {
-  if (name == "pi") return Value::Of(std::numbers::pi);
-  if (name == "e") return Value::Of(std::numbers::e);
-  if (name == "inf") return Value::Of(std::numeric_limits<double>::infinity());
-  if (name == "nan") return Value::Of(std::numeric_limits<double>::quiet_NaN());
-  return absl::InvalidArgumentError("unknown constant " + Quote(name));
+// Puts "column N: " in front, which counts characters from the start of the text.
+absl::Status Locate(const absl::Status& error, std::string_view source, size_t statement,
+                    const Place& place) {
+  const auto column = 1 + std::count_if(source.data(), place.start,
+                                        [](char byte) { return (byte & 0xC0) != 0x80; });
+  absl::Status located(error.code(), absl::StrCat("column ", column, ": ", error.message()));
+  error.ForEachPayload(
+      [&](std::string_view name, const absl::Cord& payload) { located.SetPayload(name, payload); });
+  return At({statement + 1, place.line, place.column}, std::move(located));
 }
+
+class ProgramBuilder final : public Builder {
+ public:
+  Value Input(std::string_view name, Dtype dtype) {
+    checked.inputs.emplace_back(name);
+    program_.inputs.push_back(dtype);
+    return {dtype,
+            Add({Op::kInput, dtype, 0, {static_cast<uint16_t>(program_.inputs.size() - 1)}})};
+  }
+
+  // The result is cast to `dtype`, if that is given.
+  void Finish(const Value& result, Reduction reduction, std::optional<Dtype> dtype) {
+    if (IsComplex(result.dtype)) CannotStream("the result is complex");
+    program_.reduction = reduction;
+    program_.dtype = dtype.value_or(ReducedType(reduction, result.dtype));
+    program_.result = InstructionOf(Cast(Cast(result, result.dtype), program_.OutputType()));
+  }
+
+  Checked checked;
+
+ private:
+  uint32_t Record(Op op, Dtype result, std::span<const Value> args) override {
+    if (IsComplex(result) || IsComplex(args.back().dtype)) CannotStream("a value is complex");
+    Instruction instruction = {op, RegisterType(args.back().dtype),
+                               static_cast<uint8_t>(args.size())};
+    for (size_t i = 0; i < args.size(); ++i) instruction.args[i] = InstructionOf(args[i]);
+    return Add(instruction);
+  }
+
+  uint16_t InstructionOf(const Value& value) {
+    if (value.instruction) return *value.instruction;
+    checked.scalars.push_back(value.bits[0]);
+    return Add({Op::kScalar,
+                RegisterType(value.dtype),
+                0,
+                {static_cast<uint16_t>(checked.scalars.size() - 1)}});
+  }
+
+  uint16_t Add(const Instruction& instruction) {
+    if (program_.instructions.size() == kMaxInstructions || checked.scalars.size() > kMaxScalars) {
+      CannotStream(absl::StrCat("the expression takes more than ", kMaxInstructions,
+                                " steps or uses scalars more than ", kMaxScalars, " times"));
+    }
+    program_.instructions.push_back(instruction);
+    return program_.instructions.size() - 1;
+  }
+
+  Program& program_ = checked.program;
+};
 
 class Checker {
  public:
-  Checker(const Tree& tree, const Scope& scope) : tree_(tree), scope_(scope) {}
+  Checker(std::string_view source, std::span<const Statement> statements, const Scope& scope)
+      : source_(source), statements_(statements), scope_(scope) {}
 
   absl::StatusOr<Checked> Run(std::optional<Dtype> cast = {}) && {
-    for (const SyntaxNode& node : tree_) {
-      const absl::StatusOr<Value> value = Visit(node);
-      absl::Status status = value.status();
-      if (status.ok() && &node == &tree_.back())
-        status = builder_.Finish(*value, ReductionOf(node), cast);
-      status.Update(builder_.CheckSize());
-      if (!status.ok()) return ErrorAt(node.column, status.message());
-      values_.push_back(*value);
+    for (const Statement& statement : statements_) {
+      try {
+        Visit(statement, cast);
+      } catch (const ProgramError& error) {
+        return Locate(error.status, source_, &statement - statements_.data(), place_);
+      }
     }
-    return Checked{std::move(builder_.program), std::move(inputs_), std::move(builder_.scalars)};
+    return std::move(builder_.checked);
   }
 
  private:
-  absl::StatusOr<Value> Visit(const SyntaxNode& node) {
-    if (node.kind == SyntaxNode::kNumber) return *node.number;
-    if (node.kind == SyntaxNode::kConstant) return Constant(node.text);
-    if (node.kind == SyntaxNode::kName) return LookUp(node.text);
-    absl::InlinedVector<Value, 3> args;
-    for (const size_t child : node.children) args.push_back(values_[child]);
-    if (node.kind == SyntaxNode::kBinding)
-      return names_.insert_or_assign(node.text, args[0]).first->second;
-    if (ReductionOf(node) != Reduction::kNone) return Reduce(node, args);
-    // A square is common enough to deserve a kernel with no pow in it.
-    if (node.text == "**" && args[0].instruction && args[0].dtype != Dtype::kBool) {
-      const SyntaxNode& exponent = tree_[node.children[1]];
-      if (exponent.number && exponent.number->integer == Integer(2)) {
-        return builder_.Apply("*", std::array{args[0], args[0]});
-      }
+  using Item = std::optional<Value>;  // nothing for None
+
+  void Visit(const Statement& statement, std::optional<Dtype> cast) {
+    place_ = statement.place;
+    const auto is_name = [&](uint32_t target) {
+      return statement.nodes[target].kind == SyntaxNode::kName;
+    };
+    if (statement.kind > Statement::kAssignment || !std::ranges::all_of(statement.targets, is_name))
+      CannotStream("this statement does more than bind a name");
+    std::vector<Item> stack;
+    for (const SyntaxNode& node :
+         std::span(statement.nodes).subspan(statement.nodes.back().first)) {
+      place_ = node.place;
+      const Item result = Visit(statement, node, std::span(stack).last(node.children));
+      stack.resize(stack.size() - node.children);
+      stack.push_back(result);
     }
-    return builder_.Apply(node.text, args);
+    const Value& value = Number(stack.back());
+    for (const uint32_t target : statement.targets)
+      names_.insert_or_assign(statement.nodes[target].text, value);
+    if (statement.is_last) builder_.Finish(value, reduction_, cast);
   }
 
-  absl::StatusOr<Value> Reduce(const SyntaxNode& node, std::span<const Value> args) const {
-    if (args.size() != 1) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(node.text, " reduces one argument; minimum and maximum compare two"));
+  Item Visit(const Statement& statement, const SyntaxNode& node, std::span<const Item> args) {
+    switch (node.kind) {
+      case SyntaxNode::kNumber:
+        return statement.numbers[node.item];
+      case SyntaxNode::kName:
+        return LookUp(node);
+      case SyntaxNode::kOperator:
+        if (node.text == "@") break;
+        if (IsSquare(statement, node, args))
+          return builder_.Apply(Op::kMultiply, {*args[0], *args[0]});
+        return Apply(*FindOperator(node.text, args.size()), node.text, args, {});
+      case SyntaxNode::kCall:
+      case SyntaxNode::kMethod:
+        return Call(statement, node, args);
+      default:
+        break;
     }
-    if (&node != &tree_.back()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          node.text, " can only be the last step; compute it first, and pass it as a scalar"));
-    }
-    if (!args[0].instruction && !scope_.arrays.empty()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the argument of ", node.text, " uses no array"));
-    }
-    return args[0];
+    CannotStream("this is no element-wise operation");
   }
 
-  absl::StatusOr<Value> LookUp(std::string_view name) {
-    if (const auto found = names_.find(name); found != names_.end()) return found->second;
-    if (const auto found = scope_.scalars.find(name); found != scope_.scalars.end())
-      return found->second;
-    if (const auto found = scope_.arrays.find(name); found != scope_.arrays.end()) {
-      inputs_.emplace_back(name);
-      return names_.emplace(name, builder_.Input(found->second)).first->second;
-    }
-    if (name == "True" || name == "False") return Value::Of(name == "True");
-    // Alone, "e" is more likely an operand that was left out.
-    if (absl::StatusOr<Value> constant = Constant(name); constant.ok() && name != "e")
-      return constant;
-    return absl::InvalidArgumentError("no operand or earlier binding is called " + Quote(name));
+  // A square is common enough to deserve a kernel with no pow in it.
+  static bool IsSquare(const Statement& statement, const SyntaxNode& node,
+                       std::span<const Item> args) {
+    if (node.text != "**" || !Number(args[0]).instruction || args[0]->dtype == Dtype::kBool)
+      return false;
+    const SyntaxNode& exponent = statement.nodes[&node - statement.nodes.data() - 1];
+    return exponent.kind == SyntaxNode::kNumber && args[1]->integer == Integer(2);
   }
 
-  const Tree& tree_;
+  Value Call(const Statement& statement, const SyntaxNode& node, std::span<const Item> args) {
+    const auto keywords = statement.KeywordsOf(node);
+    if (node.module.empty()) {
+      if (ReductionCalled(node.text) != Reduction::kNone) return Reduce(statement, node, args);
+      const Elementwise* function = FindElementwise(node.text, node.of_numpy);
+      const auto is_parameter = [&](std::string_view keyword) {
+        return function->parameters->Find(keyword).has_value();
+      };
+      if (function && !IsNonzeroCall(node.text, args.size()) &&
+          std::ranges::all_of(keywords, is_parameter))
+        return Apply(*function, node.text, args, keywords);
+      if (!function && node.kind == SyntaxNode::kCall && !FindFunction(node.text) &&
+          !FindConstant(node.text))
+        Throw(ErrorKind::kName, "unknown function " + Quote(node.text));
+    }
+    CannotStream(absl::StrCat("this call of ", Quote(node.text), " is not element-wise"));
+  }
+
+  Value Apply(const Elementwise& function, std::string_view name, std::span<const Item> args,
+              std::span<const std::string_view> keywords) {
+    absl::InlinedVector<Value, 5> values;
+    unsigned omitted = 0;
+    for (const int given : function.parameters->Match(name, args.size(), keywords)) {
+      const bool left_out = function.parameters->IsOptional(values.size()) &&
+                            (given == Parameters::kOmitted || !args[given]);
+      omitted |= unsigned{left_out} << values.size();
+      values.push_back(left_out ? Value::Of(false) : Number(args[given]));
+    }
+    return function.Apply(builder_, {values, omitted});
+  }
+
+  Value Reduce(const Statement& statement, const SyntaxNode& node, std::span<const Item> args) {
+    if (args.size() != 1 || node.keywords > 0) {
+      const std::string why =
+          absl::StrCat(node.text, " reduces one argument; minimum and maximum compare two");
+      const bool has_no_axis =
+          args.empty() || (node.keywords == 0 && args[1] && IsInexact(args[1]->dtype));
+      if (has_no_axis) Throw(ErrorKind::kType, why);
+      CannotStream(absl::StrCat(node.text, " has an axis or other options"));
+    }
+    if (!statement.is_last || &node != &statement.nodes.back())
+      CannotStream(absl::StrCat(node.text, " is not the last step"));
+    if (!Number(args[0]).instruction && !scope_.arrays.empty())
+      CannotStream(absl::StrCat("the argument of ", node.text, " uses no array"));
+    reduction_ = ReductionCalled(node.text);
+    return *args[0];
+  }
+
+  Item LookUp(const SyntaxNode& node) {
+    const std::string_view name = node.text;
+    if (!node.of_numpy) {
+      if (const auto found = names_.find(name); found != names_.end()) return found->second;
+      if (const auto found = scope_.scalars.find(name); found != scope_.scalars.end())
+        return found->second;
+      if (const auto found = scope_.arrays.find(name); found != scope_.arrays.end())
+        return names_.emplace(name, builder_.Input(name, found->second)).first->second;
+    }
+    const Object& constant = ConstantCalled(name, node.of_numpy);
+    if (const auto* value = constant.As<Value>()) return *value;
+    if (!constant.As<None>()) CannotStream(absl::StrCat(name, " is no number"));
+    return std::nullopt;
+  }
+
+  static const Value& Number(const Item& item) {
+    if (!item) CannotStream("None is no number");
+    return *item;
+  }
+
+  const std::string_view source_;
+  const std::span<const Statement> statements_;
   const Scope& scope_;
-  Builder builder_;
-  std::vector<Value> values_;  // of the nodes so far
+  ProgramBuilder builder_;
+  Reduction reduction_ = Reduction::kNone;
   std::map<std::string_view, Value> names_;
-  std::vector<std::string> inputs_;
+  Place place_{};
 };
 
 }  // namespace
@@ -135,16 +256,31 @@ class Checker {
 absl::StatusOr<Checked> Check(std::string_view source, const Scope& scope,
                               std::optional<Dtype> output) {
   GF_RETURN_IF_ERROR(CheckScope(scope));
-  GF_ASSIGN_OR_RETURN(const Tree tree, Parse(source));
-  absl::StatusOr<Checked> typed = Checker(tree, scope).Run();
+  if (source.size() > kMaxExpressionBytes) {
+    return Unstreamable(absl::StrCat("column ", kMaxExpressionBytes + 1,
+                                     ": the expression is longer than ", kMaxExpressionBytes,
+                                     " bytes"));
+  }
+  if (output && IsComplex(*output)) return Unstreamable("the output is complex");
+  std::vector<Statement> statements;
+  for (Parser parser(source, /*wants_result=*/true); const Statement* statement = parser.Next();) {
+    if (!statement->error.ok())
+      return Locate(statement->error, source, statements.size(), statement->place);
+    statements.push_back(*statement);
+  }
+  absl::StatusOr<Checked> typed = Checker(source, statements, scope).Run();
   if (!output || (typed.ok() && typed->program.dtype == *output)) return typed;
   Scope untyped = scope;
   for (auto& [name, value] : untyped.scalars) value = value.Weakened();
-  absl::StatusOr<Checked> weak = Checker(tree, untyped).Run();
+  absl::StatusOr<Checked> weak = Checker(source, statements, untyped).Run();
   if (!weak.ok() || weak->program.dtype != *output) return typed;
   // uint64 with an int64 scalar is float64, which would lose bits on the way back.
   if (!typed.ok() || IsFloat(typed->program.dtype) != IsFloat(*output)) return weak;
-  return Checker(tree, scope).Run(output);
+  return Checker(source, statements, scope).Run(output);
+}
+
+bool NeedsWholeArrays(const absl::Status& status) {
+  return status.GetPayload(kWholeArrays).has_value();
 }
 
 }  // namespace gpuferry::server

@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 
 #include "gpuferry/number.h"
-#include "server/expr/integer.h"
 #include "server/expr/interpreter.h"
+#include "server/expr/typing/integer.h"
 
 namespace gpuferry::server {
 
@@ -33,5 +33,7 @@ struct Value {
   bool weak = false;               // a Python number, which adapts to what it meets
   std::optional<Integer> integer;  // of a Python int, for which `bits` may be too few
 };
+
+inline bool IsInexact(Dtype dtype) { return dtype >= Dtype::kFloat16; }
 
 }  // namespace gpuferry::server

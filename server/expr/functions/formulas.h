@@ -13,6 +13,8 @@
 
 namespace gpuferry::server {
 
+struct Elementwise;
+
 // A tensor or a constant. C++ numbers are weak, as Python's are.
 struct Term : std::variant<Tensor, Value> {
   using variant::variant;
@@ -25,6 +27,9 @@ struct Term : std::variant<Tensor, Value> {
 // An element-wise operator or function, by the name that the language has for it. At least one
 // argument is a tensor.
 Tensor Apply(std::string_view name, std::initializer_list<Term> args);
+// Gives a constant if all arguments are constants. Those whose bits are set in `omitted` are
+// ignored.
+Term Apply(const Elementwise& function, std::span<const Term> args, unsigned omitted = 0);
 Tensor Cast(const Tensor& x, Dtype dtype);
 // A tensor of this shape that repeats one constant.
 Tensor Full(Graph& graph, const Extents& shape, const Term& value, Dtype dtype);

@@ -8,6 +8,7 @@
 
 namespace gpuferry::server {
 
+std::span<const Function> BuiltinFunctions();
 std::span<const Function> CreationFunctions();
 std::span<const Function> DataTypeFunctions();
 std::span<const Function> ManipulationFunctions();

@@ -46,36 +46,46 @@ class Argument {
   std::vector<int> AsAxes(int rank) const;
   // A dtype, its name as a string, or `int`, `float` or `complex`.
   Dtype AsDtype() const;
-  std::optional<Dtype> MaybeDtype() const { return *this ? std::optional(AsDtype()) : std::nullopt; }
+  std::optional<Dtype> MaybeDtype() const {
+    return *this ? std::optional(AsDtype()) : std::nullopt;
+  }
   // One of `choices`; the first if it is left out.
   std::string_view OneOf(std::initializer_list<std::string_view> choices) const;
 
   [[noreturn]] void Refuse(ErrorKind kind, const std::string& why) const;
 
  private:
+  [[noreturn]] void Unexpected(const char* wanted) const;
+  int CheckAxis(int64_t axis, int rank) const;
+
   Graph& graph_;
   const Object& object_;
   std::string_view function_;
   std::string_view name_;
-  std::shared_ptr<const Object> owned_;  // what `object_` is, for a row of an array
+  std::shared_ptr<const Object> owned_;  // holds `object_`, for a row of an array
 };
 
 // A call's arguments, matched to the function's parameters.
 class Arguments {
  public:
   Arguments(Graph& graph, std::string_view function, std::span<const std::string_view> names,
-            std::span<const Object> values)
-      : graph(graph), function_(function), names_(names), values_(values) {}
+            std::span<const Object> values, unsigned given)
+      : graph(graph), function_(function), names_(names), values_(values), given_(given) {}
 
   // By the parameter's first name. One that starts with * is a tuple of the rest.
   Argument operator[](std::string_view name) const;
+  // True if the call has it, even as None.
+  bool Has(std::string_view name) const { return (given_ >> IndexOf(name) & 1) != 0; }
 
   Graph& graph;
 
  private:
+  size_t IndexOf(std::string_view name) const;
+
   std::string_view function_;
   std::span<const std::string_view> names_;
   std::span<const Object> values_;
+  unsigned given_;  // a bit for each parameter
 };
 
 // A function of the language.

@@ -20,14 +20,17 @@ struct Array {
   // Shares its elements with nothing.
   static Array Of(const Tensor& tensor) {
     Tensor whole = tensor.graph().Whole(tensor);
-    return {std::make_shared<std::shared_ptr<Node>>(std::move(whole.node)), std::move(whole.layout)};
+    return {std::make_shared<std::shared_ptr<Node>>(std::move(whole.node)),
+            std::move(whole.layout)};
   }
 
   Tensor Read() const { return {*cell, layout}; }
-  Array View(Layout other) const { return {cell, std::move(other)}; }
+  Array View(Layout other) const { return {cell, std::move(other), read_only}; }
 
   std::shared_ptr<std::shared_ptr<Node>> cell;
   Layout layout;
+  bool read_only = false;  // So is any view whose layout repeats elements.
+  bool is_scalar = false;  // It is 0-d and stands for a NumPy scalar, which `+=` does not change.
 };
 
 struct None {};
@@ -53,7 +56,8 @@ struct Sequence {
 };
 
 // A Value here is always a constant.
-struct Object : std::variant<None, Ellipsis, Value, Array, Sequence, Slice, std::string, Dtype, Generator> {
+struct Object
+    : std::variant<None, Ellipsis, Value, Array, Sequence, Slice, std::string, Dtype, Generator> {
   using variant::variant;
   Object(const Tensor& tensor) : variant(Array::Of(tensor)) {}
 

@@ -4,18 +4,16 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 
+#include "server/expr/trace/names.h"
 #include "server/expr/trace/object.h"
 
 namespace gpuferry::server {
 
 inline constexpr size_t kMaxProgramBytes = 1 << 20;
-inline constexpr size_t kMaxNames = 65536;
 
 // Runs the text of programs: it keeps their names, and records their arithmetic in a graph. Its
 // errors have a kind and a position. For one thread.
@@ -37,12 +35,12 @@ class Tracer {
   // The arrays that a value stands for: one for each item of a tuple, or else one.
   absl::StatusOr<std::vector<Tensor>> ResultsOf(const Object& value);
 
-  void ForgetNames() { names_.clear(); }
+  void ForgetNames() { names_ = {}; }
   uint64_t statements() const { return statements_; }
 
  private:
   Graph& graph_;
-  absl::flat_hash_map<std::string, absl::StatusOr<Object>> names_;
+  Names names_;
   uint64_t statements_ = 0;
 };
 

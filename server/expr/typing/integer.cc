@@ -1,4 +1,4 @@
-#include "server/expr/integer.h"
+#include "server/expr/typing/integer.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,6 +6,8 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
+
+#include "server/expr/graph/program_error.h"
 
 namespace gpuferry::server {
 namespace {
@@ -68,13 +70,14 @@ absl::StatusOr<Integer> Integer::Apply(Op op, Integer a, Integer b) {
   if (op == Op::kPower && b.exact_)
     return Integer(Power(a.exact_, *b.exact_), std::pow(a.near_, b.near_));
   if (!a.exact_ || !b.exact_) {
-    return absl::InvalidArgumentError(
+    return MakeError(
+        ErrorKind::kOverflow,
         "an integer beyond 128 bits can only be multiplied or divided; write it as a float");
   }
   const Exact x = *a.exact_;
   const Exact y = *b.exact_;
   if ((op == Op::kLeftShift || op == Op::kRightShift) && y < 0)
-    return absl::InvalidArgumentError("an integer cannot be shifted by a negative count");
+    return MakeError(ErrorKind::kValue, "an integer cannot be shifted by a negative count");
   switch (op) {
     case Op::kAdd:
       return Integer(Sum(x, y), a.near_ + b.near_);
