@@ -87,6 +87,9 @@ NEWER = [
     ("x * k", "float64", {"k": 2**63}),
     ("x * λ", "float64", {"λ": 2}),
     ("x * 10**-5", "float64", {}),
+    ("x - mean(x)", "float64", {}),
+    ("sort(x)[::-1]", "int32", {}),
+    ("x * k", "float64", {"k": np.array([2.0])}),
     *((text, "int32", {}) for text in ["x & 0xFF", "x + 1_000", "x << 2", "round(x)", "pow(x, 2)"]),
 ]
 each_newer_case = pytest.mark.parametrize(("text", "dtype", "others"), NEWER, ids=repr)

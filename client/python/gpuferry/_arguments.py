@@ -48,6 +48,8 @@ def bind_fma(*objects: Any) -> BoundExpression:
         for name, obj in named.items()
     }
     bound = BoundExpression("fma(a, b, c)", arrays, {})
+    if bound.mismatch:
+        raise ValueError(f"{bound.mismatch}; only scalars and 0-d arrays are broadcast")
     for name, array in arrays.items():
         if array.shape == bound.shape and wire_dtype(array.dtype) != dtype:
             raise DtypeError(
@@ -82,10 +84,12 @@ def bind(text: Any, *groups: Mapping[str, Any]) -> BoundExpression:
             name = _with_normal_names(name)
             if name in arrays or name in scalars:
                 raise ValueError(f"{name} is given twice")
-            if isinstance(obj, np.generic) and wire_dtype(obj.dtype).kind != "c":
+            if isinstance(obj, np.generic):
                 scalars[name] = obj
-            elif isinstance(obj, int | float):
-                scalars[name] = next(x for x in (bool, int, float) if isinstance(obj, x))(obj)
+            elif isinstance(obj, int | float | complex):
+                scalars[name] = next(x for x in (bool, int, float, complex) if isinstance(obj, x))(
+                    obj
+                )
             else:
                 arrays[name] = operand(obj, name)
     return BoundExpression(_with_normal_names(text), arrays, scalars)

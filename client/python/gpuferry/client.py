@@ -18,8 +18,9 @@ from gpuferry._memory.buffers import KINDS, Buffer, Operand, Resident
 from gpuferry._memory.finalizer import Finalized
 from gpuferry._ops import transfers
 from gpuferry._ops.bound_expression import BoundExpression
-from gpuferry._ops.compute import Computation, Fma
+from gpuferry._ops.compute import Fma
 from gpuferry._ops.map import Prepared, in_order
+from gpuferry._ops.program import Program
 from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._routing.membership import Membership
 from gpuferry._routing.router import Router, RoutingHints, Task
@@ -166,12 +167,24 @@ class Client(Finalized):
         out: Any = None,
         **named: Any,
     ) -> Any:
-        """Computes an expression, such as "sum(x * y + k)", on arrays of one shape and scalars.
+        """Computes a program in NumPy's spelling, such as "m = mean(x, axis=0); m, (x - m) @ w".
 
-        A reduction gives a NumPy scalar. Any other result is as for fused_multiply_add.
+        A 0-d result is a NumPy scalar. Any other is as for fused_multiply_add, and a tuple gives a
+        tuple. The operands are never changed.
         """
         bound = _arguments.bind(expression, operands or {}, named)
-        return self._compute(Computation, bound, out)
+        return self._compute(Program, bound, out)
+
+    def explain(
+        self, expression: str, operands: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> list[pb.PlanStep]:
+        """Runs a program on whole arrays, and gives its kernels with their bytes and times."""
+        bound = _arguments.bind(expression, operands or {}, named)
+
+        def task(daemon: DaemonConnection, context: CallContext) -> Any:
+            return Program(bound, False, daemon, context).plan()
+
+        return cast(list[pb.PlanStep], self._run(task, self._hints(bound.arrays.values())))
 
     def map_arrays(
         self, expression: str, items: Iterable[Mapping[str, Any]], /, **fixed: Any
@@ -193,7 +206,7 @@ class Client(Finalized):
             if solo:
                 bound.arrays |= {name: x.copy() for name, x in ordinary.items()}
             context = CallContext(self._timeout, solo)
-            task, hints = self._computation(Computation, bound, None, stays)
+            task, hints = self._computation(Program, bound, None, stays)
             return context, functools.partial(self._run, task, hints, context)
 
         return in_order(iter(items), prepare)
@@ -369,7 +382,7 @@ class Client(Finalized):
         return RoutingHints(buffers, home, out if isinstance(out, np.ndarray) else None)
 
     def _computation(
-        self, work: type[Computation], bound: BoundExpression, out: Any, may_stay: bool = True
+        self, work: type[Fma | Program], bound: BoundExpression, out: Any, may_stay: bool = True
     ) -> tuple[Task, RoutingHints]:
         target = None if out is None else _arguments.writable(out)
         hints = self._hints([*bound.arrays.values(), target], target)
@@ -381,7 +394,7 @@ class Client(Finalized):
 
         return task, hints
 
-    def _compute(self, work: type[Computation], bound: BoundExpression, out: Any) -> Any:
+    def _compute(self, work: type[Fma | Program], bound: BoundExpression, out: Any) -> Any:
         task, hints = self._computation(work, bound, out)
         small = math.prod(bound.shape) <= _MAX_BRIEF_ELEMENTS and self._transport != "shared"
         return self._run(task, hints, brief=small and not hints.buffers)
@@ -406,6 +419,9 @@ class Client(Finalized):
         result = run(functools.partial(self._router.run, task, hints, context))
         if context.report.timings or context.report.fallback_reason:
             self._last.report = context.report
+        return tuple(map(self._adopt, result)) if isinstance(result, tuple) else self._adopt(result)
+
+    def _adopt(self, result: Any) -> Any:
         if not isinstance(result, Buffer):
             return result
         result.client = self

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import grpc
+import numpy as np
 
 Code = grpc.StatusCode  # which every carrier uses
 
@@ -17,6 +18,18 @@ class Error(Exception):
 
 class InvalidArgumentError(Error, ValueError):
     """The daemon refused an operand, a size or an expression."""
+
+
+class IndexOutOfRangeError(InvalidArgumentError, IndexError):
+    """An index or an axis in a program is out of range."""
+
+
+class OperandTypeError(InvalidArgumentError, TypeError):
+    """A function in a program does not take such an argument."""
+
+
+class LinAlgError(InvalidArgumentError, np.linalg.LinAlgError):
+    """A matrix is singular or not positive definite, or a method did not converge."""
 
 
 class NotFoundError(Error, LookupError):
@@ -54,8 +67,18 @@ _CLASSES: dict[Code, type[Error]] = {
 }
 
 
-def failure(code: Code, message: str) -> Error:
+# By the number of a gpuferry.v1.ErrorKind.
+_KINDS = {
+    "2": OperandTypeError,
+    "3": IndexOutOfRangeError,
+    "4": IndexOutOfRangeError,
+    "6": LinAlgError,
+}
+
+
+def failure(code: Code, message: str, trailers: Mapping[str, Any] = Error.trailers) -> Error:
     """The exception for a status."""
-    error = _CLASSES.get(code, Error)(message)
-    error.code = code
+    kind = _KINDS.get(trailers.get("gpuferry-error-kind", ""))
+    error = (kind or _CLASSES.get(code, Error))(message)
+    error.code, error.trailers = code, trailers
     return error

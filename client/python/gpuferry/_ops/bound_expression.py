@@ -15,17 +15,16 @@ from gpuferry._transport.call_context import CallContext
 from gpuferry.errors import Code, InvalidArgumentError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
-Scalar = bool | int | float | np.generic  # Only NumPy's have a dtype; the others adapt.
+Scalar = bool | int | float | complex | np.generic  # Only NumPy's have a dtype; the others adapt.
 
 _types: dict[Any, tuple[Dtype, bool]] = {}  # which spares most calls a round trip
 _FIRST_CASTS = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "uint8", "bool")
-_REDUCTION = re.compile(r"\b(sum|mean|min|max)\s*\(")
 
 
 class Checked(NamedTuple):
     bound: "BoundExpression"
     out_dtype: Dtype | None
-    dtype: Any  # of the result, or None to leave that to the daemon
+    dtype: Dtype  # of the result
     reduces: bool
 
     def spell(self, request: Any) -> Any:
@@ -33,8 +32,7 @@ class Checked(NamedTuple):
         self.bound.spell(request.expression, self.out_dtype)
         expected = request.expected
         expected.reduces, expected.unsigned_partials = self.reduces, True
-        if self.dtype is not None:
-            expected.dtype = dtype_number(self.dtype)
+        expected.dtype = dtype_number(self.dtype)
         return request
 
 
@@ -47,16 +45,14 @@ class BoundExpression:
         self.text, self.arrays, self.scalars = text, arrays, scalars
         shaped = [name for name, array in arrays.items() if array.shape]
         self.shape = arrays[shaped[0]].shape if shaped else ()
-        for name in shaped:
-            if arrays[name].shape != self.shape:
-                raise ValueError(
-                    f"shapes differ: {shaped[0]} is {self.shape} but {name} is "
-                    f"{arrays[name].shape}; only scalars and 0-d arrays are broadcast"
-                )
-
-    @property
-    def may_reduce(self) -> bool:
-        return bool(_REDUCTION.search(self.text))
+        self.mismatch = next(
+            (
+                f"shapes differ: {shaped[0]} is {self.shape} but {name} is {arrays[name].shape}"
+                for name in shaped
+                if arrays[name].shape != self.shape
+            ),
+            None,
+        )
 
     def with_lone_values_read(
         self, daemon: DaemonConnection, context: CallContext
@@ -130,7 +126,9 @@ class BoundExpression:
 def _spell(value: Scalar, message: pb.Scalar) -> None:
     if isinstance(value, np.generic):
         message.dtype, value = dtype_number(wire_dtype(value.dtype)), value.item()
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+    if isinstance(value, complex):
+        message.complex_value.real, message.complex_value.imag = value.real, value.imag
+    elif isinstance(value, int) and not -(2**63) <= value < 2**63:
         message.big_int_value = str(value)
     else:
         setattr(message, f"{type(value).__name__}_value", value)

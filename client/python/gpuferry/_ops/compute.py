@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuferry._memory.arrays import Dtype, dtype_number, wire_dtype
-from gpuferry._memory.buffers import Buffer, Operand, Resident
+from gpuferry._memory.arrays import Dtype, Shape, dtype_number, wire_dtype
+from gpuferry._memory.buffers import Operand, Resident
 from gpuferry._ops.bound_expression import BoundExpression, Checked, Scalar
 from gpuferry._ops.work import Work, check_size
 from gpuferry._routing.daemon_connection import DaemonConnection
@@ -24,10 +24,8 @@ class Computation(Work):
         self, bound: BoundExpression, stays: bool, daemon: DaemonConnection, context: CallContext
     ) -> None:
         """If the result `stays`, it is a new Buffer."""
-        self._stays, self._modern = stays, daemon.stub.info.revision >= 1
-        self._is_step = stays and self._modern and not bound.may_reduce
-        if not (self._is_step and all(isinstance(x, Resident) for x in bound.arrays.values())):
-            bound = bound.with_lone_values_read(daemon, context)
+        self._stays = stays
+        bound = bound.with_lone_values_read(daemon, context)
         super().__init__(bound.arrays.values(), daemon, context)
         self._bound = bound
         self._partials: dict[int, tuple[int, int, Scalar]] = {}  # by first element
@@ -35,8 +33,6 @@ class Computation(Work):
     def result(self, out: Operand | None) -> Any:
         """A reduction's value; or else `out`, or a new array."""
         bound = self._bound
-        if self._is_step and self.takes_one_call:
-            return self._into_new_buffer()
         self._checked = self._check(None if out is None else wire_dtype(out.dtype))
         dtype = self._checked.dtype
         if self._checked.reduces:
@@ -45,14 +41,12 @@ class Computation(Work):
             self.run(None)
             return self._total()
         if self._stays:  # Pending, so that nobody reads half of it.
-            self.run(new := self.create_output(bound.shape, dtype, "device", pending=self._modern))
+            pending = self.daemon.stub.info.revision >= 1
+            self.run(new := self.create_output(bound.shape, dtype, "device", pending))
             return new.buffer
         if out is None:
             out = np.empty(bound.shape, dtype)
-        elif wire_dtype(out.dtype) != dtype:
-            raise DtypeError(f"the result is {dtype} but out is {out.dtype}")
-        elif out.shape != bound.shape:
-            raise ValueError(f"shapes differ: the result is {bound.shape} but out is {out.shape}")
+        check_output(out, dtype, bound.shape)
         self.run(out)
         return out
 
@@ -92,19 +86,8 @@ class Computation(Work):
     def _request(self, inputs: Sequence[Operand], **result: Any) -> Any:
         request = self._checked.spell(pb.EvaluateRequest(**result))
         for name, operand in zip(self._bound.arrays, inputs, strict=True):
-            _spell(operand, request.arrays[name])
+            spell_operand(operand, request.arrays[name])
         return request
-
-    def _into_new_buffer(self) -> Buffer:
-        """In one round trip: the daemon finds the dtype and makes the buffer."""
-        self._begin()
-        self._checked = Checked(self._bound, None, None, reduces=False)
-        request = self._request(self.inputs, result_form=pb.RESULT_FORM_NEW_BUFFER)
-        return self.daemon.receive_buffer(
-            self.context,
-            lambda step: self.daemon.keeper.carry(step, self.method, request),
-            computes=True,
-        )
 
     def _keep(self, first: int, partial: pb.Partial) -> None:
         if which := partial.value.WhichOneof("value"):
@@ -135,6 +118,13 @@ class Fma(Computation):
 
     method = "FusedMultiplyAdd"
 
+    def result(self, out: Operand | None) -> Any:
+        if not (self._stays and self.takes_one_call and self.daemon.stub.info.revision >= 1):
+            return super().result(out)
+        self._begin()
+        request = self._request(self.inputs, result_form=pb.RESULT_FORM_NEW_BUFFER)
+        return self.daemon.compute_buffers(self.context, self.method, request)[1][0]
+
     def stream(self, first: int, count: int) -> None:
         header: dict[str, Any] = dict(dtype=dtype_number(self._checked.dtype), element_count=count)
         fields, sent = pb.StreamFusedMultiplyAddRequest.DESCRIPTOR.fields_by_name, {}
@@ -152,11 +142,18 @@ class Fma(Computation):
     def _request(self, inputs: Sequence[Operand], **result: Any) -> Any:
         request = pb.FusedMultiplyAddRequest(**result)
         for operand, message in zip(inputs, (request.a, request.b, request.c), strict=True):
-            _spell(operand, message)
+            spell_operand(operand, message)
         return request
 
 
-def _spell(operand: Operand, message: pb.Operand) -> None:
+def check_output(out: Operand, dtype: Dtype, shape: Shape) -> None:
+    if wire_dtype(out.dtype) != dtype:
+        raise DtypeError(f"the result is {dtype} but out is {out.dtype}")
+    if out.shape != shape:
+        raise ValueError(f"shapes differ: the result is {shape} but out is {out.shape}")
+
+
+def spell_operand(operand: Operand, message: pb.Operand) -> None:
     if isinstance(operand, Resident):
         view = message.view
         view.buffer_id, view.offset_bytes = operand.buffer.id, operand.offset

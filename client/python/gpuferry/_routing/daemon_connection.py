@@ -23,6 +23,8 @@ from gpuferry._transport.stub import Stub
 from gpuferry.errors import Code, Error, ResourceExhaustedError, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
+Received = tuple[Any, list[Buffer]]  # a response, and the new buffers that it names
+
 _GRACE = 10  # seconds past its timeout for which a new buffer's id is awaited, to free it
 
 
@@ -86,15 +88,20 @@ class DaemonConnection:
             session = self.open_session(context)
             request.session_id = session.id
             with self._sharing(context):
-                buffer = self.receive_buffer(context, call, kind, session.id, for_user)
+                buffer = self._receive(context, call, kind, session.id, for_user)[1][0]
             session.map(buffer)
             return buffer
         request.pending = pending
         if pending and self.stub.info.revision >= 1 and (own := self.session) and own.is_open:
             request.session_id = own.id  # so that it goes at once if this process is killed
-        return self.receive_buffer(context, call, kind)
+        return self._receive(context, call, kind)[1][0]
 
-    def receive_buffer(
+    def compute_buffers(self, context: CallContext, method: str, request: Any) -> Received:
+        """Makes a computation's call that may create buffers."""
+        call = functools.partial(self.keeper.carry, method=method, request=request)
+        return self._receive(context, call, computes=True)
+
+    def _receive(
         self,
         context: CallContext,
         call: Callable[[CallContext], Any],
@@ -102,13 +109,13 @@ class DaemonConnection:
         session_id: str = "",
         for_user: bool = True,
         computes: bool = False,
-    ) -> Buffer:
+    ) -> Received:
         """Makes a call that outlasts a cancelled or late context: only its reply has the id.
 
         One that `computes` may take long, so it outlasts it only for a moment.
         """
 
-        def run(left: float | None) -> Buffer:
+        def run(left: float | None) -> Received:
             step = CallContext(left and left + _GRACE)
             step.report = context.report
             if computes:
@@ -117,10 +124,13 @@ class DaemonConnection:
             try:
                 if self.keeper.ending.is_set():
                     raise ValueError("the client is closed")
-                info = call(step).buffer
-                if for_user:
-                    self.keeper.held[info.id] = not session_id
-                return Buffer(info, self, self.keeper.dropper(info.id, session_id))
+                response, buffers = call(step), []
+                has_one = response.HasField("buffer")
+                for info in [response.buffer] if has_one else response.buffers:
+                    if for_user:
+                        self.keeper.held[info.id] = not session_id
+                    buffers.append(Buffer(info, self, self.keeper.dropper(info.id, session_id)))
+                return response, buffers
             finally:
                 self.keeper.makers.discard(step)
                 context.hang_ups.discard(step.hang_up_soon)
@@ -131,18 +141,18 @@ class DaemonConnection:
             return Job(functools.partial(run, left)).start().take(context.check)
 
         try:
-            buffer: Buffer = attempt()
+            response, buffers = attempt()
         except ResourceExhaustedError:
             for pool in self.pools if for_user and kind != "device" else ():
                 pool.give_way()
             self.keeper.flush(context.check())  # Dropped buffers may be in the way too.
-            buffer = attempt()
+            response, buffers = attempt()
         if for_user:
-            context.made.append(buffer)
+            context.made += buffers
         context.check()
-        if not buffer.id.startswith(self.stub.info.instance_id):  # It restarted between two calls.
-            self._greet(context)
-        return buffer
+        if buffers and not buffers[0].id.startswith(self.stub.info.instance_id):
+            self._greet(context)  # It has restarted between two calls.
+        return response, buffers
 
     def open_session(self, context: CallContext) -> ShmSession:
         """Fails with FAILED_PRECONDITION, and the reason, if no memory can be shared."""

@@ -154,11 +154,8 @@ class GrpcCarrier:
         code, details = call.code(), call.details() or call.code().name
         if code == Code.CANCELLED and not self._closed:  # as at the end of a drain
             code, details = Code.UNAVAILABLE, f"the daemon ended the call ({details})"
-        error = failure(
-            code, f"{self._address}: {details}" if code == Code.UNAVAILABLE else details
-        )
-        error.trailers = _trailers(call)
-        return error
+        message = f"{self._address}: {details}" if code == Code.UNAVAILABLE else details
+        return failure(code, message, _trailers(call))
 
 
 def _trailers(call: Any) -> Trailers:

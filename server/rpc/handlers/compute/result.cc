@@ -16,6 +16,7 @@ absl::StatusOr<v1::ResultForm> ChooseForm(v1::ResultForm asked, const ArraySpec&
         absl::StrCat("unknown result form ", static_cast<int>(asked)));
   GF_ASSIGN_OR_RETURN(uint64_t size, spec.SizeBytes());
   if (asked == v1::RESULT_FORM_NEW_BUFFER ||
+      (asked == v1::RESULT_FORM_NEW_BUFFER_UNLESS_0D && !spec.shape.empty()) ||
       (asked == v1::RESULT_FORM_RAW_OR_NEW_BUFFER && size > room))
     return v1::RESULT_FORM_NEW_BUFFER;
   const bool numbers = asked == v1::RESULT_FORM_NUMBERS ||
