@@ -87,9 +87,8 @@ def bind(text: Any, *groups: Mapping[str, Any]) -> BoundExpression:
             if isinstance(obj, np.generic):
                 scalars[name] = obj
             elif isinstance(obj, int | float | complex):
-                scalars[name] = next(x for x in (bool, int, float, complex) if isinstance(obj, x))(
-                    obj
-                )
+                plain: Any = next(x for x in (bool, int, float, complex) if isinstance(obj, x))
+                scalars[name] = plain(obj)
             else:
                 arrays[name] = operand(obj, name)
     return BoundExpression(_with_normal_names(text), arrays, scalars)
