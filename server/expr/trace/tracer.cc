@@ -39,11 +39,17 @@ class Machine {
   Machine(Graph& graph, Names& names) : graph_(graph), names_(names) {}
 
   // Gives the value of an expression, and None for any other statement.
-  absl::StatusOr<Object> Run(const Statement& statement, uint64_t number) {
+  absl::StatusOr<Object> Run(const Statement& statement, uint64_t number,
+                             const absl::Status& stopped = {}) {
     statement_ = &statement;
     graph_.position.statement = number;
     items_ = 0;
     try {
+      MoveTo(statement.place);
+      // The session may be resumed, and must not then have stale values.
+      if (!stopped.ok() && statement.kind != Statement::kDelete)
+        throw ProgramError(
+            absl::AbortedError(absl::StrCat("its result was lost: ", stopped.message())));
       return Execute();
     } catch (const ProgramError& error) {
       stack_.clear();
@@ -70,7 +76,6 @@ class Machine {
 
   Object Execute() {
     const Statement& statement = *statement_;
-    MoveTo(statement.place);
     if (!statement.error.ok()) throw ProgramError(statement.error);
     if (statement.kind == Statement::kDelete) {
       Delete();
@@ -324,11 +329,13 @@ absl::Status Tracer::Bind(const std::string& name, absl::StatusOr<Object> value)
 absl::Status Tracer::Run(std::string_view text) {
   GF_RETURN_IF_ERROR(CheckLength(text, statements_ + 1));
   absl::Status first;
+  absl::Status stopped;
   Machine machine(graph_, names_);
   for (Parser parser(text, /*wants_result=*/false); const Statement* statement = parser.Next();) {
-    first.Update(machine.Run(*statement, ++statements_).status());
-    GF_RETURN_IF_ERROR(graph_.runtime().Pace(true));
+    first.Update(machine.Run(*statement, ++statements_, stopped).status());
+    if (stopped.ok()) stopped = graph_.runtime().Pace(true);
   }
+  first.Update(stopped);
   return first;
 }
 
