@@ -17,7 +17,8 @@ add_executable(engine_tests
   engine/exec/kernel_cache_test.cc
   engine/memory/staging_pool_test.cc
   engine/exec/bulk_scheduler_test.cc
-  expr/checker_test.cc)
+  expr/checker_test.cc
+  expr/tracer_test.cc)
 target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
 add_library(visible_locks OBJECT support/visible_locks.cc)
 target_link_libraries(visible_locks PRIVATE gpuferry_core)

@@ -38,13 +38,11 @@ TEST(Checker, ErrorsPointAtTheirColumn) {
       {"round(x, x)", "must be an integer scalar"},
       {"x * y", "column 5: no operand or earlier binding is called \"y\""},
       {"1 + sqr(x)", "column 5: unknown function"},
-      {"clip(x, 1)", "column 1: clip takes 3 arguments, not 2"},
+      {"hypot(x)", "column 1: hypot takes 2 arguments, not 1"},
       {"0 < x < 1", "column 7: comparisons do not chain"},
       {"b and b", "write &, | or ~"},
       {"y = x", "column 6: expected \";\""},
-      {"x - mean(x)", "column 5: mean can only be the last step"},
-      {"max(x, 0)", "minimum and maximum compare two"},
-      {"sum(k)", "uses no array"},
+      {"max(x, 0.5)", "minimum and maximum compare two"},
       {"x & 1", "column 3: \"&\" does not take float32"},
       {"b - b", "does not take bool"},
       {"fma(u, u, 1)", "does not take uint8"},
@@ -59,13 +57,42 @@ TEST(Checker, ErrorsPointAtTheirColumn) {
       {"1 << -1", "negative count"},
       {"h + g", "no common type"},
       {"x\"); asm(\"trap", "column 2: expected an operator"},
-      {Repeat("(", 64) + "x" + Repeat(")", 64), "column 65: the expression nests deeper than 64"},
+      {Repeat("(", 64) + "x" + Repeat(")", 64), "column 65: the expression nests deeper than 64"}};
+  for (const auto& [text, message] : cases) {
+    EXPECT_TRUE(Fails(CheckHere(text), absl::StatusCode::kInvalidArgument, message)) << text;
+    EXPECT_FALSE(NeedsWholeArrays(CheckHere(text).status())) << text;
+  }
+}
+
+TEST(Checker, WhatCannotBeStreamedIsToldApart) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"x - mean(x)", "column 5: mean is not the last step"},
+      {"max(x, 0)", "max has an axis"},
+      {"sum(k)", "uses no array"},
+      {"x[1:]", "column 2: this is no element-wise operation"},
+      {"x, x", "no element-wise operation"},
+      {"x @ x", "no element-wise operation"},
+      {"x += 1; x", "does more than bind a name"},
+      {"sort(x)", "not element-wise"},
+      {"where(b)", "not element-wise"},
+      {"exp(x, out=x)", "not element-wise"},
+      {"x.astype(int8)", "int8 is no number"},
+      {"abs(x * 1j)", "complex"},
+      {"1j", "complex"},
       {Repeat("x+", 600) + "x", "more than 512 steps"},
       {"x" + Repeat("+1", 129), "more than 128 times"},
       {Repeat(" ", 4096) + "x", "longer than 4096 bytes"}};
   for (const auto& [text, message] : cases) {
     EXPECT_TRUE(Fails(CheckHere(text), absl::StatusCode::kInvalidArgument, message)) << text;
+    EXPECT_TRUE(NeedsWholeArrays(CheckHere(text).status())) << text;
   }
+  EXPECT_TRUE(NeedsWholeArrays(Check("z", {{{"z", Dtype::kComplex64}}}).status()));
+}
+
+TEST(Checker, ElementwiseWorkStreamsInAnySpelling) {
+  const std::string key = CheckHere("sum(maximum(x, 0))")->program.Key();
+  EXPECT_EQ(CheckHere("y = clip(x, 0, None)  # no negatives\ny.sum()")->program.Key(), key);
+  EXPECT_EQ(CheckHere("np.sum(x.clip(min=abs(3 + 4j) > 9))")->program.Key(), key);
 }
 
 TEST(Checker, AProgramDependsOnNoNameAndNoValue) {
