@@ -53,6 +53,7 @@ def compiler_includes() -> list[str]:
     sysroot = subprocess.check_output([compiler, "-print-sysroot"], text=True).strip()
     libgcc = subprocess.check_output([compiler, "-print-libgcc-file-name"], text=True).strip()
     flags = [f"--sysroot={sysroot}", f"--gcc-install-dir={Path(libgcc).parent}"]
+    flags.append("-Wno-unknown-warning-option")
     flags.append(f"-isystem{Path(compiler).parent.parent / 'include'}")
     return flags
 
