@@ -170,7 +170,8 @@ void Selection::Add(const Object& item, int& axis) {
 
 Selection Selection::Flat(const Array& array, const Tensor& positions) {
   Selection selection(array, Ellipsis());
-  selection.rest_ = {.offset = array.layout.offset};
+  selection.rest_.shape.clear();
+  selection.rest_.strides.clear();
   selection.picks_.push_back({positions, AxesOf(array.layout, 0, array.layout.rank())});
   return selection;
 }

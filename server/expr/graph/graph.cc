@@ -167,7 +167,7 @@ std::vector<Tensor> Graph::Call(Routine routine, std::span<const Tensor> inputs,
     tensors.back().node->axes = tensors.size() - 1;
   }
   call.node->extra =
-      std::make_unique<Node::Extra>(absl::OkStatus(), Layout(), routine, std::move(results));
+      std::make_unique<Node::Extra>(absl::OkStatus(), call.layout, routine, std::move(results));
   return tensors;
 }
 

@@ -262,9 +262,9 @@ Object ApplyOperator(Graph& graph, std::string_view op, const Object& a, const O
 }
 
 Object GetItem(Graph& graph, const Object& object, const Object& index) {
-  if (const auto* array = object.As<Array>()) return Index(*array, index);
   if (const auto* sequence = object.As<Sequence>()) return GetItemOf(*sequence, index);
-  if (!object.As<Value>()) Throw(ErrorKind::kType, Describe(object) + " cannot be indexed");
+  if (!object.As<Array>() && !object.As<Value>())
+    Throw(ErrorKind::kType, Describe(object) + " cannot be indexed");
   return Index(ToArray(graph, object), index);
 }
 

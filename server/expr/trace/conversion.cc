@@ -111,9 +111,11 @@ std::string Describe(const Object& object) {
 }
 
 Array ToArray(Graph& graph, const Object& object, std::optional<Dtype> dtype) {
-  if (const auto* array = object.As<Array>())
-    return !dtype || dtype == (*array->cell)->dtype ? *array
-                                                    : Array::Of(Cast(array->Read(), *dtype));
+  if (const auto* array = object.As<Array>()) {
+    // Nothing that is made of a scalar can change it.
+    const bool shares = !array->is_scalar && (!dtype || dtype == (*array->cell)->dtype);
+    return shares ? *array : Array::Of(dtype ? Cast(array->Read(), *dtype) : array->Read());
+  }
   if (const auto* number = object.As<Value>()) {
     const Value element = AsElement(*number, dtype.value_or(number->dtype));
     return Array::Of(graph.Constant(element.dtype, element.bits));

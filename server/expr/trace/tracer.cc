@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/base/status_macros.h"
@@ -259,6 +260,7 @@ class Machine {
 
   void PoisonTargets(const absl::Status& why) {
     if (statement_->kind == Statement::kDelete) return;
+    poisoned_.clear();
     for (uint32_t index = 0; index < statement_->nodes.size(); ++index) {
       const SyntaxNode& node = NodeAt(index);
       if (node.kind != SyntaxNode::kCall && node.kind != SyntaxNode::kMethod) continue;
@@ -287,7 +289,7 @@ class Machine {
     const SyntaxNode& first = NodeAt(NodeAt(root).first);
     const absl::StatusOr<Object>* bound =
         first.kind == SyntaxNode::kName ? names_.Find(first.text) : nullptr;
-    if (bound && bound->ok()) PoisonArrays(**bound, why);
+    if (bound && bound->ok() && poisoned_.insert(first.text).second) PoisonArrays(**bound, why);
   }
 
   void PoisonArrays(const Object& object, const absl::Status& why) {
@@ -303,6 +305,7 @@ class Machine {
   Names& names_;
   const Statement* statement_ = nullptr;
   std::vector<Entry> stack_;
+  absl::flat_hash_set<std::string_view> poisoned_;  // so that a long tuple is gone through once
   size_t steps_ = 0;
   size_t items_ = 0;
 };

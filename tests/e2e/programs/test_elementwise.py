@@ -9,9 +9,9 @@ from session import with_numpy
 
 UNARY = """positive negative conj real imag signbit isnan isinf isfinite logical_not bitwise_invert
     fabs nan_to_num round rint floor ceil trunc isreal iscomplex bitwise_count"""
-BINARY = """add subtract less less_equal greater greater_equal equal not_equal logical_and logical_or
-    logical_xor bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift minimum
-    maximum fmax fmin fmod nextafter heaviside copysign isclose"""
+BINARY = """add subtract less less_equal greater greater_equal equal not_equal logical_and
+    logical_or logical_xor bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
+    minimum maximum fmax fmin fmod nextafter heaviside copysign isclose"""
 TRANSCENDENTAL = """sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh asin acos atan
     asinh acosh atanh"""
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1, -1, 2.5, -2.5, np.inf, -np.inf, np.nan]

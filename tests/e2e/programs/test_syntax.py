@@ -75,6 +75,7 @@ def test_augmented_assignment(session):
         k = 1; j = k; k += 0.5; k, j
         s = i[3]; t = s; s += 0.5; s, t, i
         s = i.sum(); t = s; s *= 2; s, t
+        s = i[3]; t = s[None]; t += 1; a = asarray(s); a += 1; s
         s = i[3, ...]; s += 1; i
         z = zeros(()); t = z; z += 1; t
         i[0] += 1.5; i
