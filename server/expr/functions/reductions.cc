@@ -151,20 +151,10 @@ Object PeakToPeak(const Arguments& args) {
   return Max(x, axes, keepdims) - Min(x, axes, keepdims);
 }
 
-Tensor IsClose(const Arguments& args) {
-  const Term a = AsTerm(args["a"]);
-  const Term b = AsTerm(args["b"]);
-  const Dtype dtype = Promoted({a, b, 1.0});
-  const Tensor x = ToTensor(args.graph, a, dtype);
-  const Tensor y = ToTensor(args.graph, b, dtype);
-  const Tensor bound = TermOr(args["atol"], 1e-8) + TermOr(args["rtol"], 1e-5) * Apply("abs", {y});
-  const Tensor near = LessEqual(Apply("abs", {x - y}), bound) & Apply("isfinite", {y});
-  Tensor close = near | Equal(x, y);
-  return args["equal_nan"].BoolOr(false) ? close | (IsNan(x) & IsNan(y)) : close;
-}
-
 Object AllClose(const Arguments& args) {
-  const Tensor close = IsClose(args);
+  const Tensor close =
+      Apply("isclose", {args["a"].AsTensor(), AsTerm(args["b"]), TermOr(args["rtol"], 1e-5),
+                        TermOr(args["atol"], 1e-8), args["equal_nan"].BoolOr(false)});
   return All(close, AllAxes(close.rank()));
 }
 
@@ -180,7 +170,6 @@ Object ArrayEqual(const Arguments& args) {
 constexpr char kOfSum[] = "x|a axis? dtype? keepdims? initial? where?";
 constexpr char kOfExtreme[] = "x|a axis? keepdims? initial? where?";
 constexpr char kPlain[] = "x|a axis? keepdims?";
-constexpr char kOfClose[] = "a b rtol? atol? equal_nan?";
 
 constexpr Function kFunctions[] = {
     {"sum", kOfSum, Bound<CallAccumulate, Combine::kSum, false>},
@@ -199,8 +188,7 @@ constexpr Function kFunctions[] = {
     {"count_nonzero", kPlain, CountNonzero},
     {"all", "x|a axis? keepdims? where?", CallAll},
     {"any", "x|a axis? keepdims? where?", CallAny},
-    {"isclose", kOfClose, Bound<IsClose>},
-    {"allclose", kOfClose, AllClose},
+    {"allclose", "a b rtol? atol? equal_nan?", AllClose},
     {"array_equal", "a1 a2 equal_nan?", ArrayEqual},
 };
 

@@ -10,7 +10,8 @@ MOMENTS = "mean var std nanmean nanvar nanstd average median nanmedian"
 POSITIONS = "argmin argmax nanargmin nanargmax cumsum cumprod"
 
 EXACT = """
-    x.sum(dtype=complex128), sum(x > 0, 0, int8), sum(x != 0, dtype=bool), prod(x != 0, dtype=float32)
+    x.sum(dtype=complex128), sum(x != 0, 0, int8)
+    sum(x != 0, dtype=bool), prod(x != 0, dtype=float32)
     sum(x, where=x != 1, initial=2), prod(x, where=x == 2, initial=3)
     amax(x, initial=1), amin(x, where=x != 0, initial=1)
     any(x, where=x != 1), all(x, where=x != 0)
@@ -23,7 +24,8 @@ EXACT = """
     diff(x), diff(x, 2, 0), diff(x, 9), diff(x, prepend=1), diff(x, axis=0, append=x)
     diff(x, 0)
     diff(x, -1)
-    isclose(x, flip(x)), isclose(x, x + 1e-6, equal_nan=True), isclose(x, 1, atol=1), isclose(x, inf)
+    isclose(x, flip(x)), isclose(x, x + 1e-6, equal_nan=True)
+    isclose(x, 1, atol=1), isclose(x, inf)
     allclose(x, x), allclose(x, x, equal_nan=True), allclose(x, 0, 0, 2)
     array_equal(x, x), array_equal(x, x, True), array_equal(x, flip(x)), array_equal(x, x[None])
     sort(x), sort(x, 0), sort(flip(x), stable=True)
@@ -37,7 +39,8 @@ EXACT = """
     s = sort(x, None); searchsorted(s, x), s.searchsorted(x, 'right'), searchsorted(s, 0.5)
     v = x.ravel(); searchsorted(v, [-1, 2], sorter=argsort(v)), searchsorted(sort(v), nan)
     searchsorted(x, 1, 'middle')
-    isin(x, [0, 2, nan]), isin([1, 5], x), isin(x, x.ravel()[:5], invert=True), isin(x, []), isin(1, x)
+    isin(x, [0, 2, nan]), isin([1, 5], x), isin(x, x.ravel()[:5], invert=True)
+    isin(x, []), isin(1, x)
     sort(unique(x, equal_nan=False)), sort(unique_values(x))
     unique_all(x)
     u = unique_counts(x); u.values, u.counts
