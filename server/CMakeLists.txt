@@ -9,23 +9,33 @@ set_source_files_properties(expr/interpreter.cc PROPERTIES
 set_source_files_properties(device/cpu/primitives/block_reducer.cc device/cpu/primitives/scan.cc
   PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
-foreach(header ../proto/gpuferry/base/float16.h expr/operations.h device/cuda/expression_loops.h)
-  cmake_path(GET header STEM name)
-  file(READ ${header} ${name})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+# The headers that NVRTC needs are built into the daemon.
+foreach(header proto/gpuferry/base/float16.h server/expr/operations.h
+        server/expr/operations/complex.h server/expr/operations/real.h
+        server/device/cuda/loops/kernel/access.h server/device/cuda/loops/kernel/parameters.h
+        server/device/cuda/loops/kernel/skeletons.h server/device/cuda/loops/kernel/totals.h)
+  file(READ ${PROJECT_SOURCE_DIR}/${header} text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${header})
+  string(REGEX REPLACE "^proto/" "" header ${header})
+  string(APPEND header_names "\"${header}\", ")
+  string(APPEND header_texts "R\"header(${text})header\", ")
 endforeach()
-configure_file(device/cuda/headers.h.in ${PROJECT_BINARY_DIR}/generated/server/device/cuda/headers.h @ONLY)
+configure_file(device/cuda/loops/headers.h.in
+  ${PROJECT_BINARY_DIR}/generated/server/device/cuda/loops/headers.h @ONLY)
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS device/*.cu)
 add_library(gpuferry_kernels OBJECT ${kernels})
-target_include_directories(gpuferry_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(gpuferry_kernels PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/proto)
+target_link_libraries(gpuferry_kernels PRIVATE absl::config)
+# NumPy rounds a * b + c twice.
+target_compile_options(gpuferry_kernels PRIVATE --fmad=false)
 
 file(GLOB_RECURSE device CONFIGURE_DEPENDS device/*.cc)
 add_library(gpuferry_device ${device})
 target_include_directories(gpuferry_device PUBLIC ${PROJECT_SOURCE_DIR})
 # The static runtime opens the driver on demand, so the daemon also starts without one.
 target_link_libraries(gpuferry_device
-  PUBLIC gpuferry_expr PRIVATE gpuferry_kernels CUDA::cudart_static CUDA::nvrtc)
+  PUBLIC gpuferry_expr PRIVATE gpuferry_kernels absl::linked_hash_map absl::log CUDA::cudart_static CUDA::nvrtc)
 
 file(GLOB_RECURSE engine CONFIGURE_DEPENDS engine/*.cc)
 add_library(gpuferry_engine ${engine})
@@ -91,6 +101,11 @@ target_link_libraries(gpuferry_rpc
 add_executable(gpuferryd flags.cc main.cc)
 target_link_libraries(gpuferryd PRIVATE gpuferry_rpc CLI11::CLI11)
 gpuferry_install_program(gpuferryd)
+
+# GCC takes the unused part of an InlinedVector for a variable that is read before it is set.
+foreach(target gpuferry_expr gpuferry_engine)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endforeach()
 
 gpuferry_precompile(core gpuferry_expr gpuferry_device gpuferry_engine)
 gpuferry_precompile(wire gpuferry_rpc gpuferryd)

@@ -6,6 +6,7 @@ target_link_libraries(test_support PUBLIC gpuferry_engine GTest::gmock)
 
 # No gRPC in here, so it also runs under compute-sanitizer and ThreadSanitizer.
 add_executable(engine_tests
+  device/codegen_test.cc
   device/cuda_test.cc
   device/device_test.cc
   device/expression_test.cc
@@ -40,6 +41,7 @@ add_executable(service_tests
   client/ops/expression_test.cc
   client/ops/faults_test.cc
   client/ops/operands_test.cc
+  client/ops/program_test.cc
   client/ops/resident_steps_test.cc
   client/ops/transfers_and_fma_test.cc
   client/routing/router_test.cc
@@ -56,7 +58,7 @@ set_source_files_properties(client/transport/address_test.cc PROPERTIES
   COMPILE_DEFINITIONS ADDRESS_CASES="${CMAKE_CURRENT_SOURCE_DIR}/addresses.json" SKIP_PRECOMPILE_HEADERS ON)
 
 # The stamp follows the page, but the .inc only its code, so editing prose compiles nothing.
-foreach(page README.md docs/expressions.md docs/shared-memory.md)
+foreach(page README.md docs/expressions.md docs/sessions.md docs/shared-memory.md)
   cmake_path(GET page STEM name)
   set(inc ${PROJECT_BINARY_DIR}/generated/docs/${name}.inc)
   add_custom_command(

@@ -1,6 +1,5 @@
 #include <numeric>
 
-#include "server/device/cuda/codegen.h"
 #include "server/engine/exec/kernel_cache.h"
 #include "server/expr/checker.h"
 #include "tests/support/backend.h"
@@ -8,38 +7,6 @@
 
 namespace gpuferry::server {
 namespace {
-
-// NVRTC needs no GPU, so this runs everywhere.
-TEST(Codegen, EveryOperationCompilesForEveryDtype) {
-  for (const DtypeTraits& traits : AllDtypes()) {
-    const Scope scope = {{{"x", traits.dtype}}};
-    if (!Check("x", scope).ok()) continue;
-    std::string all;
-    for (const Signature& signature : kSignatures) {
-      const std::string name(signature.name);
-      const std::array forms = {name + "(x)", name + "(x, x)", name + "(x, x, x)",
-                                "x" + name + "x"};
-      for (const std::string& text : forms) {
-        if (Check(text, scope).ok()) all += "y = " + text + "; ";
-      }
-    }
-    all += "y = x < -1; y = x < int8(x); ";
-    for (const auto& [last, architecture] :
-         {std::pair("float32(x) ** 1.5", 75), {"sum(x)", 90}, {"min(x)", 999}}) {
-      EXPECT_OK(CompileProgram(Check(all + last, scope)->program, architecture)) << traits.name;
-    }
-  }
-}
-
-TEST(Codegen, TheHeaviestProgramsCompile) {
-  for (const int times : {5, 170}) {  // inlined, and called
-    std::string text = "y = x;";
-    for (int i = 0; i < times; ++i) text += "y = tan(y) ** x // x;";
-    for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat64}) {
-      EXPECT_OK(CompileProgram(Check(text + "sum(y)", {{{"x", dtype}}})->program, 90));
-    }
-  }
-}
 
 class ExpressionTest : public BackendTest {
  protected:

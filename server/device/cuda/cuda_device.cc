@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -11,9 +12,10 @@
 #include "server/device/cuda/context.h"
 #include "server/device/cuda/cuda_stream.h"
 #include "server/device/cuda/diagnosis.h"
-#include "server/device/cuda/expression_kernel.h"
 #include "server/device/cuda/kernels.h"
 #include "server/device/cuda/pcie_link.h"
+#include "server/device/cuda/routines/scan.h"
+#include "server/device/cuda/routines/sort.h"
 
 namespace gpuferry::server {
 namespace {
@@ -53,7 +55,9 @@ class CudaDevice final : public Device {
 
   absl::Status Start(int ordinal, int driver_version, bool use_memory_pool) {
     GF_RETURN_IF_ERROR(Describe(ordinal, driver_version));
-    GF_ASSIGN_OR_RETURN(allocator_, CudaStream::Create(context_));
+    GF_ASSIGN_OR_RETURN(const loops::CompileMode mode, loops::ReadCompileMode());
+    runners_.emplace(context_, architecture_, mode);
+    GF_ASSIGN_OR_RETURN(allocator_, CudaStream::Create(context_, *runners_));
     if (!use_memory_pool || !has_pools_) return WarmUp();
 
     cudaMemPoolProps properties{};
@@ -77,25 +81,11 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) override {
-    if (size == 0) return EmptyMemory();
-    cudaStream_t stream = allocator_->handle();
-    void* data = nullptr;
-    GF_RETURN_IF_ERROR(context_.Call("allocating GPU memory", [&] {
-      return pool_ ? cudaMallocFromPoolAsync(&data, size, pool_.get(), stream)
-                   : cudaMalloc(&data, size);
-    }));
-    auto memory = std::make_unique<CudaMemory>(data, size, [this, data, size, stream] {
-      context_
-          .Call("freeing GPU memory",
-                [&] { return pool_ ? cudaFreeAsync(data, stream) : cudaFree(data); })
-          .IgnoreError();
-      // The pool shrinks only when a stream is synchronised.
-      if (pool_ && size >= 64 * kMiB) allocator_->BlockUntilDone().IgnoreError();
-    });
-    GF_RETURN_IF_ERROR(
-        context_.Call("clearing GPU memory", cudaMemsetAsync, data, 0, size, stream));
-    GF_RETURN_IF_ERROR(allocator_->BlockUntilDone());
-    return memory;
+    return Allocate(size, /*clear=*/true);
+  }
+
+  absl::StatusOr<std::unique_ptr<Memory>> AllocateUncleared(uint64_t size) override {
+    return Allocate(size, /*clear=*/false);
   }
 
   absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) override {
@@ -122,7 +112,7 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {
-    return CudaStream::Create(context_);
+    return CudaStream::Create(context_, *runners_);
   }
 
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override {
@@ -135,20 +125,51 @@ class CudaDevice final : public Device {
   }
 
  private:
-  static std::shared_ptr<const Kernel> MakeKernel(const FmaKernel& spec) {
-    return std::make_shared<CudaKernel>(spec.dtype == Dtype::kFloat32 ? LaunchFmaOn<float>
-                                                                      : LaunchFmaOn<double>);
+  absl::StatusOr<std::unique_ptr<Memory>> Allocate(uint64_t size, bool clear) {
+    if (size == 0) return EmptyMemory();
+    cudaStream_t stream = allocator_->handle();
+    void* data = nullptr;
+    GF_RETURN_IF_ERROR(context_.Call("allocating GPU memory", [&] {
+      return pool_ ? cudaMallocFromPoolAsync(&data, size, pool_.get(), stream)
+                   : cudaMalloc(&data, size);
+    }));
+    auto memory = std::make_unique<CudaMemory>(data, size, [this, data, size, stream] {
+      context_
+          .Call("freeing GPU memory",
+                [&] { return pool_ ? cudaFreeAsync(data, stream) : cudaFree(data); })
+          .IgnoreError();
+      // The pool shrinks only when a stream is synchronised.
+      if (pool_ && size >= 64 * kMiB) allocator_->BlockUntilDone().IgnoreError();
+    });
+    if (clear) {
+      GF_RETURN_IF_ERROR(
+          context_.Call("clearing GPU memory", cudaMemsetAsync, data, 0, size, stream));
+    }
+    GF_RETURN_IF_ERROR(allocator_->BlockUntilDone());
+    return memory;
   }
 
-  static std::shared_ptr<const Kernel> MakeKernel(const BusyKernel& spec) {
-    return std::make_shared<CudaKernel>([spec](const KernelArgs& args, cudaStream_t stream) {
+  template <typename Launch>
+  std::shared_ptr<const Kernel> KernelOf(Launch launch) {
+    return std::make_shared<CudaKernel>(
+        [this, launch](const KernelArgs& args, cudaStream_t stream) {
+          return context_.Call("a kernel launch", [&] { return launch(args, stream); });
+        });
+  }
+
+  std::shared_ptr<const Kernel> MakeKernel(const FmaKernel& spec) {
+    return KernelOf(spec.dtype == Dtype::kFloat32 ? LaunchFmaOn<float> : LaunchFmaOn<double>);
+  }
+
+  std::shared_ptr<const Kernel> MakeKernel(const BusyKernel& spec) {
+    return KernelOf([spec](const KernelArgs& args, cudaStream_t stream) {
       return LaunchBusy(args.inputs[0], args.output, args.count,
                         absl::ToInt64Nanoseconds(spec.duration), stream);
     });
   }
 
-  absl::StatusOr<std::shared_ptr<const Kernel>> MakeKernel(const ExpressionKernel& spec) {
-    return LoadExpression(context_, spec.program, architecture_);
+  std::shared_ptr<const Kernel> MakeKernel(const ExpressionKernel& spec) {
+    return runners_->loops.MakeKernel(spec.program);
   }
 
   absl::Status Describe(int ordinal, int driver_version) {
@@ -179,7 +200,7 @@ class CudaDevice final : public Device {
   // CUDA loads a kernel at its first launch, which can stall every stream. This also finds out at
   // start if the binary has no code for this GPU.
   absl::Status WarmUp() {
-    GF_ASSIGN_OR_RETURN(const auto scratch, AllocateDevice(64));
+    GF_ASSIGN_OR_RETURN(const auto scratch, AllocateDevice(on_cuda::kSortWarmUpBytes));
     for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat64}) {
       for (std::byte* data : {scratch->data(), scratch->data() + 8}) {  // aligned and not
         GF_RETURN_IF_ERROR(
@@ -188,6 +209,10 @@ class CudaDevice final : public Device {
     }
     GF_RETURN_IF_ERROR(
         allocator_->Launch(*MakeKernel(BusyKernel{}), {{scratch->data()}, scratch->data(), 1}));
+    cudaStream_t stream = allocator_->handle();
+    GF_RETURN_IF_ERROR(runners_->loops.WarmUp(scratch->data(), stream));
+    GF_RETURN_IF_ERROR(on_cuda::WarmUpScan(context_));
+    GF_RETURN_IF_ERROR(on_cuda::WarmUpSort(context_, scratch->bytes(), stream));
     return allocator_->BlockUntilDone();
   }
 
@@ -197,6 +222,7 @@ class CudaDevice final : public Device {
   bool has_pools_ = false;  // Many vGPUs have none.
   int architecture_ = 0;
   CudaOwner<cudaMemPool_t, cudaMemPoolDestroy> pool_{nullptr, {&context_}};
+  std::optional<CudaRunners> runners_;
   std::unique_ptr<CudaStream> allocator_;  // shared by all threads, as CUDA allows
 };
 

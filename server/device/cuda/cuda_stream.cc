@@ -8,6 +8,8 @@
 #include "gpuferry/base/cpus.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/timing.h"
+#include "server/device/cuda/routines/scan.h"
+#include "server/device/cuda/routines/sort.h"
 
 namespace gpuferry::server {
 namespace {
@@ -64,11 +66,12 @@ absl::StatusOr<absl::Duration> CudaEvent::Since(Event& start) {
   return absl::Milliseconds(ms);
 }
 
-absl::StatusOr<std::unique_ptr<CudaStream>> CudaStream::Create(CudaContext& context) {
+absl::StatusOr<std::unique_ptr<CudaStream>> CudaStream::Create(CudaContext& context,
+                                                               CudaRunners& runners) {
   cudaStream_t stream = nullptr;
   GF_RETURN_IF_ERROR(
       context.Call("creating a stream", cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking));
-  return std::make_unique<CudaStream>(context, stream);
+  return std::make_unique<CudaStream>(context, runners, stream);
 }
 
 absl::Status CudaStream::Copy(std::byte* to, const std::byte* from, uint64_t size) {
@@ -78,9 +81,18 @@ absl::Status CudaStream::Copy(std::byte* to, const std::byte* from, uint64_t siz
 
 absl::Status CudaStream::Launch(const Kernel& kernel, const KernelArgs& args) {
   if (args.count == 0) return absl::OkStatus();
-  return context_.Call("a kernel launch", [&] {
-    return static_cast<const CudaKernel&>(kernel).launch(args, handle());
-  });
+  return static_cast<const CudaKernel&>(kernel).launch(args, handle());
+}
+
+absl::Status CudaStream::Run(const Primitive& primitive, Workbench& workbench) {
+  if (const auto* loop = std::get_if<LoopCall>(&primitive))
+    return runners_.loops.Run(*loop, handle(), workbench);
+  const auto& call = std::get<RoutineCall>(primitive);
+  if (std::holds_alternative<Scan>(call.routine))
+    return on_cuda::RunScan(context_, call, handle(), workbench);
+  if (std::holds_alternative<Sort>(call.routine))
+    return on_cuda::RunSort(context_, call, handle(), workbench);
+  return runners_.libraries.Run(call, handle(), workbench);
 }
 
 absl::Status CudaStream::Record(Event& event) {
