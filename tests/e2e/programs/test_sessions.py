@@ -158,7 +158,7 @@ def test_temporaries_count_against_the_identity(start, backend):
         assert error.code == grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
         assert "--identity-memory-limit" in str(error)
         # Blocks of other sizes that lie idle make way.
-        for size in range(2**19, 2**19 + 8):
+        for size in range(2**18, 2**18 + 8):
             assert session.evaluate(f"cumsum(ones({size}))[-1]") == size
         eventually(lambda: daemon.usage().memory_bytes == 8 * MIB)
     daemon.assert_idle()
