@@ -12,7 +12,8 @@ from transfers import PATHS, small_calls
 
 
 def expressions(daemon: Daemon) -> Iterator[Row]:
-    ours = daemon.bench("expressions", GIB, "ring", "--repeats", 51)
+    with start_daemon("env", "GPUFERRY_COMPILE=first") as compiled:
+        ours = compiled.bench("expressions", GIB, "ring", "--repeats", 51)
     cupy = peer("cupy-resident", GIB)
     work, rate = "`x * k + 1`, kernel", gbps(2 * GIB, ours["map_kernel"])
     yield compare(

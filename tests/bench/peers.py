@@ -7,6 +7,8 @@ import cupy as cp
 import cupyx
 import numpy as np
 from peer_tools import Samples, random_floats, timed, verify_fma
+from program_cases import CASES as PROGRAMS
+from program_cases import CHECKSUM, SETUP
 from remote_peers import arrow_flight, grpcio
 
 
@@ -93,7 +95,26 @@ def cupy_step(size: int) -> Samples:
     return samples
 
 
+def cupy_programs(_: int) -> Samples:
+    names = {**vars(cp), "abs": cp.abs, "max": cp.max}
+    exec(SETUP, names)
+    start, end = cp.cuda.Event(), cp.cuda.Event()
+    samples: Samples = {}
+    for number, case in enumerate(PROGRAMS):
+        code, seconds = compile(case.text, "case", "exec"), []
+        for _ in range(4):
+            start.record()
+            exec(code, names)
+            end.record()
+            end.synchronize()
+            seconds.append(cp.cuda.get_elapsed_time(start, end) / 1e3)
+        samples[f"{number}"] = seconds[1:]
+        samples[f"{number}_checksum"] = [float(eval(CHECKSUM, names))]
+    return samples
+
+
 CASES = {
+    "cupy-programs": cupy_programs,
     "cupy-pinned": cupy_pinned,
     "cupy-resident": cupy_resident,
     "cupy-step": cupy_step,

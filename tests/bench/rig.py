@@ -39,6 +39,15 @@ def medians(*command: object) -> dict[str, float]:
     return {name: statistics.median(values) for name, values in parse(output(*command)).items()}
 
 
+def python_script(name: str, *args: object) -> dict[str, float]:
+    """Gives it the checkout's package with the build's stubs, so nothing need be installed."""
+    script = Path(__file__).with_name(name)
+    with tempfile.TemporaryDirectory() as folder:
+        for part in [ROOT / "client/python", BIN.parent / "python"]:
+            shutil.copytree(part, folder, dirs_exist_ok=True)
+        return medians("env", f"PYTHONPATH={folder}", sys.executable, script, *args)
+
+
 @functools.cache
 def cuda(case: str, size: int) -> dict[str, float]:
     return medians(BIN / "cuda_bench", case, size, 25 if case == "copies" else 5)

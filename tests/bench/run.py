@@ -8,6 +8,7 @@ import time
 
 from diagnostics import diagnostics
 from expressions import expressions, streams
+from programs import programs
 from report import chart, table
 from rig import ROOT, need_openssl, start_daemon
 from stress import clients, defaults, growth
@@ -24,6 +25,7 @@ SECTIONS = {
         growth,
         defaults,
         expressions,
+        programs,
         streams,
         diagnostics,
     ]

@@ -1,13 +1,21 @@
 """Transfers and FMA on each path, beside the peers and the limits."""
 
 import functools
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator
 
 from report import Bar, Row, compare, figure
-from rig import BIN, GIB, KIB, MIB, ROOT, SIZE, Daemon, cuda, gbps, medians, peer, start_tls_daemon
+from rig import (
+    GIB,
+    KIB,
+    MIB,
+    SIZE,
+    Daemon,
+    cuda,
+    gbps,
+    peer,
+    python_script,
+    start_tls_daemon,
+)
 
 PATHS = {"shared": "shared buffers", "ring": "ordinary memory", "grpc": "TCP"}
 
@@ -103,12 +111,7 @@ def network(daemon: Daemon) -> Iterator[Row]:
 
 
 def python_client(daemon: Daemon, size: int) -> dict[str, float]:
-    """Runs the package from the checkout with the build's stubs, so nothing need be installed."""
-    script = ROOT / "tests/bench/python_client.py"
-    with tempfile.TemporaryDirectory() as folder:
-        for part in [ROOT / "client/python", BIN.parent / "python"]:
-            shutil.copytree(part, folder, dirs_exist_ok=True)
-        return medians("env", f"PYTHONPATH={folder}", sys.executable, script, daemon.address, size)
+    return python_script("python_client.py", daemon.address, size)
 
 
 def python(daemon: Daemon) -> Iterator[Row]:
