@@ -5,10 +5,11 @@ from dataclasses import dataclass
 N = 1 << 26  # elements of `x`
 BYTES = 4 * N
 
-# Scattered values in [0, 1) that come out the same everywhere.
+# Scattered values in [0, 1) that come out the same everywhere. Assigning to them has them stored.
 SETUP = f"""
 x = (arange({N}) * 2654435761 % 16777213 / 16777216).astype(float32)
 w = (arange({N}) * 40503 % 65521 / 65536).astype(float32)
+x[0] = 0; w[0] = 0
 n3 = x[: {N // 3 * 3}].reshape(-1, 3)
 n64 = x.reshape(-1, 64)
 square = x.reshape(8192, 8192)
