@@ -125,22 +125,20 @@ Tensor BroadcastTo(const Tensor& x, const Extents& shape) {
 }
 
 Tensor Reshape(const Tensor& x, Extents shape) {
-  Extents resolved = shape;
-  if (auto* unknown = std::ranges::find(resolved, -1); unknown != resolved.end()) {
+  if (shape.size() > kMaxDimensions) CheckShape(shape);
+  const Extents given = shape;
+  if (auto* unknown = std::ranges::find(shape, -1); unknown != shape.end()) {
     *unknown = 1;
-    const int64_t others = CheckedCount(resolved).value_or(0);
+    const int64_t others = CheckedCount(shape).value_or(0);
     *unknown = others == 0 ? -1 : x.size() / others;
   }
-  if (CheckedCount(resolved) != x.size()) {
+  if (CheckedCount(shape) != x.size()) {
     Throw(ErrorKind::kValue,
-          absl::StrCat(
-              "an array of ", x.size(), " elements cannot have the shape (",
-              absl::StrJoin(std::span(shape).first(std::min(shape.size(), kMaxDimensions)), ", "),
-              ")"));
+          absl::StrCat("an array of ", x.size(), " elements cannot have the shape (",
+                       absl::StrJoin(given, ", "), ")"));
   }
-  CheckShape(resolved);
-  if (std::optional<Layout> view = x.layout.Reshape(resolved)) return x.With(*std::move(view));
-  return x.graph().Whole(x).With(Layout::Dense(std::move(resolved)));
+  if (std::optional<Layout> view = x.layout.Reshape(shape)) return x.With(*std::move(view));
+  return x.graph().Whole(x).With(Layout::Dense(std::move(shape)));
 }
 
 Tensor MoveAxis(const Tensor& x, int from, int to) {

@@ -291,7 +291,7 @@ Tensor FlatNonzero(const Tensor& x) {
     return graph.Iota({ToNumber(WholeOf(x.node))->As(Dtype::kBool)->bits[0] != 0 ? x.size() : 0});
   const Tensor running = Cumsum(kept, 0, Dtype::kInt64);
   const int64_t count = graph.ReadIntegers(Select(running, 0, x.size() - 1))[0];
-  const Tensor blank = graph.Whole(Full(graph, {count}, 0, Dtype::kInt64));
+  Tensor blank = graph.Whole(Full(graph, {count}, 0, Dtype::kInt64));
   if (count == 0) return blank;
   return {graph.Scatter(LoopOutput::kScatter, blank.node, Where(kept, running - 1, -1),
                         graph.Iota({x.size()})),

@@ -320,12 +320,13 @@ absl::Status CheckLength(std::string_view text, uint64_t statement) {
 }  // namespace
 
 absl::Status Tracer::Bind(const std::string& name, absl::StatusOr<Object> value) {
+  const absl::Status poison = value.status();
   try {
-    names_.Set(name, value.ok() ? *std::move(value) : Object());
+    names_.Set(name, poison.ok() ? *std::move(value) : Object());
   } catch (const ProgramError& error) {
     return error.status;
   }
-  if (!value.ok()) names_.Poison(name, value.status());
+  if (!poison.ok()) names_.Poison(name, poison);
   return absl::OkStatus();
 }
 

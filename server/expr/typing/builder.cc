@@ -68,8 +68,10 @@ Value Builder::Arithmetic(Op op, Dtype dtype, std::span<const Value> args) {
   if (IsInexact(dtype))
     return Compute(args[0].instruction && !args[1].instruction ? Op::kPowerOfScalar : op, dtype,
                    args);
-  if (IsNegative(args[1]))
-    Throw(ErrorKind::kValue, "an integer cannot have a negative power; use a float");
+  if (IsNegative(args[1])) {
+    Throw(Traits(dtype).kind == 'u' ? ErrorKind::kOverflow : ErrorKind::kValue,
+          "an integer cannot have a negative power; use a float");
+  }
   return Compute(op, dtype, args);
 }
 

@@ -81,6 +81,8 @@ def test_complex_branch_cuts_and_special_values(session, name, dtype):
     got, expected = session.evaluate(text, z=z), with_numpy(text, z=z)
     if name == "expm1":  # NumPy's own departs from the standard at infinity.
         expected = with_numpy("exp(z) - 1", z=z)
+    if name == "acosh":  # So does that of some C libraries here.
+        expected[(z.real == 0) & np.isnan(z.imag)] = complex(np.nan, np.pi / 2)
     finite = np.isfinite(z) & np.isfinite(expected)
     for ours, theirs in [(got.real, expected.real), (got.imag, expected.imag)]:
         # Beside a NaN, the sign of an infinity is left open.
@@ -127,6 +129,7 @@ def test_options(session):
         add(x, 1, out=x[:2])
         add(x, 1, out=1)
         u + 256
+        int8(u) ** -1
         u ** -1
         x & 1
         floor(x * 1j)

@@ -86,7 +86,7 @@ def test_assignment_and_aliasing(session):
         y = v.real; y[0] = 7; v
         x[0] = ones((1, 1, 5)); x[1, :, 0] = [1.9, 2, 3, -4.9]; x[2, 0, 0] = True; x
         x[0] = ones((2, 4, 5)); x
-        x[0, 0, 0] = [1, 2]; x
+        v[0] = v[:2]; v
         x[0] = 2**31; x
         x[0] = 1e20; x
         x[0, 0, 0] = nan; x

@@ -20,8 +20,8 @@ def test_statements_and_objects_are_pythons(session):
         (a, [b, c]), d = (1, x[:2]), 2.5; a + b * c - d
         a = b = x + 1; a += 1; b
         a, = x[:1]; a,
-        a, b = x
-        a, b = 1
+        a, b = x; a
+        a, b = 1; a
         x[0], x[1] = x[1], x[0]; x
         y = x; del x, y; x
         x.shape, x.ndim, x.size, x.itemsize, x.nbytes, len(x), x.dtype.itemsize

@@ -65,8 +65,7 @@ def test_results_go_where_those_of_fma_can(daemon):
         run("x > y", output_buffer_id=x)
     with fails(Code.INVALID_ARGUMENT, "is no name"):
         evaluate(stub, "1", **{"x; y": 1})
-    with fails(Code.INVALID_ARGUMENT, "x is complex64"):
-        evaluate(stub, "x", x=np.complex64([1]))
+    assert list(evaluate(stub, "abs(x)", x=np.complex64([3 + 4j]))) == [5]
 
 
 def test_items_may_come_in_pieces(daemon):
@@ -109,6 +108,7 @@ def test_bad_headers(daemon):
     for header, text in [
         ({"streamed": []}, "names no array"),
         ({"streamed": 2 * X}, "given twice"),
+        ({"streamed": [{"name": "x", "dtype": pb.DTYPE_COMPLEX64}]}, "x is complex64"),
         ({"streamed": X, "resident": {"w": {"floats": [1]}}}, "must be a buffer"),
         ({"streamed": X, "output": output}, "cannot take the result"),
     ]:

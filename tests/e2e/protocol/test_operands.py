@@ -42,7 +42,7 @@ def test_typed_scalars_and_0d_arrays_keep_their_dtype(daemon):
     [
         ({"int_value": 300, "dtype": pb.DTYPE_UINT8}, "300 does not fit uint8"),
         ({"float_value": 1.5, "dtype": pb.DTYPE_INT8}, "its value is a float"),
-        ({"int_value": 1, "dtype": pb.DTYPE_COMPLEX64}, "it is complex64"),
+        ({"complex_value": {"imag": 1}, "dtype": F32}, "its value is complex"),
         ({"big_int_value": "1e3"}, '"1e3" is no decimal integer'),
         ({"dtype": F32}, "the scalar has no value"),
     ],
