@@ -7,7 +7,10 @@ add_library(gpuferry_client
   cpp/src/ops/map.cc
   cpp/src/ops/map_workers.cc
   cpp/src/ops/operands.cc
+  cpp/src/ops/program.cc
+  cpp/src/ops/session.cc
   cpp/src/ops/transfers.cc
+  cpp/src/ops/whole_arrays.cc
   cpp/src/ops/work.cc
   cpp/src/routing/daemon_connection.cc
   cpp/src/routing/lease_keeper.cc
@@ -49,12 +52,14 @@ add_executable(gpuferry
   cli/commands/bench_command.cc
   cli/commands/buffer_commands.cc
   cli/commands/check_command.cc
+  cli/commands/destination.cc
   cli/commands/eval_command.cc
   cli/commands/eval_each.cc
   cli/commands/fma_command.cc
   cli/commands/info_command.cc
   cli/commands/operands.cc
   cli/commands/overlap_command.cc
+  cli/commands/program_text.cc
   cli/completion.cc
   cli/main.cc
   cli/report/bench_html.cc

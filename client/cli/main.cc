@@ -54,6 +54,18 @@ absl::StatusOr<absl::Duration> ParseRetryTime(const std::string& text) {
   return text == "0" || text == "0s" ? absl::ZeroDuration() : ParseDuration(text);
 }
 
+// With -f, the word in the place of the program is an operand.
+void SettleEval(EvalFlags& flags) {
+  if (flags.file.empty() && flags.expression.empty()) throw CLI::RequiredError("PROGRAM or -f");
+  if (!flags.file.empty() && !flags.expression.empty())
+    flags.operands.insert(flags.operands.begin(), std::exchange(flags.expression, {}));
+  for (const std::string& word : flags.operands) {
+    if (absl::StrContains(word, '=')) continue;
+    throw CLI::ValidationError(
+        "OPERANDS", Quote(word) + " has no =; write NAME=VALUE, and quote a list that has spaces");
+  }
+}
+
 // Newer versions of CLI11 would reflow the examples.
 void KeepFooterLines(auto& formatter) {
   if constexpr (requires { formatter.enable_footer_formatting(false); }) {
@@ -111,13 +123,18 @@ class CommandLine {
   }
 
  private:
-  // Adds a command whose flags go into the returned struct.
+  // Adds a command whose flags go into the returned struct. `settle` may throw a usage error.
   template <typename Flags>
   std::pair<CLI::App&, Flags&> Add(const char* name, const char* summary, const char* examples,
-                                   absl::Status (*run)(const Shell&, const Flags&)) {
+                                   absl::Status (*run)(const Shell&, const Flags&),
+                                   void (*settle)(Flags&) = nullptr) {
     auto flags = std::make_shared<Flags>();
-    return {Add(name, summary, examples, [this, flags, run] { return run(shell_, *flags); }),
-            *flags};
+    CLI::App& command = Add(name, summary, examples, nullptr);
+    command.callback([this, flags, run, settle] {
+      if (settle != nullptr) settle(*flags);
+      chosen_ = [this, flags, run] { return run(shell_, *flags); };
+    });
+    return {command, *flags};
   }
 
   CLI::App& Add(const char* name, const char* summary, const char* examples,
@@ -190,10 +207,10 @@ class CommandLine {
         ->needs(dtype);
   }
 
-  static void AddResultFlags(CLI::App& command, OutputFlags& flags) {
-    CLI::Option* output =
-        command.add_option("-o,--output", flags.path, "Write the result to a file or a buffer")
-            ->type_name("FILE|@ID");
+  static void AddResultFlags(CLI::App& command, OutputFlags& flags, auto& path, const char* help) {
+    CLI::Option* output = command.add_option("-o,--output", path, help)
+                              ->type_name("FILE|@ID")
+                              ->allow_extra_args(false);
     AddFormat(command, flags, output);
     command.add_flag("--keep", flags.keep, "Leave the result in a new buffer and print its id")
         ->excludes(output);
@@ -218,31 +235,37 @@ class CommandLine {
                       "A file, a number, a list such as 1,2,3, or @BUFFER_ID")
           ->required();
     }
-    AddResultFlags(command, flags.output);
+    AddResultFlags(command, flags.output, flags.output.path,
+                   "Write the result to a file or a buffer");
     AddReadFlags(command, flags.read,
                  "Of raw files and lists [lists follow the other operands, or are float64]");
   }
 
   void AddEval() {
     auto [command, flags] =
-        Add("eval", "Compute an expression on arrays",
+        Add("eval", "Run an array program, written as in NumPy",
             "  gpuferry eval 'where(x > 1, x * k, 0)' x=1,2,3 k=2.5\n"
-            "  gpuferry eval 'd = x - m; sum(d * d)' x=@$id m=0.5\n"
+            "  gpuferry eval 'm = mean(x, axis=0); m, x - m' x=@$id -o m.npy -o centred.npy\n"
+            "  gpuferry eval -f solve.py a=a.npy b=b.npy --explain\n"
             "  gpuferry eval 'sqrt(x) * w' w=w.npy --each x frames/ -o results/\n"
             "  gpuferry eval -- '-x' x=1,2,3",
-            RunEval);
-    command.add_option("EXPR", flags.expression, "Element-wise, as in NumPy")->required();
+            RunEval, SettleEval);
+    command.add_option("PROGRAM", flags.expression, "It ends in an expression or a tuple");
+    command.add_option("OPERANDS", flags.operands,
+                       "NAME=VALUE: a file, @BUFFER_ID, a list or one number");
     command
-        .add_option("OPERANDS", flags.operands,
-                    "NAME=VALUE: a file, @BUFFER_ID, a list or one number")
-        ->check([](const std::string& word) {
-          if (absl::StrContains(word, '=')) return std::string();
-          return Quote(word) + " has no =; write NAME=VALUE, and quote a list that has spaces";
-        });
-    command
-        .add_option("--each", flags.each, "Run once for each file, as NAME. -o is then a folder")
-        ->type_name("NAME FILE|FOLDER");
-    AddResultFlags(command, flags.output);
+        .add_option("-f,--file", flags.file,
+                    "Read the program from a file, or - for standard input")
+        ->type_name("FILE")
+        ->check(NotEmpty);
+    CLI::Option* each = command
+                            .add_option("--each", flags.each,
+                                        "Run once for each file, as NAME. -o is then a folder")
+                            ->type_name("NAME FILE|FOLDER");
+    command.add_flag("--explain", flags.explain, "Show the kernels, with their bytes and times")
+        ->excludes(each);
+    AddResultFlags(command, flags.output, flags.paths,
+                   "Write to a file or a buffer; once for each result");
     AddReadFlags(command, flags.read, "Of all arrays; raw files need it [lists are float64]");
   }
 

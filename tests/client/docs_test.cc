@@ -10,6 +10,7 @@ namespace readme {
 
 namespace pages {
 #include "docs/expressions.inc"
+#include "docs/sessions.inc"
 #include "docs/shared-memory.inc"
 }  // namespace pages
 
@@ -27,6 +28,8 @@ TEST_P(DocsTest, TheExamplesRun) {
   EXPECT_OK(pages::Run(*client_));
   const std::vector<double> x = {1, 2, 6};
   EXPECT_EQ(pages::Spread(*client_, client_->Upload(x).value(), 3).value(), 14);
+  const std::vector<double> diagonal = {3, 0, 0, 1};
+  EXPECT_NEAR(pages::LargestEigenvalue(*client_, {diagonal, {2, 2}}).value(), 3, 1e-9);
 }
 
 ON_BACKENDS(DocsTest, "cpu", "cuda");

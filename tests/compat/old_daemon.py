@@ -177,6 +177,33 @@ def test_newer_command_lines(daemons, command):
         assert got == expected
 
 
+@pytest.mark.parametrize(
+    "args",
+    [
+        "x*w w=1,2",
+        "x*1j",
+        "x[::2]",
+        "x@x",
+        "x.T",
+        "x,x",
+        "x-mean(x)",
+        "sort(x)",
+        "sum(x,axis=0)",
+        "linalg.norm(x)",
+        "x --dtype complex64",
+        "x --explain",
+    ],
+)
+def test_programs_in_the_cli_say_too_old(old, args):
+    assert "too old" in old.cli("eval", *args.split(), "x=1,2,3", status=1).stderr
+
+
+def test_a_reduction_can_be_kept(old):
+    kept = old.cli("eval", "sum(x)", "x=1,2", "--keep").stdout.strip()
+    assert old.cli("eval", "x", f"x=@{kept}").stdout == "3\n"
+    old.cli("free", kept)
+
+
 def test_the_daemon_really_is_old(old):
     error = old.cli("eval", "x << 2", "x=1,2", "--dtype", "int32", status=1).stderr
     assert "too old" in error

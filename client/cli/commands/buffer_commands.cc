@@ -3,9 +3,8 @@
 #include "absl/strings/str_join.h"
 
 #include "client/cli/commands/commands.h"
-#include "client/cli/commands/operands.h"
+#include "client/cli/commands/destination.h"
 #include "client/cli/report/output.h"
-#include "client/cli/report/progress_bar.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -19,24 +18,19 @@ std::string IdOf(const std::string& text) { return text.substr(text.starts_with(
 absl::Status RunUpload(const Shell& shell, const UploadFlags& flags) {
   GF_ASSIGN_OR_RETURN(const HostArray array, ReadArray(flags.path, flags.read));
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
-  Report report;
-  CallOptions options = shell.call;
-  options.report = &report;
-  GF_ASSIGN_OR_RETURN(
-      Buffer buffer,
-      client.Upload(array.input(), flags.kind == "host" ? MemoryKind::kHost : MemoryKind::kDevice,
-                    ProgressBar("upload").Watch(options)));
-  shell.NoteFallback(report);
-  return HandOver(shell, std::move(buffer), report);
+  const MemoryKind kind = flags.kind == "host" ? MemoryKind::kHost : MemoryKind::kDevice;
+  return Keep(shell, "upload", [&](const CallOptions& options) {
+    return client.Upload(array.input(), kind, options);
+  });
 }
 
 absl::Status RunDownload(const Shell& shell, const DownloadFlags& flags) {
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   GF_ASSIGN_OR_RETURN(const BufferInfo buffer, client.GetBuffer(IdOf(flags.id), shell.call));
-  return WriteResult(shell, flags.output, buffer.spec, "download",
-                     [&](const Output& out, const CallOptions& options) {
-                       return client.Download(buffer, out, options);
-                     });
+  GF_ASSIGN_OR_RETURN(const auto file, Destination::File(shell, flags.output, buffer.spec));
+  return Deliver(shell, file, "download", [&](const Output& out, const CallOptions& options) {
+    return client.Download(buffer, out, options);
+  });
 }
 
 absl::Status RunList(const Shell& shell) {

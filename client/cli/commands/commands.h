@@ -46,13 +46,21 @@ struct FmaFlags {
 absl::Status RunFma(const Shell& shell, const FmaFlags& flags);
 
 struct EvalFlags {
+  // Where result number `index` goes.
+  OutputFlags OutputFor(size_t index) const {
+    return {paths.empty() ? "" : paths[index], output.format};
+  }
+
   std::string expression;
+  std::string file;                   // has the expression instead
   std::vector<std::string> operands;  // NAME=OPERAND
   ReadOptions read;                   // its dtype is also that of lists
   OutputFlags output;
+  std::vector<std::string> paths;  // one for each result, instead of output.path
+  bool explain = false;
   std::vector<std::vector<std::string>> each;  // a name, and then files or folders
 };
-absl::Status RunEval(const Shell& shell, const EvalFlags& flags);
+absl::Status RunEval(const Shell& shell, const EvalFlags& given);
 
 struct BenchFlags {
   std::vector<uint64_t> sizes;

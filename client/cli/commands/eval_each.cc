@@ -10,8 +10,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
+#include "client/cli/commands/destination.h"
 #include "client/cli/io/numbers.h"
-#include "client/cli/report/output.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -76,8 +76,8 @@ absl::Status CheckPairing(const Series& first, const Series& other) {
 }
 
 // Refuses before any work what would make one result replace another, or another item's input.
-absl::Status CheckOutputs(const std::vector<Series>& all, const EvalFlags& flags) {
-  const fs::path folder = fs::absolute(flags.output.path);
+absl::Status CheckOutputs(const std::vector<Series>& all, const EvalFlags& flags,
+                          const fs::path& folder) {
   std::set<fs::path> outputs;
   for (const std::string& file : all[0].files) {
     if (!outputs.insert(fs::weakly_canonical(folder / fs::path(file).filename())).second) {
@@ -104,77 +104,139 @@ absl::Status CheckOutputs(const std::vector<Series>& all, const EvalFlags& flags
   return absl::OkStatus();
 }
 
+bool HaveOneShape(const Arguments& arguments) {
+  std::set<Shape> shapes = {{}};  // A 0-d array goes with any.
+  for (const Argument& argument : arguments) {
+    if (const auto* input = std::get_if<Input>(&argument.value)) shapes.insert(input->spec.shape);
+  }
+  return shapes.size() <= 2;
+}
+
+// Streams the items, many at a time. From the first that needs whole arrays, they go one by one.
 class Batch {
  public:
-  Batch(const Shell& shell, const EvalFlags& flags, std::vector<Series> all)
-      : shell_(shell), flags_(flags), all_(std::move(all)) {}
+  Batch(const Shell& shell, const Client& client, const EvalFlags& flags, const Arguments& fixed,
+        std::vector<Series> all)
+      : shell_(shell), client_(client), flags_(flags), fixed_(fixed), all_(std::move(all)) {}
 
-  absl::Status Run(const Client& client, const Arguments& fixed) {
-    Report report;
-    CallOptions options = shell_.call;
-    options.report = &report;
-    absl::Status status = client.Map(
-        flags_.expression, fixed, [&] { return Next(client, fixed); },
-        [this](const ItemResult& result) { return Deliver(result); }, options);
-    shell_.NoteFallback(report);
+  absl::Status Run() {
+    options_.report = &report_;
+    const std::vector<std::string>& files = all_[0].files;
+    absl::Status status = Stream();
+    while (status.ok() && done_ < files.size()) {
+      const std::string item = absl::StrCat("item ", done_);
+      status = Annotate(RunWhole(), item);
+    }
+    shell_.NoteFallback(report_);
     if (shell_.json) PrintJson({{"results", results_}});
-    if (status.ok() || !absl::StartsWith(status.message(), "item ") || about_expression_)
-      return status;
-    return {
-        status.code(),
-        absl::StrCat(status.message(), " (at ",
-                     Quote(all_[0].files[std::min(done_, all_[0].files.size() - 1)], 200), ")")};
+    if (!absl::StartsWith(status.message(), "item ")) return status;
+    return {status.code(), absl::StrCat(status.message(), " (at ",
+                                        Quote(files[std::min(done_, files.size() - 1)], 200), ")")};
   }
 
  private:
-  absl::StatusOr<std::optional<Item>> Next(const Client& client, const Arguments& fixed) {
-    if (read_ == all_[0].files.size()) return std::nullopt;
+  static absl::Status NeedFolder() {
+    return absl::InvalidArgumentError("the results are arrays; name a folder for them with -o");
+  }
+
+  // Sets `next_`, unless the last item has been taken.
+  absl::Status ReadNext() {
+    const size_t index = done_ + open_.size();
+    if (next_ || index == all_[0].files.size()) return absl::OkStatus();
     Item item;
     std::vector<HostArray>& arrays = open_.emplace_back();
     for (const Series& series : all_) {
-      GF_ASSIGN_OR_RETURN(HostArray array, ReadArray(series.files[read_], flags_.read));
+      GF_ASSIGN_OR_RETURN(HostArray array, ReadArray(series.files[index], flags_.read));
       item.arrays.emplace_back(series.name, arrays.emplace_back(std::move(array)).input());
     }
-    if (read_++ > 0) return item;
-    Arguments arguments = fixed;
-    arguments.insert(arguments.end(), item.arrays.begin(), item.arrays.end());
-    const absl::StatusOr<ResultType> type =
-        client.CheckExpression(flags_.expression, arguments, shell_.call);
-    about_expression_ = absl::StartsWith(type.status().message(), "column ");
-    GF_RETURN_IF_ERROR(type.status());
-    if (!type->reduces && flags_.output.path.empty())
-      return absl::InvalidArgumentError("the results are arrays; name a folder for them with -o");
-    return item;
+    next_ = std::move(item);
+    return absl::OkStatus();
   }
 
-  absl::Status Deliver(const ItemResult& result) {
-    const std::string& input = all_[0].files[result.index];
-    Json json = {{"input", input}};
-    if (flags_.output.path.empty()) {
-      json["value"] = NumberToJson(result.number());
-      if (!shell_.json) std::cout << FormatNumber(result.number()) << '\t' << input << '\n';
-    } else {
-      const std::string path = fs::path(flags_.output.path) / fs::path(input).filename();
-      if (result.index == 0) fs::create_directories(flags_.output.path);
-      GF_ASSIGN_OR_RETURN(const ArrayWriter writer,
-                          ArrayWriter::Create(path, flags_.output.format, result.spec));
-      std::ranges::copy(result.bytes, writer.array.bytes.begin());
-      GF_RETURN_IF_ERROR(writer.file->Commit());
-      json["path"] = path;
-    }
-    if (shell_.json) results_.push_back(std::move(json));
+  Arguments NextArguments() const {
+    Arguments arguments = fixed_;
+    if (next_) arguments.insert(arguments.end(), next_->arrays.begin(), next_->arrays.end());
+    return arguments;
+  }
+
+  absl::Status Stream() {
+    GF_RETURN_IF_ERROR(Annotate(ReadNext(), "item 0"));
+    const auto type = client_.CheckExpression(flags_.expression, NextArguments(), shell_.call);
+    if (NeedsWholeArrays(type.status())) return absl::OkStatus();
+    GF_RETURN_IF_ERROR(type.status());
+    GF_RETURN_IF_ERROR(CheckOutputCount(flags_.paths, 1));
+    if (!type->reduces && flags_.paths.empty()) return NeedFolder();
+    const auto next = [this]() -> absl::StatusOr<std::optional<Item>> {
+      GF_RETURN_IF_ERROR(ReadNext());
+      if (!HaveOneShape(NextArguments())) return std::nullopt;
+      return std::exchange(next_, std::nullopt);
+    };
+    const auto deliver = [this](const ItemResult& result) {
+      return Deliver({Input(result.spec, result.bytes)}, /*is_tuple=*/false);
+    };
+    return client_.Map(flags_.expression, fixed_, next, deliver, options_);
+  }
+
+  absl::Status RunWhole() {
+    GF_RETURN_IF_ERROR(ReadNext());
+    GF_ASSIGN_OR_RETURN(const Results<OwnedArray> results,
+                        client_.EvaluateProgram(flags_.expression, NextArguments(), options_));
+    next_.reset();
+    GF_RETURN_IF_ERROR(CheckOutputCount(flags_.paths, results.arrays.size()));
+    return Deliver({results.arrays.begin(), results.arrays.end()}, results.is_tuple);
+  }
+
+  absl::Status Deliver(const std::vector<Input>& results, bool is_tuple) {
+    const std::string& input = all_[0].files[done_];
+    const bool print = flags_.paths.empty();
+    GF_ASSIGN_OR_RETURN(const Json list, print ? Print(results, input) : Save(results, input));
+    const std::string key = absl::StrCat(print ? "value" : "path", is_tuple ? "s" : "");
+    if (shell_.json) results_.push_back({{"input", input}, {key, is_tuple ? list : list[0]}});
     open_.pop_front();
     ++done_;
     return absl::OkStatus();
   }
 
+  absl::StatusOr<Json> Print(const std::vector<Input>& results, const std::string& input) const {
+    Json values = Json::array();
+    std::string line;
+    for (const Input& result : results) {
+      if (!result.spec.shape.empty()) return NeedFolder();
+      const Number number = Number::Read(result.spec.dtype, result.bytes.data());
+      values.push_back(NumberToJson(number));
+      line += FormatNumber(number) + '\t';
+    }
+    if (!shell_.json) std::cout << line << input << '\n';
+    return values;
+  }
+
+  absl::StatusOr<Json> Save(const std::vector<Input>& results, const std::string& input) const {
+    Json paths = Json::array();
+    std::vector<ArrayWriter> writers;
+    for (const Input& result : results) {
+      const fs::path folder = flags_.paths[writers.size()];
+      const std::string path = folder / fs::path(input).filename();
+      if (done_ == 0) fs::create_directories(folder);
+      GF_ASSIGN_OR_RETURN(ArrayWriter writer,
+                          ArrayWriter::Create(path, flags_.output.format, result.spec));
+      std::ranges::copy(result.bytes, writer.array.bytes.begin());
+      writers.push_back(std::move(writer));
+      paths.push_back(path);
+    }
+    for (const ArrayWriter& writer : writers) GF_RETURN_IF_ERROR(writer.file->Commit());
+    return paths;
+  }
+
   const Shell& shell_;
+  const Client& client_;
   const EvalFlags& flags_;
+  const Arguments& fixed_;
   const std::vector<Series> all_;
-  std::deque<std::vector<HostArray>> open_;  // of the items under way
-  size_t read_ = 0;
+  CallOptions options_ = shell_.call;
+  Report report_;
+  std::deque<std::vector<HostArray>> open_;  // of the items that were read and are not done
+  std::optional<Item> next_;                 // the last of those, if it has not been taken
   size_t done_ = 0;
-  bool about_expression_ = false;
   Json results_ = Json::array();
 };
 
@@ -182,7 +244,8 @@ class Batch {
 
 absl::Status EvaluateEach(const Shell& shell, const Client& client, const EvalFlags& flags,
                           Arguments fixed) {
-  if (flags.output.keep || flags.output.path == "-" || flags.output.path.starts_with('@')) {
+  const auto no_folder = [](const std::string& path) { return path == "-" || path[0] == '@'; };
+  if (flags.output.keep || std::ranges::any_of(flags.paths, no_folder)) {
     return absl::InvalidArgumentError("with --each, results go into a folder");
   }
   std::vector<Series> all;
@@ -190,7 +253,8 @@ absl::Status EvaluateEach(const Shell& shell, const Client& client, const EvalFl
     GF_ASSIGN_OR_RETURN(all.emplace_back(), Expand(words, flags.read));
     GF_RETURN_IF_ERROR(CheckPairing(all[0], all.back()));
   }
-  if (!flags.output.path.empty()) GF_RETURN_IF_ERROR(CheckOutputs(all, flags));
+  for (const std::string& folder : flags.paths)
+    GF_RETURN_IF_ERROR(CheckOutputs(all, flags, fs::absolute(folder)));
   std::deque<Buffer> uploaded;
   for (Argument& argument : fixed) {
     if (const auto* input = std::get_if<Input>(&argument.value);
@@ -199,7 +263,7 @@ absl::Status EvaluateEach(const Shell& shell, const Client& client, const EvalFl
       argument.value = Input(uploaded.back());
     }
   }
-  return Batch(shell, flags, std::move(all)).Run(client, fixed);
+  return Batch(shell, client, flags, fixed, std::move(all)).Run();
 }
 
 }  // namespace gpuferry::cli

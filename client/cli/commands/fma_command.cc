@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/destination.h"
 #include "client/cli/commands/operands.h"
 #include "client/cli/io/numbers.h"
 #include "gpuferry/base/status_macros.h"
@@ -60,11 +61,16 @@ absl::Status RunFma(const Shell& shell, const FmaFlags& flags) {
   const Input a = InputOf(operands[0]);
   const Input b = InputOf(operands[1]);
   const Input c = InputOf(operands[2]);
+  if (flags.output.keep) {
+    return Keep(shell, "fma", [&](const CallOptions& options) {
+      return client.FusedMultiplyAddToBuffer(a, b, c, options);
+    });
+  }
   const ArraySpec spec = (!a.spec.shape.empty() ? a : !b.spec.shape.empty() ? b : c).spec;
-  return DeliverResult(shell, client, flags.output, spec, "fma",
-                       [&](const Output& out, const CallOptions& options) {
-                         return client.FusedMultiplyAdd(a, b, c, out, options);
-                       });
+  GF_ASSIGN_OR_RETURN(const auto destination, Destination::Open(shell, client, flags.output, spec));
+  return Deliver(shell, destination, "fma", [&](const Output& out, const CallOptions& options) {
+    return client.FusedMultiplyAdd(a, b, c, out, options);
+  });
 }
 
 }  // namespace gpuferry::cli

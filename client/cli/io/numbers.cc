@@ -57,15 +57,16 @@ std::optional<Number> ParseInteger(const std::string& text, Dtype dtype) {
 
 absl::Status ParseElement(std::string text, Dtype dtype, std::byte* out) {
   if (text == "True" || text == "False") text = text == "True" ? "1" : "0";
-  if (dtype == Dtype::kFloat32) return ParseNumber<float>(text, out);
-  if (dtype == Dtype::kFloat64) return ParseNumber<double>(text, out);
+  if (dtype == Dtype::kFloat32 || dtype == Dtype::kComplex64) return ParseNumber<float>(text, out);
+  if (dtype == Dtype::kFloat64 || dtype == Dtype::kComplex128)
+    return ParseNumber<double>(text, out);
   std::optional<Number> number;
   if (IsFloat(dtype)) {
     double value = 0;
     GF_RETURN_IF_ERROR(ParseNumber<double>(text, reinterpret_cast<std::byte*>(&value)));
     number = Number::Rounded(dtype, value);
     if (std::isinf(number->AsDouble()) != std::isinf(value)) number.reset();
-  } else if (Traits(dtype).kind != 'c') {
+  } else {
     number = ParseInteger(text, dtype);
   }
   if (!number)
@@ -88,9 +89,13 @@ Number ElementOf(const HostArray& array, uint64_t index) {
   return Number::Read(array.spec.dtype, &array.bytes[index * SizeOf(array.spec.dtype)]);
 }
 
-}  // namespace
+// Of a complex number: 0 for the real part, 1 for the imaginary one.
+Number PartOf(const Number& number, size_t index) {
+  const Dtype part = number.dtype() == Dtype::kComplex64 ? Dtype::kFloat32 : Dtype::kFloat64;
+  return Number::Read(part, &number.bytes()[index * SizeOf(part)]);
+}
 
-std::string FormatNumber(const Number& number) {
+std::string FormatReal(const Number& number) {
   if (number.dtype() == Dtype::kBool) return number.AsInteger() != 0 ? "True" : "False";
   if (number.dtype() == Dtype::kUint64)
     return absl::StrCat(static_cast<uint64_t>(number.AsInteger()));
@@ -99,14 +104,30 @@ std::string FormatNumber(const Number& number) {
   return number.dtype() == Dtype::kFloat64 ? Format(value) : Format(static_cast<float>(value));
 }
 
-nlohmann::ordered_json NumberToJson(const Number& number) {
+nlohmann::ordered_json RealToJson(const Number& number) {
   if (number.dtype() == Dtype::kBool) return number.AsInteger() != 0;
   if (number.dtype() == Dtype::kUint64) return static_cast<uint64_t>(number.AsInteger());
   if (!IsFloat(number.dtype())) return number.AsInteger();
   // By way of the text, so that a float32 0.1 does not become 0.10000000149011612.
-  const double value = std::strtod(FormatNumber(number).c_str(), nullptr);
+  const double value = std::strtod(FormatReal(number).c_str(), nullptr);
   if (std::isfinite(value)) return value;
   return std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
+}
+
+}  // namespace
+
+std::string FormatNumber(const Number& number) {
+  if (Traits(number.dtype()).kind != 'c') return FormatReal(number);
+  const std::string real = FormatReal(PartOf(number, 0));
+  std::string imaginary = FormatReal(PartOf(number, 1)) + "j";
+  if (real == "0") return imaginary;
+  return absl::StrCat("(", real, imaginary.starts_with('-') ? "" : "+", imaginary, ")");
+}
+
+nlohmann::ordered_json NumberToJson(const Number& number) {
+  if (Traits(number.dtype()).kind != 'c') return RealToJson(number);
+  return nlohmann::ordered_json::array(
+      {RealToJson(PartOf(number, 0)), RealToJson(PartOf(number, 1))});
 }
 
 absl::StatusOr<Argument> ToScalar(const std::string& name, const std::string& item) {

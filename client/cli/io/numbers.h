@@ -25,6 +25,7 @@ absl::StatusOr<Argument> ToScalar(const std::string& name, const std::string& it
 // Reads "2,3" or "2x3"; "" is the shape of a 0-d array.
 absl::StatusOr<Shape> ParseShape(const std::string& text);
 
+// A complex number is "(1+2j)" or "2j", as NumPy prints one; in JSON it is a pair.
 std::string FormatNumber(const Number& number);
 nlohmann::ordered_json NumberToJson(const Number& number);
 

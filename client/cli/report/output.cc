@@ -81,7 +81,7 @@ void PrintJson(const Json& json) {
   std::cout << json.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 
-void PrintTable(const std::vector<Row>& rows, const std::string& align) {
+void PrintTable(const std::vector<Row>& rows, const std::string& align, std::ostream& out) {
   std::vector<size_t> widths(align.size());
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
@@ -93,7 +93,7 @@ void PrintTable(const std::vector<Row>& rows, const std::string& align) {
       line += (align[i] == 'r' ? padding + row[i] : row[i] + padding) + "  ";
     }
     absl::StripTrailingAsciiWhitespace(&line);
-    std::cout << line << '\n';
+    out << line << '\n';
   }
 }
 

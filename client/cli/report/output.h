@@ -1,5 +1,6 @@
 #pragma once
 
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,7 @@ void PrintJson(const Json& json);
 using Row = std::vector<std::string>;
 
 // Prints aligned columns. `align` has an 'l' or an 'r' for each.
-void PrintTable(const std::vector<Row>& rows, const std::string& align);
+void PrintTable(const std::vector<Row>& rows, const std::string& align,
+                std::ostream& out = std::cout);
 
 }  // namespace gpuferry::cli

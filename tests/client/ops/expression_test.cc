@@ -92,7 +92,8 @@ TEST_P(EvaluateTest, ATinyPoolTakesSixteenArrays) {
   EXPECT_EQ(client_->Reduce("sum(" + text + ")", arguments)->AsInteger(), 48 * x.size());
   arguments.emplace_back("z", x);
   EXPECT_TRUE(
-      Fails(client_->Reduce("sum(z)", arguments), StatusCode::kInvalidArgument, "up to 16"));
+      Fails(client_->CheckExpression("z", arguments), StatusCode::kInvalidArgument, "up to 16"));
+  EXPECT_EQ(client_->Reduce("sum(z + " + text + ")", arguments).value().AsInteger(), 51 * x.size());
 }
 
 TEST_P(EvaluateTest, AWrongOutputIsRefusedAndLeftAlone) {

@@ -88,8 +88,9 @@ TEST_P(ResidentStepTest, HostArraysOfAnySizeGiveABufferOfTheirShape) {
       const Buffer y = client_->EvaluateToBuffer("x / 4", {{"x", x}}).value();
       EXPECT_EQ(y.info().spec, (ArraySpec{Dtype::kFloat64, {rows, 3}}));
       EXPECT_TRUE(Fetch<double>(y) == std::vector(3 * rows, 0.5));
-      EXPECT_TRUE(Fails(client_->EvaluateToBuffer("sum(x)", {{"x", x}}),
-                        StatusCode::kInvalidArgument, "ends in a reduction"));
+      const Buffer sum = client_->EvaluateToBuffer("sum(x)", {{"x", x}}).value();
+      EXPECT_EQ(sum.info().spec, (ArraySpec{Dtype::kInt64, {}}));
+      EXPECT_THAT(Fetch<int64_t>(sum), testing::ElementsAre(6 * rows));
     }
   }
 }

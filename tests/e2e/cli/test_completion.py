@@ -36,6 +36,8 @@ CASES = [
     ("upload wei", "ghts.npy"),
     ("fma --keep 1 wei", "ghts.npy"),
     ("eval x x=wei", "ghts.npy"),
+    ("eval -f wei", "ghts.npy"),
+    ("eval x --exp", "lain"),
     ("download id -o wei", "ghts.npy"),
     ("download wei", ""),
     ("upload --shape wei", ""),

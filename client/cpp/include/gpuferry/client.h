@@ -17,6 +17,7 @@
 #include "gpuferry/expression.h"
 #include "gpuferry/measuring.h"
 #include "gpuferry/options.h"
+#include "gpuferry/program.h"
 #include "gpuferry/v1/gpuferry.pb.h"
 
 namespace gpuferry {
@@ -99,8 +100,22 @@ class Client {
   absl::Status FusedMultiplyAdd(const Input& a, const Input& b, const Input& c, const Output& out,
                                 const CallOptions& options = {}) const;
 
-  // out = an element-wise expression, such as "where(x > 0, x * k, 0)". The arrays have one shape
-  // or are 0-d, and `out` has that shape and the result's dtype. It may overlap them.
+  // Runs a program, such as "m = mean(x, axis=0); m, (x - m).T @ w", with its arrays whole on the
+  // device. An error in it starts with "column N: " or "line L, column N: ".
+  absl::StatusOr<Results<OwnedArray>> EvaluateProgram(const std::string& program,
+                                                      const Arguments& arguments = {},
+                                                      const CallOptions& options = {}) const;
+  absl::StatusOr<Results<Buffer>> EvaluateProgramToBuffers(const std::string& program,
+                                                           const Arguments& arguments = {},
+                                                           const CallOptions& options = {}) const;
+  // On the home daemon.
+  absl::StatusOr<ArraySession> OpenSession(const CallOptions& options = {}) const;
+
+  // Evaluate, EvaluateToBuffer and Reduce take any program with one result. An element-wise one,
+  // such as "where(x > 0, x * k, 0)", perhaps inside sum, mean, min or max, is streamed if it has
+  // up to 16 real arrays of one shape or 0-d. These may then exceed the GPU's memory.
+  //
+  // `out` has the result's shape and dtype. It may overlap the arrays.
   absl::Status Evaluate(const std::string& expression, const Arguments& arguments,
                         const Output& out, const CallOptions& options = {}) const;
   // These two make a buffer on the device for the result. On buffers that is one round trip, which
@@ -109,17 +124,17 @@ class Client {
                                           const CallOptions& options = {}) const;
   absl::StatusOr<Buffer> FusedMultiplyAddToBuffer(const Input& a, const Input& b, const Input& c,
                                                   const CallOptions& options = {}) const;
-  // For an expression that ends in sum, mean, min or max.
+  // For a reduction, or another program whose result is 0-d.
   absl::StatusOr<Number> Reduce(const std::string& expression, const Arguments& arguments,
                                 const CallOptions& options = {}) const;
-  // Checks an expression of either kind, and moves no data.
+  // Checks an expression that can be streamed, and moves no data. See NeedsWholeArrays.
   absl::StatusOr<ResultType> CheckExpression(const std::string& expression,
                                              const Arguments& arguments,
                                              const CallOptions& options = {}) const;
 
-  // Runs an expression of either kind on each item. `fixed` has scalars, 0-d arrays, and buffers of
-  // the items' shape. Both callbacks run on this thread. `deliver` gets the results in order while
-  // up to 1,024 later items, or 512 MiB, are under way. So `next` must not wait for a result.
+  // Streams each item through an expression. `fixed` has scalars, 0-d arrays, and buffers of the
+  // items' shape. Both callbacks run on this thread. `deliver` gets the results in order while up
+  // to 1,024 later items, or 512 MiB, are under way. So `next` must not wait for a result.
   //
   // The first error, from a callback too, ends it with "item N: " once all earlier results have
   // been delivered. The `out` of later items may have been written. There is no progress callback.

@@ -2,6 +2,8 @@
 
 // What Client::Evaluate, Reduce and Map take and give. docs/expressions.md has the language.
 
+#include <complex>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -24,6 +26,8 @@ struct Argument {
   Argument(std::string its_name, Input array)
       : name(std::move(its_name)), value(std::move(array)) {}
   Argument(std::string its_name, Scalar scalar) : name(std::move(its_name)), value(scalar) {}
+  Argument(std::string its_name, std::same_as<std::complex<double>> auto number)
+      : name(std::move(its_name)), value(Scalar(number.real())), imaginary(number.imag()) {}
   // Such as the result of Reduce. Like a NumPy scalar it keeps its dtype, while a Scalar adapts.
   Argument(std::string its_name, const Number& number);
   // An integer of any size, in decimal. It adapts as a Scalar does.
@@ -31,8 +35,9 @@ struct Argument {
 
   std::string name;
   std::variant<Scalar, Input> value;
-  std::optional<Dtype> dtype;  // of a Number
-  std::string digits;          // if not empty, they stand in for the Scalar
+  std::optional<Dtype> dtype;       // of a Number
+  std::string digits;               // if not empty, they stand in for the Scalar
+  std::optional<double> imaginary;  // The Scalar is then the real part.
 };
 using Arguments = std::vector<Argument>;
 
@@ -40,6 +45,9 @@ struct ResultType {
   ArraySpec spec;
   bool reduces = false;
 };
+
+// True if CheckExpression refused a program that may be right, but cannot be streamed.
+bool NeedsWholeArrays(const absl::Status& refusal);
 
 // One of Map's items. Its memory must stay valid until its result is delivered or Map returns.
 struct Item {

@@ -4,12 +4,16 @@
 #include <functional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 
 #include "gpuferry/timing.h"
 
 namespace gpuferry {
+namespace v1 {
+class PlanStep;
+}  // namespace v1
 
 // How array bytes reach the daemon.
 enum class Transport {
@@ -70,6 +74,8 @@ struct CallOptions {
   std::function<void(uint64_t done_bytes, uint64_t total_bytes)> progress;
   // Filled in on success.
   Report* report = nullptr;
+  // Takes the kernels of EvaluateProgram, EvaluateProgramToBuffers or a session's call.
+  std::vector<v1::PlanStep>* plan = nullptr;
 };
 
 }  // namespace gpuferry

@@ -12,11 +12,19 @@
 namespace gpuferry {
 namespace {
 
+constexpr size_t kMaxStreamedArrays = 16;
+constexpr size_t kMaxTextBytes = 1 * kMiB;
+
 bool IsZeroDimensional(const Operand& array) { return array.spec.shape.empty(); }
 
 v1::Scalar ScalarOf(const Argument& argument) {
   v1::Scalar scalar = ToProto(std::get<Scalar>(argument.value));
   if (!argument.digits.empty()) scalar.set_big_int_value(argument.digits);
+  if (argument.imaginary) {
+    const double real = scalar.float_value();
+    scalar.mutable_complex_value()->set_real(real);
+    scalar.mutable_complex_value()->set_imag(*argument.imaginary);
+  }
   if (argument.dtype) scalar.set_dtype(ToProto(*argument.dtype));
   return scalar;
 }
@@ -26,8 +34,14 @@ bool LooksNewer(const std::string& text, const absl::Status& refusal) {
   const auto in_text = [&](const char* sign) {
     return absl::StrContains(absl::AsciiStrToLower(text), sign);
   };
-  return std::ranges::any_of(
-             std::array{"<<", ">>", "**", "0x", "0o", "0b", "_", "round", "pow", "int"}, in_text) ||
+  static constexpr std::array kSigns = {"<<",  ">>",     "**",    "0x",    "0o",   "0b",
+                                        "_",   "[",      "@",     "round", "pow",  "int",
+                                        "arg", "cum",    "dot",   "sort",  "prod", "std",
+                                        "var", "median", "range", "zeros", "ones", "shape"};
+  // Any refusal but that of a name may be of today's syntax.
+  return std::ranges::any_of(kSigns, in_text) ||
+         (absl::StrContains(refusal.message(), "column ") &&
+          !absl::StrContains(refusal.message(), "unknown ")) ||
          !std::ranges::all_of(text, absl::ascii_isascii) ||
          absl::StrContains(refusal.message(), "expressions take") ||
          absl::StrContains(refusal.message(), "does not fit int64");
@@ -35,10 +49,17 @@ bool LooksNewer(const std::string& text, const absl::Status& refusal) {
 
 }  // namespace
 
+std::string TooOld(DaemonConnection& daemon) {
+  return "the daemon at " + daemon.carrier().endpoint().ToString() + " is too old";
+}
+
 Argument::Argument(std::string its_name, const Number& number)
     : name(std::move(its_name)), dtype(number.dtype()) {
   if (IsFloat(*dtype)) {
     value = Scalar(number.AsDouble());
+  } else if (Traits(*dtype).kind == 'c') {
+    value = Scalar(number.AsDouble());
+    imaginary = number.AsComplex().imag();
   } else if (dtype == Dtype::kBool) {
     value = Scalar(number.AsInteger() != 0);
   } else {
@@ -56,18 +77,38 @@ Argument Argument::Integer(std::string its_name, std::string its_digits) {
   return argument;
 }
 
-absl::StatusOr<BoundExpression> BoundExpression::Bind(const std::string& text,
-                                                      const Arguments& arguments) {
+absl::StatusOr<BoundExpression> BoundExpression::BindWhole(const std::string& text,
+                                                           const Arguments& arguments,
+                                                           const Output* out) {
+  if (text.size() > kMaxTextBytes)
+    return absl::InvalidArgumentError("the program is longer than " + FormatBytes(kMaxTextBytes));
   if (!IsUtf8(text)) return absl::InvalidArgumentError("the expression is not UTF-8");
   BoundExpression bound;
   bound.expression.set_text(text);
-  GF_RETURN_IF_ERROR(bound.Add(arguments));
+  GF_RETURN_IF_ERROR(bound.Collect(arguments));
+  if (out != nullptr) GF_RETURN_IF_ERROR(bound.AppendOutput(*out));
+  return bound;
+}
+
+absl::StatusOr<BoundExpression> BoundExpression::Bind(const std::string& text,
+                                                      const Arguments& arguments) {
+  GF_ASSIGN_OR_RETURN(BoundExpression bound, BindWhole(text, arguments));
+  absl::Status flat;
+  for (const Operand& array : bound.operands.all)
+    flat.Update(CheckExpressionDtype(Quote(array.name), array.spec.dtype));
+  flat.Update(bound.Flatten());
+  if (bound.operands.all.size() + bound.uniforms.size() > kMaxStreamedArrays)
+    flat.Update(absl::InvalidArgumentError(
+        absl::StrCat("a streamed expression takes up to ", kMaxStreamedArrays, " arrays")));
+  if (!flat.ok()) return MarkWholeArrays(flat);
   return bound;
 }
 
 absl::StatusOr<BoundExpression> BoundExpression::BindFma(const Input& a, const Input& b,
                                                          const Input& c) {
-  GF_ASSIGN_OR_RETURN(BoundExpression bound, Bind("fma(a, b, c)", {{"a", a}, {"b", b}, {"c", c}}));
+  GF_ASSIGN_OR_RETURN(BoundExpression bound,
+                      BindWhole("fma(a, b, c)", {{"a", a}, {"b", b}, {"c", c}}));
+  GF_RETURN_IF_ERROR(bound.Flatten());
   const Operand& first = bound.operands.all[0];
   GF_RETURN_IF_ERROR(CheckFmaDtype(first.spec.dtype));
   for (const Operand& other : bound.operands.all) {
@@ -81,6 +122,11 @@ absl::StatusOr<BoundExpression> BoundExpression::BindFma(const Input& a, const I
 }
 
 absl::Status BoundExpression::Add(const Arguments& arguments) {
+  GF_RETURN_IF_ERROR(Collect(arguments));
+  return Flatten();
+}
+
+absl::Status BoundExpression::Collect(const Arguments& arguments) {
   std::vector<Operand>& arrays = operands.all;
   for (const Argument& argument : arguments) {
     const std::string& name = argument.name;
@@ -99,6 +145,11 @@ absl::Status BoundExpression::Add(const Arguments& arguments) {
       (*expression.mutable_scalars())[name] = ScalarOf(argument);
     }
   }
+  return absl::OkStatus();
+}
+
+absl::Status BoundExpression::Flatten() {
+  const std::vector<Operand>& arrays = operands.all;
   if (!std::ranges::all_of(arrays, IsZeroDimensional)) GF_RETURN_IF_ERROR(Broadcast());
   for (const Operand& array : arrays)
     GF_RETURN_IF_ERROR(
@@ -113,7 +164,6 @@ absl::Status BoundExpression::Broadcast() {
     } else if (array.in_buffer()) {
       uniforms.push_back(std::move(array));
     } else {
-      GF_RETURN_IF_ERROR(CheckExpressionDtype(Quote(array.name), array.spec.dtype));
       (*expression.mutable_scalars())[array.name] =
           ScalarOf({array.name, Number::Read(array.spec.dtype, array.memory.data())});
     }
@@ -122,8 +172,13 @@ absl::Status BoundExpression::Broadcast() {
 }
 
 absl::Status BoundExpression::SetOutput(const Output& array) {
+  const Shape shape = operands.shape();
+  GF_RETURN_IF_ERROR(AppendOutput(array));
+  return MarkWholeArrays(CheckSameShape("the result", shape, "the output", array.spec.shape));
+}
+
+absl::Status BoundExpression::AppendOutput(const Output& array) {
   GF_ASSIGN_OR_RETURN(Operand out, Operand::Of("the output", array));
-  GF_RETURN_IF_ERROR(CheckSameShape("the result", operands.shape(), "the output", out.spec.shape));
   expression.set_output_dtype(ToProto(out.spec.dtype));
   operands.all.push_back(std::move(out));
   operands.has_out = true;
@@ -132,18 +187,17 @@ absl::Status BoundExpression::SetOutput(const Output& array) {
 
 absl::Status BoundExpression::IfUnderstood(DaemonConnection& daemon, const CallOptions& options,
                                            absl::FunctionRef<absl::Status()> call) const {
-  const auto too_old = [&] {
-    return "the daemon at " + daemon.carrier().endpoint().ToString() + " is too old";
-  };
   const bool newer =
       !uniforms.empty() || std::ranges::any_of(expression.scalars(), [](const auto& entry) {
-        return entry.second.has_big_int_value() || entry.second.dtype() != v1::DTYPE_UNSPECIFIED;
+        return entry.second.has_big_int_value() || entry.second.has_complex_value() ||
+               entry.second.dtype() != v1::DTYPE_UNSPECIFIED;
       });
   if (newer) {
     GF_ASSIGN_OR_RETURN(const uint32_t revision, daemon.Revision(options));
     if (revision == 0) {
       return absl::FailedPreconditionError(
-          too_old() + " for typed scalars, integers beyond int64 and 0-d arrays beside others");
+          TooOld(daemon) +
+          " for typed or complex scalars, integers beyond int64 and 0-d arrays beside others");
     }
   }
   absl::Status status = call();
@@ -151,7 +205,7 @@ absl::Status BoundExpression::IfUnderstood(DaemonConnection& daemon, const CallO
       daemon.Revision(options).value_or(1) > 0)
     return status;
   return absl::InvalidArgumentError(
-      absl::StrCat(status.message(), "; ", too_old(), " for some of today's expressions"));
+      absl::StrCat(status.message(), "; ", TooOld(daemon), " for some of today's expressions"));
 }
 
 RoutingHints BoundExpression::hints() const {

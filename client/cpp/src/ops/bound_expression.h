@@ -5,8 +5,16 @@
 
 namespace gpuferry {
 
+// "the daemon at ADDRESS is too old"
+std::string TooOld(DaemonConnection& daemon);
+
 // An expression with its arguments, whose memory must outlive it. Only the daemon reads the text.
 struct BoundExpression {
+  // With arrays of any shapes and dtypes, for a call that takes them whole.
+  static absl::StatusOr<BoundExpression> BindWhole(const std::string& text,
+                                                   const Arguments& arguments,
+                                                   const Output* out = nullptr);
+  // For streaming. This and SetOutput mark what only a whole program can take.
   static absl::StatusOr<BoundExpression> Bind(const std::string& text, const Arguments& arguments);
   // Also checks the dtypes. Those of 0-d operands beside others promote as in any expression.
   static absl::StatusOr<BoundExpression> BindFma(const Input& a, const Input& b, const Input& c);
@@ -29,6 +37,11 @@ struct BoundExpression {
   Operands operands;
   std::vector<Operand> uniforms;  // 0-d buffers beside them
   bool plain_fma = false;         // It has methods of its own, whose kernel is precompiled.
+
+ private:
+  absl::Status Collect(const Arguments& arguments);
+  absl::Status Flatten();
+  absl::Status AppendOutput(const Output& array);
 };
 
 }  // namespace gpuferry

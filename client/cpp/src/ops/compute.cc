@@ -3,7 +3,8 @@
 #include <cstring>
 #include <mutex>
 
-#include "client/cpp/src/ops/work.h"
+#include "client/cpp/src/ops/program.h"
+#include "client/cpp/src/ops/transfers.h"
 #include "gpuferry/client.h"
 #include "gpuferry/wire/conversions.h"
 
@@ -75,7 +76,9 @@ class Computation final : public Work {
     v1::EvaluateRequest request;
     v1::EvaluateResponse response;
     *request.mutable_expression() = bound_.expression;
-    *request.mutable_expected() = creates_ ? v1::Expectation() : bound_.expected();
+    // With all of its arrays and a buffer for the result, the daemon can run any program.
+    const bool whole = creates_ || (part.writes_buffer() && !part.out()->offset);
+    if (!whole) *request.mutable_expected() = bound_.expected();
     for (const Operand& array : bound_.uniforms)
       (*request.mutable_arrays())[array.name].set_buffer_id(array.buffer_id);
     for (const Operand& array : part.inputs()) {
@@ -85,7 +88,9 @@ class Computation final : public Work {
     }
     GF_RETURN_IF_ERROR(Ask(part, call, arrays, request, response));
     if (response.has_partial()) Keep(first, response.partial());
-    return absl::OkStatus();
+    if (!response.is_tuple()) return absl::OkStatus();
+    Returned::From(daemon, response, {}).IgnoreError();  // This frees them.
+    return NotOneResult();
   }
 
   // Adds the destination and the queued frees, makes the call and takes its result.
@@ -177,6 +182,13 @@ absl::StatusOr<Buffer> RouteToBuffer(Router& router, const BoundExpression& boun
       });
     }
     GF_ASSIGN_OR_RETURN(const ResultType type, bound.Check(daemon, options));
+    if (type.reduces) {
+      GF_ASSIGN_OR_RETURN(const std::optional<Number> number, Compute(daemon, context, bound));
+      const CallOptions limits = context.limits();
+      CallContext unreported(limits);
+      return UploadNew(daemon, unreported, {type.spec, Operand::Bytes(number->bytes()).memory},
+                       MemoryKind::kDevice);
+    }
     GF_ASSIGN_OR_RETURN(Buffer result,
                         daemon.CreateResult({type.spec.dtype, bound.operands.shape()}, options));
     BoundExpression into = bound;
@@ -235,23 +247,29 @@ absl::StatusOr<Buffer> Client::FusedMultiplyAddToBuffer(const Input& a, const In
 
 absl::Status Client::Evaluate(const std::string& expression, const Arguments& arguments,
                               const Output& out, const CallOptions& options) const {
-  GF_ASSIGN_OR_RETURN(BoundExpression bound, BoundExpression::Bind(expression, arguments));
-  GF_RETURN_IF_ERROR(bound.SetOutput(out));
-  return Route(*router_, bound, options).status();
+  auto bound = BoundExpression::Bind(expression, arguments);
+  absl::Status streamed = bound.ok() ? bound->SetOutput(out) : bound.status();
+  if (streamed.ok()) streamed = Route(*router_, *bound, options).status();
+  if (!NeedsWholeArrays(streamed)) return streamed;
+  return WholeProgram{*router_, expression, arguments, options, streamed}.Into(out);
 }
 
 absl::StatusOr<Buffer> Client::EvaluateToBuffer(const std::string& expression,
                                                 const Arguments& arguments,
                                                 const CallOptions& options) const {
-  GF_ASSIGN_OR_RETURN(const BoundExpression bound, BoundExpression::Bind(expression, arguments));
-  return RouteToBuffer(*router_, bound, options);
+  const auto bound = BoundExpression::Bind(expression, arguments);
+  auto streamed = bound.ok() ? RouteToBuffer(*router_, *bound, options) : bound.status();
+  if (!NeedsWholeArrays(streamed.status())) return streamed;
+  return WholeProgram{*router_, expression, arguments, options, streamed.status()}.ToBuffer();
 }
 
 absl::StatusOr<Number> Client::Reduce(const std::string& expression, const Arguments& arguments,
                                       const CallOptions& options) const {
-  GF_ASSIGN_OR_RETURN(const BoundExpression bound, BoundExpression::Bind(expression, arguments));
-  GF_ASSIGN_OR_RETURN(const std::optional<Number> number, Route(*router_, bound, options));
-  return *number;
+  const auto bound = BoundExpression::Bind(expression, arguments);
+  const auto streamed = bound.ok() ? Route(*router_, *bound, options) : bound.status();
+  if (streamed.ok()) return **streamed;
+  if (!NeedsWholeArrays(streamed.status())) return streamed.status();
+  return WholeProgram{*router_, expression, arguments, options, streamed.status()}.ToNumber();
 }
 
 absl::StatusOr<ResultType> Client::CheckExpression(const std::string& expression,

@@ -60,6 +60,16 @@ Operand RangeOf(const BufferInfo& buffer, uint64_t offset, uint64_t size) {
   return {{Dtype::kUint8, {size}}, {}, buffer.id, buffer.kind, offset};
 }
 
+absl::StatusOr<Buffer> UploadNew(DaemonConnection& daemon, CallContext& context,
+                                 const Operand& from, MemoryKind kind) {
+  GF_ASSIGN_OR_RETURN(Buffer buffer,
+                      daemon.CreateBuffer(from.spec, kind, /*pending=*/true, context.limits()));
+  const Operands both = {{Operand::Bytes(from.memory), RangeOf(buffer, 0, from.memory.size())},
+                         true};
+  GF_RETURN_IF_ERROR(Transfer(daemon, context, both).Run());
+  return buffer;
+}
+
 bool Transfer::FitsOneCall(const Operands& whole) const {
   return std::ranges::all_of(whole.all, &Operand::in_buffer);
 }
@@ -104,13 +114,8 @@ absl::StatusOr<Buffer> Client::Upload(const Input& from, MemoryKind kind,
   const auto attempt = [&](DaemonConnection& daemon,
                            CallContext& context) -> absl::StatusOr<Buffer> {
     if (size > kPieceBytes || kind == MemoryKind::kShared ||
-        daemon.transport() == Transport::kShared || KindOf(from.bytes)) {
-      GF_ASSIGN_OR_RETURN(Buffer buffer,
-                          daemon.CreateBuffer(from.spec, kind, /*pending=*/true, options));
-      GF_RETURN_IF_ERROR(
-          Transfer(daemon, context, {{source, RangeOf(buffer, 0, size)}, true}).Run());
-      return buffer;
-    }
+        daemon.transport() == Transport::kShared || KindOf(from.bytes))
+      return UploadNew(daemon, context, {from.spec, source.memory}, kind);
     v1::UploadRequest header;
     *header.mutable_create() = ToProto(from.spec);
     header.set_kind(ToProto(kind));

@@ -7,6 +7,10 @@ namespace gpuferry {
 // `size` bytes of a buffer.
 Operand RangeOf(const BufferInfo& buffer, uint64_t offset, uint64_t size);
 
+// Fills a new buffer, which is pending until then.
+absl::StatusOr<Buffer> UploadNew(DaemonConnection& daemon, CallContext& context,
+                                 const Operand& from, MemoryKind kind);
+
 // Copies bytes from its one input to its output, of which at least one is in a buffer.
 class Transfer : public Work {
  public:

@@ -7,9 +7,19 @@
 
 #include "client/cpp/src/transport/grpc/grpc_carrier.h"
 #include "gpuferry/base/credential_file.h"
+#include "gpuferry/expression.h"
 #include "gpuferry/wire/metadata.h"
 
 namespace gpuferry {
+
+absl::Status MarkWholeArrays(absl::Status refusal) {
+  refusal.SetPayload(kWholeArraysTrailer, absl::Cord());
+  return refusal;
+}
+
+bool NeedsWholeArrays(const absl::Status& refusal) {
+  return refusal.GetPayload(kWholeArraysTrailer).has_value();
+}
 
 std::optional<int> Call::NumberIn(const char* trailer) const {
   const auto found = trailers.find(trailer);
@@ -56,6 +66,15 @@ absl::Status Carrier::Stream(CallContext& context, Call& call, Producer produce,
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::unique_ptr<Dialogue>> Carrier::Open(CallContext& context, Call& call) {
+  std::unique_ptr<Dialogue> dialogue;
+  GF_RETURN_IF_ERROR(Attempt(context, call, [&] {
+    dialogue = CarryDialogue(context, call);
+    return absl::OkStatus();
+  }));
+  return dialogue;
+}
+
 absl::Status Carrier::Attempt(CallContext& context, Call& call,
                               absl::FunctionRef<absl::Status()> carry) {
   GF_RETURN_IF_ERROR(context.Check());
@@ -63,7 +82,7 @@ absl::Status Carrier::Attempt(CallContext& context, Call& call,
     call.headers[kAuthorizationHeader] = current->authorization;
   absl::Status status = carry();
   silent_ = !status.ok() && !context.Check().ok();
-  return status;
+  return call.trailers.contains(kWholeArraysTrailer) ? MarkWholeArrays(status) : status;
 }
 
 }  // namespace gpuferry

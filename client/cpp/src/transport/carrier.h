@@ -38,6 +38,17 @@ struct Call {
   std::map<std::string, std::string> trailers;
 };
 
+// A stream that its caller drives, one message at a time. Destroying it ends the call.
+class Dialogue {
+ public:
+  virtual ~Dialogue() = default;
+  // Waits for room to send, and then for an answer if `reply` is given. An error is the last.
+  virtual absl::Status Say(const absl::Cord& request, absl::Cord* reply) = 0;
+};
+
+// Marks a refusal for NeedsWholeArrays.
+absl::Status MarkWholeArrays(absl::Status refusal);
+
 // Takes calls to one daemon, on the caller's thread. A subclass only moves messages and metadata;
 // what the metadata means is decided here. Thread-safe.
 class Carrier {
@@ -60,6 +71,8 @@ class Carrier {
                      google::protobuf::MessageLite& response);
   // Sends and receives at once.
   absl::Status Stream(CallContext& context, Call& call, Producer produce, Consumer consume);
+  // Both arguments must outlive it. Each message goes by the context's limits at that time.
+  absl::StatusOr<std::unique_ptr<Dialogue>> Open(CallContext& context, Call& call);
   // A unary call with a context of its own.
   template <typename Response>
   absl::StatusOr<Response> Ask(Call call, const google::protobuf::MessageLite& request,
@@ -90,6 +103,7 @@ class Carrier {
                                   absl::Cord& reply) = 0;
   virtual absl::Status CarryStream(CallContext& context, Call& call, Producer produce,
                                    Consumer consume) = 0;
+  virtual std::unique_ptr<Dialogue> CarryDialogue(CallContext& context, Call& call) = 0;
   virtual int connections() const = 0;
 
   absl::Status Attempt(CallContext& context, Call& call, absl::FunctionRef<absl::Status()> carry);

@@ -10,7 +10,7 @@
 namespace gpuferry {
 
 // One call, with a completion queue of its own that the caller's thread polls.
-class GrpcCarrier::Rpc {
+class GrpcCarrier::Rpc final : public Dialogue {
  public:
   Rpc(GrpcCarrier& carrier, CallContext& context, Call& call)
       : carrier_(carrier), context_(context), call_(call) {
@@ -19,7 +19,13 @@ class GrpcCarrier::Rpc {
       client_.set_deadline(absl::ToChronoTime(deadline + call.grace()));
   }
 
-  ~Rpc() {
+  ~Rpc() override {
+    if (dialogue_) {
+      give_up_ = absl::Now() + absl::Milliseconds(250);  // A backlog is cancelled.
+      dialogue_->WritesDone(this);
+      Wait();
+      EndDialogue();
+    }
     queue_.Shutdown();
     while (queue_.Next(&tag_, &ok_)) {
     }
@@ -79,7 +85,40 @@ class GrpcCarrier::Rpc {
     return Outcome();
   }
 
+  absl::Status Say(const absl::Cord& request, absl::Cord* reply) override {
+    if (!dialogue_) {
+      dialogue_ = stub_.PrepareCall(&client_, path_, &queue_);
+      dialogue_->StartCall(this);
+      Wait();
+    }
+    if (ok_) {
+      dialogue_->Write(ToGrpc(request), this);
+      Wait();
+    }
+    grpc::ByteBuffer incoming;
+    if (ok_ && reply != nullptr) {
+      dialogue_->Read(&incoming, this);
+      if (!Spin()) Wait();
+    }
+    if (!ok_ || cancelled_) {
+      EndDialogue();
+      GF_RETURN_IF_ERROR(Outcome());
+      return absl::DataLossError("the daemon ended the stream too soon");
+    }
+    stopping_ = absl::OkStatus();  // The answer may have come within the grace.
+    give_up_ = absl::InfiniteFuture();
+    if (reply == nullptr) return absl::OkStatus();
+    GF_ASSIGN_OR_RETURN(*reply, FromGrpc(incoming));
+    return absl::OkStatus();
+  }
+
  private:
+  void EndDialogue() {
+    dialogue_->Finish(&status_, this);
+    Wait();
+    dialogue_.reset();
+  }
+
   template <typename Time>
   bool Poll(const Time& until) {
     return queue_.AsyncNext(&tag_, &ok_, until) == grpc::CompletionQueue::GOT_EVENT;
@@ -125,6 +164,7 @@ class GrpcCarrier::Rpc {
   grpc::GenericStub stub_{carrier_.Take()};
   grpc::CompletionQueue queue_;
   grpc::ClientContext client_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> dialogue_;
   grpc::Status status_;
   void* tag_ = nullptr;  // of the last completion
   bool ok_ = false;      // likewise
@@ -141,6 +181,10 @@ absl::Status GrpcCarrier::CarryUnary(CallContext& context, Call& call, const abs
 absl::Status GrpcCarrier::CarryStream(CallContext& context, Call& call, Producer produce,
                                       Consumer consume) {
   return Rpc(*this, context, call).Stream(produce, consume);
+}
+
+std::unique_ptr<Dialogue> GrpcCarrier::CarryDialogue(CallContext& context, Call& call) {
+  return std::make_unique<Rpc>(*this, context, call);
 }
 
 }  // namespace gpuferry
