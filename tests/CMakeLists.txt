@@ -21,6 +21,8 @@ add_executable(engine_tests
   expr/checker_test.cc
   expr/tracer_test.cc)
 target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
+set_source_files_properties(device/codegen_test.cc PROPERTIES
+  INCLUDE_DIRECTORIES "${CUDAToolkit_INCLUDE_DIRS}")
 add_library(visible_locks OBJECT support/visible_locks.cc)
 target_link_libraries(visible_locks PRIVATE gpuferry_core)
 if(GPUFERRY_SANITIZE STREQUAL thread)

@@ -1,17 +1,14 @@
 #include "server/expr/interpreter.h"
 
-#include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <memory>
+#include <type_traits>
+#include <utility>
 
 #include "server/expr/operations.h"
 
 namespace gpuferry::server {
 namespace {
-
-// Small enough for the registers of a usual expression to stay in the first-level cache.
-constexpr uint64_t kBlock = 512;
 
 using operations::Complex;
 using operations::StoredBfloat;
@@ -108,40 +105,6 @@ void StoreBlock(Dtype dtype, const std::byte* from, std::byte* to, size_t count)
       Put(to, i, stored);
     }
   });
-}
-
-void Interpret(const Program& program, std::span<const std::byte* const> inputs,
-               std::span<const uint64_t> scalars, std::byte* output, uint64_t count) {
-  const uint64_t block = std::min(count, kBlock);
-  const auto memory =
-      std::make_unique_for_overwrite<std::byte[]>(8 * block * program.instructions.size());
-  const auto at = [&](size_t index) { return &memory[8 * block * index]; };
-  Partial total(program.reduction, program.dtype);
-  for (uint64_t done = 0; done < count; done += block) {
-    const size_t length = std::min(block, count - done);
-    for (size_t index = 0; index < program.instructions.size(); ++index) {
-      const Instruction& one = program.instructions[index];
-      const size_t size = SizeOf(one.type);
-      if (one.op == Op::kInput) {
-        LoadBlock(one.type, inputs[one.args[0]] + done * size, at(index), length);
-      } else if (one.op != Op::kScalar) {
-        Apply(one.op, one.type, {at(one.args[0]), at(one.args[1]), at(one.args[2])}, at(index),
-              length);
-      } else if (done == 0) {
-        for (size_t i = 0; i < length; ++i)
-          std::memcpy(at(index) + i * size, &scalars[one.args[0]], size);
-      }
-    }
-    if (program.reduction == Reduction::kNone) {
-      StoreBlock(program.dtype, at(program.result), output + done * SizeOf(program.dtype), length);
-    } else {
-      Partial part(program.reduction, program.dtype);  // Summing by blocks loses less.
-      part.Accumulate({at(program.result), 8 * length});
-      total.Merge(part);
-    }
-  }
-  if (program.reduction == Reduction::kNone) return;
-  IsFloat(program.dtype) ? Put(output, 0, total.real) : Put(output, 0, total.integer);
 }
 
 bool IsDefined(Op op, Dtype type) { return FindBlockFunction(op, type) != nullptr; }

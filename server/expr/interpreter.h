@@ -1,6 +1,6 @@
 #pragma once
 
-// Runs programs on the CPU, one instruction at a time over blocks of elements.
+// The operations as the CPU runs them: on blocks of elements, and on constants.
 
 #include <array>
 #include <cstddef>
@@ -10,11 +10,6 @@
 #include "server/expr/program.h"
 
 namespace gpuferry::server {
-
-// Writes `count` elements to `output`; or for a reduction, one value of its output type. A scalar
-// is its register type's bytes, padded with zeros.
-void Interpret(const Program& program, std::span<const std::byte* const> inputs,
-               std::span<const uint64_t> scalars, std::byte* output, uint64_t count);
 
 // Whether operations.h has `op` for arguments of a register type. A program holds no others.
 bool IsDefined(Op op, Dtype type);

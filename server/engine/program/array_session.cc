@@ -81,7 +81,10 @@ absl::StatusOr<Tensor> ArraySession::Import(BufferRef buffer, uint64_t offset,
 
 absl::Status ArraySession::Compute(std::span<Tensor> results) {
   for (Tensor& result : results) {
-    GF_ASSIGN_OR_RETURN(result, Catching([&] { return graph_.Dense(result); }));
+    // Of a formula, only the part that is wanted gets computed.
+    const bool lazy = result.node->kind == Node::kMap || result.node->kind == Node::kIota;
+    GF_ASSIGN_OR_RETURN(
+        result, Catching([&] { return lazy ? graph_.Whole(result) : graph_.Dense(result); }));
     if (!result.layout.FitsIn(result.node->size))
       return absl::InternalError("a result leaves its array");
   }

@@ -61,7 +61,10 @@ int CostOf(const Node& node) {
   if (node.kind == Node::kGather) return kTrivialCost;
   if (node.kind != Node::kMap) return 1;
   if (node.op == Op::kPhilox) return kCheapCost;
-  return SignatureOf(node.op).rule == kMath || node.op == Op::kPower ? kTrivialCost : 1;
+  constexpr Op kSlow[] = {Op::kPower, Op::kPowerOfScalar, Op::kRemainder, Op::kFloorDivide,
+                          Op::kFmod};
+  const bool slow = SignatureOf(node.op).rule == kMath || std::ranges::count(kSlow, node.op) > 0;
+  return slow ? kTrivialCost : 1;
 }
 
 class Chooser {
@@ -137,9 +140,10 @@ class Chooser {
 
   bool CanDefer(const Node& node) const {
     const Formula& formula = formulas_[node.step];
-    return options_.defer &&
-           (IsLeaf(node) || (node.bytes() >= kMinDeferredBytes && Expands(node) &&
-                             formula.cost <= kCheapCost && !formula.reads_shared));
+    // One that reads nothing is usually data that is made once and used often.
+    const int most = formula.read_bytes == 0 ? kTrivialCost : kCheapCost;
+    return options_.defer && (IsLeaf(node) || (node.bytes() >= kMinDeferredBytes && Expands(node) &&
+                                               formula.cost <= most && !formula.reads_shared));
   }
 
   bool CanInline(const Node& node) const {

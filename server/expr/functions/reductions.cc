@@ -120,10 +120,10 @@ Tensor CallNanExtreme(const Arguments& args, bool largest) {
 }
 
 Tensor CallArgExtreme(const Arguments& args, bool largest, bool skip_nan) {
-  const auto [x, axes, keepdims] = ReductionArguments(args);
   if (args["axis"].object().As<Sequence>() != nullptr) {
     args["axis"].Refuse(ErrorKind::kType, "must be one axis");
   }
+  const auto [x, axes, keepdims] = ReductionArguments(args);
   if (!skip_nan || !IsInexact(x.dtype())) return ArgExtreme(largest, x, axes, keepdims);
   const Tensor numbers = WithoutNan(x, largest ? -kInfinity : kInfinity);
   const Tensor found = ArgExtreme(largest, numbers, axes, keepdims);
@@ -194,11 +194,11 @@ constexpr Function kFunctions[] = {
 
 }  // namespace
 
-ReductionArguments::ReductionArguments(const Arguments& args)
+ReductionArguments::ReductionArguments(const Arguments& args, bool as_ufunc)
     : x(args["x"].AsTensor()), keepdims(args["keepdims"].BoolOr(false)) {
   const Argument axis = args["axis"];
-  if (x.rank() == 0 && axis.object().As<Value>() != nullptr) {
-    axis.AsAxis(1);  // NumPy lets a 0-d array have an axis 0 or -1.
+  if (as_ufunc && x.rank() == 0 && axis.object().As<Value>() != nullptr) {
+    axis.AsAxis(1);
   } else {
     axes = axis.AsAxes(x.rank());
   }

@@ -28,7 +28,8 @@ int64_t ReducedCount(const Tensor& x, std::span<const int> axes);
 
 // The arguments "x", "axis" and "keepdims" of a call.
 struct ReductionArguments {
-  explicit ReductionArguments(const Arguments& args);
+  // NumPy's ufuncs, but not its statistics, let a 0-d array have an axis 0 or -1.
+  explicit ReductionArguments(const Arguments& args, bool as_ufunc = true);
 
   Tensor x;
   std::vector<int> axes;

@@ -148,7 +148,7 @@ def test_another_encoding_is_named(daemon, encoding, cause):
 def test_an_error_is_marked_in_its_line(daemon, first):
     Path("p.py").write_bytes(f"\ufeff{first}\r\n\r\ny = λ + z\r\ny\r\n".encode())
     cause, *mark = daemon.cli("eval", "-f", "p.py", "x=x.npy", status=1).stderr.splitlines()
-    assert cause.startswith('gpuferry: line 3, column 9: unknown name "z"')
+    assert cause.startswith("gpuferry: line 3, column 9: no operand")
     assert mark == ["  y = λ + z", "          ^"]
 
 

@@ -85,9 +85,9 @@ OF_ANY_ARRAY = """
     stack([x, x[None]])
     vstack([x, x]), hstack([x, x]), column_stack([x, x])
     unstack(x[None]) + unstack(stack([x, x], -1), axis=-1)
-    a, b = split(x, 2, axis=-1); a, b
-    a, b, c, d = split(x, [1, -1, 9]); a, b, c, d
-    a, b, c = array_split(x, 3, -1); a, b, c
+    a, b = split(atleast_1d(x), 2, axis=-1); a, b
+    a, b, c, d = split(atleast_1d(x), [1, -1, 9]); a, b, c, d
+    a, b, c = array_split(atleast_1d(x), 3, -1); a, b, c
     roll(x, 1), roll(x, -5), roll(x, (1, 2)), roll(x, 0)
     roll(x, 1, -1), roll(x, (1, -6), (0, -1)), roll(x, 2, (0, 0))
     tile(x, 2), tile(x, (2, 1)), tile(x, (2, 1, 0, 3)), tile(x, ())

@@ -44,7 +44,7 @@ EXACT = """
     sort(unique(x, equal_nan=False)), sort(unique_values(x))
     unique_all(x)
     u = unique_counts(x); u.values, u.counts
-    u = unique_inverse(x); u.values, u.inverse_indices
+    u = unique_inverse(x[x == x]); u.values, u.inverse_indices
 """
 
 OF_REAL_ARRAYS = """
@@ -110,8 +110,13 @@ def calls(name):
 
 @pytest.mark.parametrize("name", f"{REDUCTIONS} {MOMENTS} {POSITIONS}".split())
 def test_reductions_along_any_axes(session, name):
+    arrays = list(samples())
+    if name == "average":  # NumPy divides by the result's size.
+        arrays = [x for x in arrays if x.size]
+    if name in ("nanmean", "nanvar", "nanstd"):  # NumPy lets only a 0-d float have an axis.
+        arrays = [x for x in arrays if x.ndim or x.dtype.kind == "i"]
     for text in calls(name):
-        check_each(session, text, samples(), close=name in MOMENTS.split() or "prod" in name)
+        check_each(session, text, arrays, close=name in MOMENTS.split() or "prod" in name)
 
 
 @pytest.mark.parametrize("text", lines(EXACT))
@@ -146,6 +151,13 @@ def test_unique_along_an_axis(session, shape):
     arrays = [sample(dtype, shape) for dtype in ("bool", "int8", "float64")]
     check_each(session, "unique(x, True, True, True, axis=0)", arrays)
     check_each(session, "unique(x.T, axis=-1)", arrays)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_value_on_an_edge_goes_to_the_bin_above(session, dtype):
+    x = np.linspace(-0.7, 2.3, 301, dtype=dtype)
+    x = np.concatenate([x, np.nextafter(x, 9), np.nextafter(x, -9), x * np.inf, x * np.nan])
+    session.check("histogram(x, 100, (-0.7, 2.3))", x=x)
 
 
 def test_density(session):

@@ -207,7 +207,8 @@ Object Diag(const Arguments& args) {
   if (x.layout.rank() != 1) args["x"].Refuse(ErrorKind::kValue, "must have 1 or 2 axes");
   const int64_t side = x.layout.size() + std::abs(offset);
   const Tensor zeros = args.graph.Whole(Full(args.graph, {side, side}, false, x.Read().dtype()));
-  return WholeOf(args.graph.Update(zeros.With(DiagonalOf(zeros.layout, offset, 0, 1)), x.Read()));
+  const Tensor diagonal = zeros.With(DiagonalOf(zeros.layout, offset, 0, 1));
+  return Tensor{args.graph.Update(diagonal, x.Read()), zeros.layout};
 }
 
 Object Fill(const Arguments& args) {

@@ -95,7 +95,7 @@ constexpr Function kFunctions[] = {
 
 }  // namespace
 
-// Every value takes the same steps, so the search is straight-line code and fuses.
+// Every value takes the same steps, so the search is straight-line code.
 Tensor Searchsorted(const Tensor& sorted, const Tensor& values, Side side) {
   Tensor found = Full(sorted.graph(), values.shape(), 0, Dtype::kInt64);
   if (sorted.size() == 0) return found;

@@ -28,7 +28,8 @@ Tensor RunNumbers(const Tensor& order, const Tensor& starts) {
   if (order.size() == 0) return order;
   Graph& graph = order.graph();
   const Tensor zeros = graph.Whole(Full(graph, order.shape(), 0, Dtype::kInt64));
-  return WholeOf(graph.Scatter(LoopOutput::kScatter, zeros.node, order, Cumsum(starts, 0) - 1));
+  return {graph.Scatter(LoopOutput::kScatter, zeros.node, order, Cumsum(starts, 0) - 1),
+          zeros.layout};
 }
 
 // For each element, the number of distinct ones that sort before it.

@@ -21,7 +21,7 @@ Tensor CountByBin(const Tensor& bins, int64_t count) {
   Tensor zeros = graph.Whole(Full(graph, {count}, 0, Dtype::kInt64));
   if (bins.size() == 0 || count == 0) return zeros;
   const Tensor ones = Full(graph, bins.shape(), 1, Dtype::kInt64);
-  return WholeOf(graph.Scatter(LoopOutput::kScatterAdd, zeros.node, bins, ones));
+  return {graph.Scatter(LoopOutput::kScatterAdd, zeros.node, bins, ones), zeros.layout};
 }
 
 // Atomic additions would round differently from run to run, so it sorts the weights by bin.
@@ -44,7 +44,7 @@ Tensor SumByBin(const Tensor& bins, const Tensor& weights, int64_t count) {
   const Tensor totals = Flatten(graph.Call(Scan{Combine::kSum}, inputs, {{dtype, row}})[0]);
   const auto sums =
       graph.Scatter(LoopOutput::kScatter, zeros.node, Where(ends, sorted, -1), totals);
-  return Cast(WholeOf(sums), weights.dtype());
+  return Cast({sums, zeros.layout}, weights.dtype());
 }
 
 Tensor WeightsLike(const Argument& argument, const Tensor& x) {
@@ -72,6 +72,7 @@ Object Bincount(const Arguments& args) {
   if (!args["weights"]) return CountByBin(bins, count);
   const Tensor weights = WeightsLike(args["weights"], x);
   if (IsComplex(weights.dtype())) args["weights"].Refuse(ErrorKind::kType, "must be real");
+  if (x.size() == 0) return CountByBin(bins, count);  // NumPy gives integers here.
   return SumByBin(bins, Cast(weights, Dtype::kFloat64), count);
 }
 
@@ -100,12 +101,14 @@ Tensor EvenEdges(const Arguments& args, const Tensor& x, int64_t count) {
                     "a histogram's range must be finite, ascending, and wide enough for its bins");
 }
 
-Tensor Edges(const Arguments& args, const Tensor& x) {
-  const Argument bins = args["bins"];
+bool IsCount(const Argument& bins) {
   if (bins.object().As<std::string>() != nullptr) {
     bins.Refuse(ErrorKind::kValue, "must be a number of bins or their edges");
   }
-  if (!bins || bins.AsTensor().rank() == 0) return EvenEdges(args, x, bins.IntOr(10));
+  return !bins || bins.AsTensor().rank() == 0;
+}
+
+Tensor GivenEdges(const Argument& bins) {
   const Tensor edges = bins.AsTensor();
   if (edges.rank() != 1 || edges.size() == 0) bins.Refuse(ErrorKind::kValue, "must be a vector");
   const int64_t count = edges.size() - 1;
@@ -113,14 +116,24 @@ Tensor Edges(const Arguments& args, const Tensor& x) {
                     "a histogram's edges must ascend");
 }
 
+// The last of evenly spaced edges that is at or below each `x`: a guess, corrected for rounding.
+Tensor EvenBins(const Tensor& x, const Tensor& edges) {
+  const int64_t count = edges.size() - 1;
+  const Tensor first = Cast(Select(edges, 0, 0), Dtype::kFloat64);
+  const Tensor share = (x - first) / (Select(edges, 0, count) - first);
+  const Tensor guess = Clamp(Cast(share * count, Dtype::kInt64), 0, count - 1);
+  return guess - 1 + LessEqual(Lookup(edges, guess), x) + LessEqual(Lookup(edges, guess + 1), x);
+}
+
 Object Histogram(const Arguments& args) {
   const Tensor given = args["x"].AsTensor();
   if (IsComplex(given.dtype())) args["x"].Refuse(ErrorKind::kType, "must be real");
   const Tensor x = Flatten(given.dtype() == Dtype::kBool ? Cast(given, Dtype::kUint8) : given);
-  const Tensor edges = Edges(args, x);
+  const bool even = IsCount(args["bins"]);
+  const Tensor edges = even ? EvenEdges(args, x, args["bins"].IntOr(10)) : GivenEdges(args["bins"]);
   const int64_t count = edges.size() - 1;
   const Tensor bins = Where(Equal(x, Select(edges, 0, count)), count - 1,  // The last is closed.
-                            Searchsorted(edges, x, Side::kRight) - 1);
+                            even ? EvenBins(x, edges) : Searchsorted(edges, x, Side::kRight) - 1);
   Tensor totals = args["weights"] ? SumByBin(bins, WeightsLike(args["weights"], given), count)
                                   : CountByBin(bins, count);
   if (args["density"].BoolOr(false)) {

@@ -44,14 +44,14 @@ Tensor SquaredMagnitude(const Tensor& x) {
 }
 
 Tensor CallMean(const Arguments& args, bool skip_nan) {
-  const auto [x, axes, keepdims] = ReductionArguments(args);
+  const auto [x, axes, keepdims] = ReductionArguments(args, /*as_ufunc=*/false);
   const Dtype dtype = args["dtype"].MaybeDtype().value_or(InexactDtype(x.dtype()));
   const Tensor terms = IsInexact(dtype) ? x : Cast(x, dtype);
   return Cast(SampleOf(args, terms, axes, skip_nan).Mean(keepdims), dtype);
 }
 
 Tensor CallSpread(const Arguments& args, bool root, bool skip_nan) {
-  const auto [x, axes, keepdims] = ReductionArguments(args);
+  const auto [x, axes, keepdims] = ReductionArguments(args, /*as_ufunc=*/false);
   const Sample sample = SampleOf(args, x, axes, skip_nan);
   const Tensor mean = args["mean"] ? args["mean"].AsTensor() : sample.Mean(true);
   const Tensor squares = SquaredMagnitude(sample.x - BroadcastTo(mean, x.shape()));
@@ -76,7 +76,7 @@ Tensor WeightsFor(const Argument& argument, const Tensor& x, std::span<const int
 }
 
 Object Average(const Arguments& args) {
-  const auto [x, axes, keepdims] = ReductionArguments(args);
+  const auto [x, axes, keepdims] = ReductionArguments(args, /*as_ufunc=*/false);
   const bool returned = args["returned"].BoolOr(false);
   if (!args["weights"]) {
     const Tensor mean = Mean(x, axes, keepdims);

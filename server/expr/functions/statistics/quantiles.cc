@@ -48,7 +48,7 @@ class OrderStatistics {
 };
 
 Tensor Median(const Arguments& args, bool skip_nan) {
-  const OrderStatistics sorted(ReductionArguments(args), skip_nan);
+  const OrderStatistics sorted(ReductionArguments(args, /*as_ufunc=*/false), skip_nan);
   const Tensor low = sorted.At(Apply("//", {sorted.last(), 2}));
   const Tensor high = sorted.At(Apply("//", {sorted.last() + 1, 2}));
   const Tensor wide = Cast(low, DoubleDtype(low.dtype()));
@@ -65,7 +65,7 @@ Tensor Between(const Tensor& low, const Tensor& high, const Tensor& share, Dtype
 }
 
 Tensor Quantile(const Arguments& args, int whole, bool skip_nan) {
-  const ReductionArguments call(args);
+  const ReductionArguments call(args, /*as_ufunc=*/false);
   if (IsComplex(call.x.dtype())) args["x"].Refuse(ErrorKind::kType, "must be real");
   const std::string_view method =
       args["method"].OneOf({"linear", "lower", "higher", "nearest", "midpoint"});
