@@ -49,3 +49,7 @@ dependencies:
       - hatchling==1.33.*
       - types-grpcio==1.85.*
       - types-protobuf==7.37.*
+      # Other people's code, which the tests run on gpuferry.numpy
+      - dask[distributed]==2026.11.*
+      - scikit-learn==1.9.*
+      - scipy==1.17.*

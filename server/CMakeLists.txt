@@ -1,5 +1,53 @@
-file(GLOB_RECURSE expr CONFIGURE_DEPENDS expr/*.cc)
-add_library(gpuferry_expr ${expr})
+add_library(gpuferry_expr
+  expr/checker.cc
+  expr/functions/arrays/creation.cc
+  expr/functions/arrays/data_types.cc
+  expr/functions/arrays/joining.cc
+  expr/functions/arrays/random.cc
+  expr/functions/arrays/repetition.cc
+  expr/functions/arrays/views.cc
+  expr/functions/builtins.cc
+  expr/functions/formulas.cc
+  expr/functions/idioms.cc
+  expr/functions/indexing.cc
+  expr/functions/linalg/einsum.cc
+  expr/functions/linalg/factorizations.cc
+  expr/functions/linalg/fft.cc
+  expr/functions/linalg/linalg.cc
+  expr/functions/linalg/matmul.cc
+  expr/functions/linalg/matrices.cc
+  expr/functions/linalg/norms.cc
+  expr/functions/linalg/products.cc
+  expr/functions/ordering/searching.cc
+  expr/functions/ordering/sets.cc
+  expr/functions/ordering/sorting.cc
+  expr/functions/reductions.cc
+  expr/functions/selection.cc
+  expr/functions/statistics/cumulative.cc
+  expr/functions/statistics/histograms.cc
+  expr/functions/statistics/moments.cc
+  expr/functions/statistics/quantiles.cc
+  expr/graph/graph.cc
+  expr/graph/layout.cc
+  expr/graph/program_error.cc
+  expr/interpreter.cc
+  expr/syntax/lexer.cc
+  expr/syntax/parser.cc
+  expr/syntax/simple_text.cc
+  expr/trace/arguments.cc
+  expr/trace/calls.cc
+  expr/trace/conversion.cc
+  expr/trace/names.cc
+  expr/trace/registry.cc
+  expr/trace/tracer.cc
+  expr/typing/builder.cc
+  expr/typing/composites.cc
+  expr/typing/elementwise.cc
+  expr/typing/integer.cc
+  expr/typing/parameters.cc
+  expr/typing/promotion.cc
+  expr/typing/python_numbers.cc
+  expr/value.cc)
 target_include_directories(gpuferry_expr PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gpuferry_expr PUBLIC gpuferry_core absl::flat_hash_map absl::inlined_vector)
 # NumPy rounds a * b + c twice.
@@ -23,22 +71,83 @@ endforeach()
 configure_file(device/cuda/loops/headers.h.in
   ${PROJECT_BINARY_DIR}/generated/server/device/cuda/loops/headers.h @ONLY)
 
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS device/*.cu)
-add_library(gpuferry_kernels OBJECT ${kernels})
+add_library(gpuferry_kernels OBJECT
+  device/cuda/kernels.cu
+  device/cuda/loops/kernel/interpreter.cu
+  device/cuda/routines/radix_sort.cu
+  device/cuda/routines/scan_kernels.cu
+  device/cuda/routines/sort_kernels.cu)
 target_include_directories(gpuferry_kernels PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/proto)
 target_link_libraries(gpuferry_kernels PRIVATE absl::config)
 # NumPy rounds a * b + c twice.
 target_compile_options(gpuferry_kernels PRIVATE --fmad=false)
 
-file(GLOB_RECURSE device CONFIGURE_DEPENDS device/*.cc)
-add_library(gpuferry_device ${device})
+add_library(gpuferry_device
+  device/cpu/cpu_device.cc
+  device/cpu/cpu_kernels.cc
+  device/cpu/cpu_stream.cc
+  device/cpu/libraries/factorizations.cc
+  device/cpu/libraries/fourier.cc
+  device/cpu/libraries/libraries.cc
+  device/cpu/libraries/openblas.cc
+  device/cpu/libraries/products.cc
+  device/cpu/primitives/block_access.cc
+  device/cpu/primitives/block_reducer.cc
+  device/cpu/primitives/loop_interpreter.cc
+  device/cpu/primitives/scan.cc
+  device/cpu/primitives/sort.cc
+  device/cpu/primitives/tiling.cc
+  device/cuda/context.cc
+  device/cuda/cuda_device.cc
+  device/cuda/cuda_stream.cc
+  device/cuda/diagnosis.cc
+  device/cuda/libraries/factorizations.cc
+  device/cuda/libraries/fourier.cc
+  device/cuda/libraries/handle_pool.cc
+  device/cuda/libraries/libraries.cc
+  device/cuda/libraries/products.cc
+  device/cuda/libraries/solver.cc
+  device/cuda/loops/arrangement.cc
+  device/cuda/loops/launches.cc
+  device/cuda/loops/loop_cache.cc
+  device/cuda/loops/loop_runner.cc
+  device/cuda/loops/lowered_loop.cc
+  device/cuda/loops/nvrtc.cc
+  device/cuda/loops/script.cc
+  device/cuda/loops/source.cc
+  device/cuda/pcie_link.cc
+  device/cuda/routines/scan.cc
+  device/cuda/routines/sort.cc
+  device/host_memory.cc
+  device/libraries/product_pieces.cc
+  device/libraries/shared_library.cc
+  device/watchdog.cc)
 target_include_directories(gpuferry_device PUBLIC ${PROJECT_SOURCE_DIR})
 # The static runtime opens the driver on demand, so the daemon also starts without one.
 target_link_libraries(gpuferry_device
   PUBLIC gpuferry_expr PRIVATE gpuferry_kernels absl::linked_hash_map absl::log CUDA::cudart_static CUDA::nvrtc)
 
-file(GLOB_RECURSE engine CONFIGURE_DEPENDS engine/*.cc)
-add_library(gpuferry_engine ${engine})
+add_library(gpuferry_engine
+  engine/bench/benchmark_turn.cc
+  engine/bench/overlap_benchmark.cc
+  engine/bench/transfer_benchmark.cc
+  engine/engine.cc
+  engine/exec/bulk_scheduler.cc
+  engine/exec/job.cc
+  engine/exec/kernel_cache.cc
+  engine/exec/pipeline.cc
+  engine/memory/allocator.cc
+  engine/memory/buffer_table.cc
+  engine/memory/staging_pool.cc
+  engine/program/array_session.cc
+  engine/program/block_pool.cc
+  engine/program/executor.cc
+  engine/program/fusion.cc
+  engine/program/loop_axes.cc
+  engine/program/loop_builder.cc
+  engine/program/planner.cc
+  engine/program/session_table.cc
+  engine/program/verdict.cc)
 target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map
   absl::flat_hash_set absl::linked_hash_map absl::log)
 
