@@ -13,13 +13,14 @@
 #include "server/engine/engine.h"
 #include "server/engine/program/block_pool.h"
 #include "server/engine/program/verdict.h"
+#include "server/expr/graph/program_error.h"
 
 namespace gpuferry::server {
 
 // gpuferry.v1.PlanStep describes the fields.
 struct PlanStep {
   std::string description;
-  uint64_t statement = 0;
+  Position position;
   uint64_t bytes = 0;
   absl::Duration time;
 };

@@ -154,7 +154,7 @@ uint64_t LoopBuilder::BytesMoved(const Operand& operand) const {
   return count * SizeOf(operand.dtype);
 }
 
-absl::Status LoopBuilder::Run(uint64_t reduced, uint64_t statement) {
+absl::Status LoopBuilder::Run(uint64_t reduced, const Position& position) {
   LoopCall call = {
       .loop = loop_, .extents = shape_, .scalars = scalars_, .flags = executor_.verdicts().flags()};
   call.operands.reserve(operands_.size());
@@ -181,11 +181,11 @@ absl::Status LoopBuilder::Run(uint64_t reduced, uint64_t statement) {
   const double work = static_cast<double>(CountOf(shape_)) *
                       static_cast<double>(loop_.instructions.size() + 4 * operands_.size());
   return executor_.Run(std::move(call), work,
-                       [&, extents = call.extents] { return Describe(extents, statement); });
+                       [&, extents = call.extents] { return Describe(extents, position); });
 }
 
-PlanStep LoopBuilder::Describe(const Extents& extents, uint64_t statement) const {
-  PlanStep step = {.statement = statement};
+PlanStep LoopBuilder::Describe(const Extents& extents, const Position& position) const {
+  PlanStep step = {.position = position};
   for (const Operand& operand : operands_) step.bytes += BytesMoved(operand);
   std::vector<std::string> words;
   for (const Instruction& one : loop_.instructions) {

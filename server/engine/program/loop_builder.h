@@ -48,7 +48,7 @@ class LoopBuilder {
   void ShrinkTo(const Size& size);
 
   // `reduced` has a bit for each axis that the outputs reduce.
-  absl::Status Run(uint64_t reduced, uint64_t statement);
+  absl::Status Run(uint64_t reduced, const Position& position);
 
  private:
   struct Operand {
@@ -69,7 +69,7 @@ class LoopBuilder {
   uint16_t AddScalar(uint64_t bits);
   uint16_t AddOperand(Operand operand);
   uint64_t BytesMoved(const Operand& operand) const;
-  PlanStep Describe(const Extents& extents, uint64_t statement) const;
+  PlanStep Describe(const Extents& extents, const Position& position) const;
 
   Executor& executor_;
   Extents shape_;

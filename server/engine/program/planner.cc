@@ -169,7 +169,7 @@ absl::Status Planner::RunMembers() {
     builder_.AddOutput(output, node->storage, layout, 0);
     reduces |= output.kind == LoopOutput::kReduce;
   }
-  return builder_.Run(reduces ? *reduced_axes_ : 0, members_.back().node->position.statement);
+  return builder_.Run(reduces ? *reduced_axes_ : 0, members_.back().node->position);
 }
 
 absl::Status Planner::Overwrite(Node& node) {
@@ -198,7 +198,7 @@ absl::Status Planner::Overwrite(Node& node) {
       GF_ASSIGN_OR_RETURN(copies.emplace_back(), executor_.Allocate(dense.size() * SizeOf(dtype)));
       builder_.AddOutput({LoopOutput::kStore, dtype, 0, instruction}, copies.back(), dense, 0);
     }
-    GF_RETURN_IF_ERROR(builder_.Run(0, node.position.statement));
+    GF_RETURN_IF_ERROR(builder_.Run(0, node.position));
     builder_.Begin(shape);
     for (size_t i = 0; i < sources.size(); ++i)
       sources[i].first = builder_.Load(copies[i], sources[i].second, dense);
@@ -214,7 +214,7 @@ absl::Status Planner::Overwrite(Node& node) {
                      node.storage,
                      scatters ? Layout{shape, Extents(shape.size(), 0)} : node.extra->region,
                      scatters ? node.size : 0);
-  return builder_.Run(0, node.position.statement);
+  return builder_.Run(0, node.position);
 }
 
 absl::Status Planner::CopyAround(Node& node, const std::shared_ptr<Storage>& old,
@@ -229,7 +229,7 @@ absl::Status Planner::CopyAround(Node& node, const std::shared_ptr<Storage>& old
     copier.Begin(slab.shape);
     copier.AddOutput({LoopOutput::kStore, node.dtype, 0, copier.Load(old, node.dtype, slab)},
                      node.storage, slab, 0);
-    GF_RETURN_IF_ERROR(copier.Run(0, node.position.statement));
+    GF_RETURN_IF_ERROR(copier.Run(0, node.position));
   }
   return absl::OkStatus();
 }
@@ -247,7 +247,7 @@ absl::Status Planner::Concatenate(Node& node) {
     node.verdict = executor_.verdicts().Join(node.verdict, std::move(value.verdict));
     builder_.AddOutput({LoopOutput::kStore, node.dtype, 0, value.instruction}, node.storage,
                        whole.Slice(axis, start, part.shape()[axis]), 0);
-    GF_RETURN_IF_ERROR(builder_.Run(0, node.position.statement));
+    GF_RETURN_IF_ERROR(builder_.Run(0, node.position));
     GF_RETURN_IF_ERROR(executor_.NoteVerdictsQueued());
     start += part.shape()[axis];
   }
@@ -259,7 +259,7 @@ absl::Status Planner::CallRoutine(Node& node) {
   GF_RETURN_IF_ERROR(InheritVerdicts(node));
   const Routine& routine = node.extra->routine;
   RoutineCall call = {routine};
-  PlanStep step = {.statement = node.position.statement};
+  PlanStep step = {.position = node.position};
   std::vector<std::shared_ptr<Storage>> copies;
   for (const Tensor& input : node.inputs) {
     std::byte* data = input.node->storage->data;

@@ -22,6 +22,11 @@ bool Accumulates(Dtype dtype) {
          Traits(dtype).kind == 'c';
 }
 
+// A node that has failed already keeps its error.
+void SetExtra(Node& node, Node::Extra extra) {
+  if (!node.extra) node.extra = std::make_unique<Node::Extra>(std::move(extra));
+}
+
 }  // namespace
 
 void CheckShape(const Extents& shape) {
@@ -46,7 +51,12 @@ Tensor Graph::Add(Node::Kind kind, Dtype dtype, const Extents& shape,
     Expect(input.layout.FitsIn(input.node->size), "a view that leaves its array");
   }
   auto node = std::make_shared<Node>(this, kind, dtype, shape, CountOf(shape));
-  node->inputs.assign(inputs.begin(), inputs.end());
+  if (loss.ok() || kind == Node::kStored) {
+    node->inputs.assign(inputs.begin(), inputs.end());
+  } else {
+    node->kind = Node::kFailed;
+    SetExtra(*node, {At(position, loss)});
+  }
   node->position = position;
   if (kind != Node::kStored) pending.push_back(node);
   return {std::move(node), Layout::Dense(shape)};
@@ -66,7 +76,7 @@ Tensor Graph::Stored(const TensorSpec& spec) {
 
 Tensor Graph::Failed(const TensorSpec& spec, absl::Status why) {
   Tensor result = Add(Node::kFailed, spec.dtype, spec.shape, {});
-  result.node->extra = std::make_unique<Node::Extra>(At(position, std::move(why)));
+  SetExtra(*result.node, {At(position, std::move(why))});
   return result;
 }
 
@@ -93,7 +103,7 @@ Tensor Graph::Dense(const Tensor& x) { return x.layout.IsDense() ? x : Whole(x);
 Tensor Graph::Require(const Tensor& holds, const Tensor& value, absl::Status error) {
   Expect(holds.dtype() == Dtype::kBool && holds.shape() == value.shape(), "a wrong condition");
   Tensor result = Add(Node::kRequire, value.dtype(), value.shape(), std::array{holds, value});
-  result.node->extra = std::make_unique<Node::Extra>(At(position, std::move(error)));
+  SetExtra(*result.node, {At(position, std::move(error))});
   return result;
 }
 
@@ -125,7 +135,7 @@ std::shared_ptr<Node> Graph::Update(const Tensor& target, const Tensor& value) {
   if (target.size() == 0) return target.node;
   Tensor result = Add(Node::kUpdate, target.dtype(), target.node->shape,
                       std::array{WholeOf(target.node), value});
-  result.node->extra = std::make_unique<Node::Extra>(absl::OkStatus(), target.layout);
+  SetExtra(*result.node, {absl::OkStatus(), target.layout});
   return std::move(result.node);
 }
 
@@ -166,8 +176,7 @@ std::vector<Tensor> Graph::Call(Routine routine, std::span<const Tensor> inputs,
     tensors.push_back(Add(Node::kResult, spec.dtype, spec.shape, {&call, 1}));
     tensors.back().node->axes = tensors.size() - 1;
   }
-  call.node->extra =
-      std::make_unique<Node::Extra>(absl::OkStatus(), call.layout, routine, std::move(results));
+  SetExtra(*call.node, {absl::OkStatus(), call.layout, routine, std::move(results)});
   return tensors;
 }
 

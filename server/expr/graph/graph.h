@@ -80,6 +80,7 @@ class Graph {
   Runtime& runtime() const { return runtime_; }
 
   Position position;  // given to new nodes
+  absl::Status loss;  // While this is an error, new nodes fail with it.
   // The nodes that are not stored, inputs first. The runtime takes them from here.
   std::vector<std::weak_ptr<Node>> pending;
 

@@ -21,6 +21,7 @@ struct Position {
   uint64_t statement = 0;  // among all of the session's
   uint32_t line = 0;       // in the text that brought it
   uint32_t column = 0;     // in characters, from the start of the line
+  uint64_t label = 0;      // the client's own for the statement
 };
 
 // Attaches the position, unless the error has one already. The message stays as it is.

@@ -38,19 +38,27 @@ std::optional<size_t> WrittenArgument(const Statement& statement, const SyntaxNo
 class Machine {
  public:
   Machine(Graph& graph, Names& names) : graph_(graph), names_(names) {}
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+  ~Machine() { graph_.loss = absl::OkStatus(); }
+
+  // The session may be resumed, and must not then have stale values.
+  void Stop(const absl::Status& why) {
+    if (why.ok() || !stopped_.ok()) return;
+    stopped_ = why;
+    graph_.loss = absl::AbortedError(absl::StrCat("its result was lost: ", why.message()));
+  }
+  const absl::Status& stopped() const { return stopped_; }
 
   // Gives the value of an expression, and None for any other statement.
-  absl::StatusOr<Object> Run(const Statement& statement, uint64_t number,
-                             const absl::Status& stopped = {}) {
+  absl::StatusOr<Object> Run(const Statement& statement, uint64_t number, uint32_t label = 0) {
+    // Work that started just before a `del` would store what is about to die.
+    if (statement.kind != Statement::kDelete) Stop(graph_.runtime().Pace(true));
     statement_ = &statement;
-    graph_.position.statement = number;
+    graph_.position = {.statement = number, .label = label};
     items_ = 0;
     try {
       MoveTo(statement.place);
-      // The session may be resumed, and must not then have stale values.
-      if (!stopped.ok() && statement.kind != Statement::kDelete)
-        throw ProgramError(
-            absl::AbortedError(absl::StrCat("its result was lost: ", stopped.message())));
       return Execute();
     } catch (const ProgramError& error) {
       stack_.clear();
@@ -112,9 +120,7 @@ class Machine {
   }
 
   void CountStep() {
-    if (++steps_ % kStepsPerPace != 0) return;
-    if (absl::Status status = graph_.runtime().Pace(false); !status.ok())
-      throw ProgramError(std::move(status));
+    if (++steps_ % kStepsPerPace == 0) Stop(graph_.runtime().Pace(false));
   }
 
   Object Compute(const SyntaxNode& node, std::span<Entry> args) {
@@ -306,6 +312,7 @@ class Machine {
   const Statement* statement_ = nullptr;
   std::vector<Entry> stack_;
   absl::flat_hash_set<std::string_view> poisoned_;  // so that a long tuple is gone through once
+  absl::Status stopped_;
   size_t steps_ = 0;
   size_t items_ = 0;
 };
@@ -330,16 +337,17 @@ absl::Status Tracer::Bind(const std::string& name, absl::StatusOr<Object> value)
   return absl::OkStatus();
 }
 
-absl::Status Tracer::Run(std::string_view text) {
+absl::Status Tracer::Run(std::string_view text, std::span<const uint32_t> labels, bool abandoned) {
   GF_RETURN_IF_ERROR(CheckLength(text, statements_ + 1));
   absl::Status first;
-  absl::Status stopped;
   Machine machine(graph_, names_);
+  if (abandoned) machine.Stop(absl::AbortedError("its caller gave up waiting"));
+  size_t index = 0;
   for (Parser parser(text, /*wants_result=*/false); const Statement* statement = parser.Next();) {
-    first.Update(machine.Run(*statement, ++statements_, stopped).status());
-    if (stopped.ok()) stopped = graph_.runtime().Pace(true);
+    const uint32_t label = index < labels.size() ? labels[index++] : 0;
+    first.Update(machine.Run(*statement, ++statements_, label).status());
   }
-  first.Update(stopped);
+  first.Update(machine.stopped());
   return first;
 }
 
@@ -348,9 +356,9 @@ absl::StatusOr<Object> Tracer::Evaluate(std::string_view text) {
   Machine machine(graph_, names_);
   for (Parser parser(text, /*wants_result=*/true);;) {
     const Statement& statement = *parser.Next();
-    if (statement.is_last) return machine.Run(statement, ++statements_);
-    GF_RETURN_IF_ERROR(machine.Run(statement, ++statements_).status());
-    GF_RETURN_IF_ERROR(graph_.runtime().Pace(true));
+    absl::StatusOr<Object> value = machine.Run(statement, ++statements_);
+    GF_RETURN_IF_ERROR(machine.stopped());
+    if (statement.is_last || !value.ok()) return value;
   }
 }
 

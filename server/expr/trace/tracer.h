@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,7 +27,11 @@ class Tracer {
 
   // Runs every statement, and returns the first error. A statement that fails poisons the names and
   // arrays that it would have written: using them later gives its error.
-  absl::Status Run(std::string_view text);
+  //
+  // Once the caller has gone, or from the start if `abandoned`, the statements compute nothing.
+  // They still make their views, so that a write through one poisons the array behind it.
+  absl::Status Run(std::string_view text, std::span<const uint32_t> labels = {},
+                   bool abandoned = false);
 
   // Runs statements, the last of which is an expression, and gives its value. It stops at the
   // first error.

@@ -94,7 +94,8 @@ absl::Status DeliverPlan(ArraySession& session, Repeated<v1::PlanStep>& plan) {
   for (const PlanStep& step : steps) {
     v1::PlanStep& proto = *plan.Add();
     proto.set_description(step.description);
-    proto.set_statement(step.statement);
+    proto.set_statement(step.position.statement);
+    proto.set_label(step.position.label);
     proto.set_moved_bytes(step.bytes);
     proto.set_time_ms(absl::ToDoubleMilliseconds(step.time));
   }
@@ -110,6 +111,7 @@ v1::ProgramError ErrorToProto(const absl::Status& status) {
   proto.set_statement(position.statement);
   proto.set_line(position.line);
   proto.set_column(position.column);
+  proto.set_label(position.label);
   return proto;
 }
 

@@ -121,7 +121,7 @@ class SessionStream {
     }
     for (const std::string& id : request.free_buffer_ids())
       call_.engine.buffers().Free(call_.account, id).IgnoreError();
-    first.Update(session.tracer().Run(request.statements()));
+    first.Update(session.tracer().Run(request.statements(), request.labels(), request.abandon()));
     return first;
   }
 
