@@ -59,7 +59,8 @@ struct Loop {
       words.insert(words.end(), one.args.begin(), one.args.end());
     }
     for (const LoopOutput& one : outputs) {
-      words.push_back(one.kind << 12 | static_cast<int>(one.combine) << 8 | static_cast<int>(one.dtype));
+      words.push_back(one.kind << 12 | static_cast<int>(one.combine) << 8 |
+                      static_cast<int>(one.dtype));
       words.insert(words.end(), {one.operand, one.value, one.index});
     }
     return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint16_t)};
