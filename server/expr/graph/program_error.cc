@@ -21,7 +21,7 @@ template <typename T>
 T Attached(const absl::Status& status, const char* name) {
   T value{};
   if (std::optional<absl::Cord> bytes = status.GetPayload(name))
-    std::memcpy(&value, bytes->Flatten().data(), sizeof(T));
+    std::memcpy(&value, std::string(*bytes).data(), sizeof(T));
   return value;
 }
 
