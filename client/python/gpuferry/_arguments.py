@@ -29,7 +29,13 @@ def enum_numbers(what: str, enum: Any, names: Iterable[str]) -> list[Any]:
     return [known[check_choice(what, name, known)] for name in names]
 
 
+def unwrapped(obj: Any) -> Any:
+    """The DeviceArray for an array of gpuferry.numpy, which is thus never downloaded."""
+    return obj._as_device_array() if hasattr(type(obj), "_as_device_array") else obj
+
+
 def operand(obj: Any, name: str, plain_dtype: Dtype | None = None) -> Operand:
+    obj = unwrapped(obj)
     return obj._live() if isinstance(obj, DeviceArray) else as_array(obj, name, plain_dtype)
 
 

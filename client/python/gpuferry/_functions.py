@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from gpuferry import _arguments
 from gpuferry._memory.arrays import Array
@@ -30,8 +30,12 @@ def default_client() -> Client:
 def choose(client: Any, *operands: Any) -> Client:
     """The given client; or else that of a device array among the operands; or else the default."""
     if client is None:
-        owners = (one.client for one in operands if isinstance(one, DeviceArray))
-        return next(owners, None) or default_client()
+        for one in operands:
+            if isinstance(one, DeviceArray):
+                return cast(Client, one.client)
+            if hasattr(type(one), "_as_device_array"):
+                return cast(Client, one.device)
+        return default_client()
     if not isinstance(client, Client):
         raise TypeError(f"client must be a gpuferry.Client, not {type(client).__name__}")
     return client

@@ -6,7 +6,7 @@ import operator
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -93,6 +93,8 @@ class Client(Finalized):
         self.address = address or os.environ.get("GPUFERRY_SERVER") or DEFAULT
         self._timeout, self._transport = timeout, transport
         self._last = threading.local()
+        self._session: Any = None  # that of gpuferry.numpy
+        self._before_writing: Callable[[], object] = tuple  # a buffer that the session may read
         addresses = Address.parse_list(self.address)
         credentials = Credentials(
             tls_ca=tls_ca,
@@ -228,7 +230,7 @@ class Client(Finalized):
         if kind is not None:
             _arguments.check_choice("kind", kind, KINDS)
         self._check_open()
-        if isinstance(obj, DeviceArray):
+        if isinstance(obj := _arguments.unwrapped(obj), DeviceArray):
             self._hints([obj._live()])  # which checks that it is ours
             return obj
         if not is_array(obj):
@@ -246,6 +248,33 @@ class Client(Finalized):
             return daemon.create(context, array.shape, wire_dtype(array.dtype), kind or "host")
 
         return cast(DeviceArray, self._run(task))
+
+    def list_buffers(self) -> list[pb.Buffer]:
+        """This identity's buffers on the home daemon, oldest first, whichever client made them."""
+
+        def task(daemon: DaemonConnection, context: CallContext) -> list[pb.Buffer]:
+            request, buffers = pb.ListBuffersRequest(), []
+            while True:
+                page = daemon.stub.unary(context, "ListBuffers", request)
+                buffers += page.buffers
+                if not page.next_page_token:
+                    return buffers
+                request.page_token = page.next_page_token
+
+        return cast(list[pb.Buffer], self._run(task))
+
+    def attach(self, buffer_id: str) -> DeviceArray:
+        """A device array for a buffer that exists, such as one from `gpuferry upload`.
+
+        It is renewed while held. Only its `free` frees it; collecting it or closing does not.
+        """
+        if not isinstance(buffer_id, str):
+            raise TypeError(f"a buffer's id is a str, not {type(buffer_id).__name__}")
+        buffer_id = buffer_id.strip().removeprefix("@")
+        known = [x for x in self._members.daemons if x.stub.info.instance_id]
+        owner = next((x for x in known if buffer_id.startswith(x.stub.info.instance_id)), None)
+        hints = RoutingHints(prefer=owner, home=True)
+        return cast(DeviceArray, self._run(lambda x, context: x.attach(context, buffer_id), hints))
 
     def copy_from_numpy(self, device_array: DeviceArray, array: Array) -> None:
         """Fills a device array from a C-contiguous ndarray of the same dtype and size."""
@@ -379,13 +408,15 @@ class Client(Finalized):
         buffers = [one.buffer for one in operands if isinstance(one, Resident)]
         if any(buffer.client is not self for buffer in buffers):
             raise ValueError("the device array belongs to another client")
-        return RoutingHints(buffers, home, out if isinstance(out, np.ndarray) else None)
+        return RoutingHints(buffers, None, home, out if isinstance(out, np.ndarray) else None)
 
     def _computation(
         self, work: type[Fma | Program], bound: BoundExpression, out: Any, may_stay: bool = True
     ) -> tuple[Task, RoutingHints]:
         target = None if out is None else _arguments.writable(out)
         hints = self._hints([*bound.arrays.values(), target], target)
+        if isinstance(target, Resident):
+            self._before_writing()
 
         def task(daemon: DaemonConnection, context: CallContext) -> Any:
             stays = may_stay and out is None and bool(hints.buffers)
@@ -402,6 +433,8 @@ class Client(Finalized):
     def _copy(self, source: Operand, target: Operand) -> None:
         self._check_open()
         hints = self._hints([source, target])
+        if isinstance(target, Resident):
+            self._before_writing()
         if not transfers.copy_here(source, target):  # which needs no daemon
             self._run(functools.partial(transfers.copy, source, target), hints)
 

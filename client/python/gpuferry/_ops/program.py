@@ -85,11 +85,13 @@ class Program:
         response, buffers = self._daemon.compute_buffers(self._context, "Evaluate", request)
         by_id = {buffer.id: buffer for buffer in buffers}
         if not response.is_tuple:
-            return self._take(by_id.get(response.result.buffer_id) or _inline(response.result), out)
+            return self._take(
+                by_id.get(response.result.buffer_id) or inline_result(response.result), out
+            )
         if out is not None:
             raise ValueError("`out` takes one result, not a tuple")
         return tuple(
-            self._take(by_id.get(x.buffer_id) or _inline(x), None) for x in response.results
+            self._take(by_id.get(x.buffer_id) or inline_result(x), None) for x in response.results
         )
 
     def _take(self, result: Buffer | Array, out: Array | None) -> Any:
@@ -109,6 +111,6 @@ class Program:
         return out
 
 
-def _inline(result: pb.Operand) -> Array:
+def inline_result(result: pb.Operand) -> Array:
     shape = () if result.zero_dim else tuple(result.shape) or (-1,)
     return np.frombuffer(result.raw, dtype_of(result.dtype)).reshape(shape).copy()

@@ -99,7 +99,9 @@ class Work(abc.ABC):
                 message = head if start == first else type(head)()
                 if hasattr(message, "more"):
                     message.more = start + step < end
-                yield Piece(message, fields, start, min(step, end - start))
+                yield Piece(message, fields, start, length := min(step, end - start))
+                if self.context.progress:
+                    self.context.progress(length * width)
 
         def receive(response: Any, data: bytes | memoryview) -> None:
             nonlocal done, held
@@ -226,6 +228,8 @@ class Work(abc.ABC):
                 raise failure(Code.UNAVAILABLE, message) from None
             if isinstance(self.out, np.ndarray):
                 self.write(parts[-1].mapped(), self.out, first)
+            if self.context.progress:
+                self.context.progress(count * _width(self.inputs))
 
 
 def check_size(right: bool) -> None:

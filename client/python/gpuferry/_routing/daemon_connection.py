@@ -40,6 +40,7 @@ class DaemonConnection:
         self.up = False
         self.listed = True  # among what the client's address resolves to
         self.calls: set[CallContext] = set()  # under way
+        self.farewells: set[Callable[[], None]] = set()  # run before it disconnects
         self.probing: Job | None = None
         self.session: ShmSession | None = None
         self.pools: list[SharedSlotPool] = []  # of that session
@@ -101,6 +102,28 @@ class DaemonConnection:
         call = functools.partial(self.keeper.carry, method=method, request=request)
         return self._receive(context, call, computes=True)
 
+    def adopt(self, info: pb.Buffer, session_id: str = "", for_user: bool = True) -> Buffer:
+        """A new buffer, which is then renewed while it is held and freed when it is not."""
+        if for_user:
+            self.keeper.held[info.id] = not session_id
+        return Buffer(info, self, self.keeper.dropper(info.id, session_id))
+
+    def attach(self, context: CallContext, buffer_id: str) -> Buffer:
+        """Someone else's buffer, which is renewed while it is held but outlives that."""
+        info = self.stub.unary(
+            context, "GetBuffer", pb.GetBufferRequest(buffer_id=buffer_id)
+        ).buffer
+        if info.pending or info.kind == pb.MEMORY_KIND_SHARED:
+            why = (
+                "is still being uploaded" if info.pending else "is another process's shared memory"
+            )
+            raise failure(Code.FAILED_PRECONDITION, f"buffer {info.id} {why}")
+        request = pb.RenewBuffersRequest(buffer_ids=[info.id])
+        self.stub.unary(context, "RenewBuffers", request)
+        buffer = Buffer(info, self, self.keeper.dropper(info.id))
+        buffer.on_collect = self.keeper.borrow(info.id)
+        return buffer
+
     def _receive(
         self,
         context: CallContext,
@@ -124,13 +147,9 @@ class DaemonConnection:
             try:
                 if self.keeper.ending.is_set():
                     raise ValueError("the client is closed")
-                response, buffers = call(step), []
-                has_one = response.HasField("buffer")
-                for info in [response.buffer] if has_one else response.buffers:
-                    if for_user:
-                        self.keeper.held[info.id] = not session_id
-                    buffers.append(Buffer(info, self, self.keeper.dropper(info.id, session_id)))
-                return response, buffers
+                response = call(step)
+                infos = [response.buffer] if response.HasField("buffer") else response.buffers
+                return response, [self.adopt(info, session_id, for_user) for info in infos]
             finally:
                 self.keeper.makers.discard(step)
                 context.hang_ups.discard(step.hang_up_soon)
@@ -215,6 +234,8 @@ class DaemonConnection:
 
     def _live(self) -> None:
         self.keeper.run()
+        for farewell in self.farewells.copy():
+            farewell()
         self.stub.carrier.close()
         with self._lock:
             self._replace_session(None)

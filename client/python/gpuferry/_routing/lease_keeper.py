@@ -26,6 +26,7 @@ class LeaseKeeper:
 
     def __init__(self, stub: Stub) -> None:
         self.held: dict[str, bool] = {}  # the user's buffers, and whether each needs renewing
+        self.borrowed: dict[object, str] = {}  # those that are renewed but never freed
         self.makers: set[CallContext] = set()  # whose buffers the end waits for, to free them too
         self.ending = threading.Event()
         self._stub, self._renewed = stub, time.monotonic()
@@ -39,6 +40,11 @@ class LeaseKeeper:
         queues = self._dropped.setdefault(session_id, queue.SimpleQueue()), self._wake
         put: Any = queue.SimpleQueue.put
         return functools.partial(list, map(put, queues, (buffer_id, None)))
+
+    def borrow(self, buffer_id: str) -> Callable[[], object]:
+        """Renews a buffer until the result is called, which runs no Python."""
+        self.borrowed[loan := object()] = buffer_id
+        return functools.partial(self.borrowed.pop, loan, None)
 
     def wake(self) -> None:
         self._wake.put(None)
@@ -125,7 +131,7 @@ class LeaseKeeper:
         period = min(self._stub.info.limits.buffer_ttl_ms / 5000 or 60, 60)
         if time.monotonic() - self._renewed >= period:
             self._renewed = time.monotonic()
-            if ids := self._leased():
+            if ids := [*self._leased(), *self.borrowed.copy().values()]:
                 request = pb.RenewBuffersRequest(buffer_ids=ids)
                 with contextlib.suppress(Error):
                     reply = self._stub.unary(context, "RenewBuffers", request)

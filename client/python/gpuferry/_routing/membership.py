@@ -119,7 +119,8 @@ class Membership:
         daemons = {}
         for daemon in self.daemons:
             probed = daemon.probing and not daemon.probing.done
-            if daemon.listed or daemon.calls or daemon.keeper.held or probed:
+            holds = daemon.keeper.held or daemon.keeper.borrowed
+            if daemon.listed or daemon.calls or holds or probed:
                 daemons[daemon.address] = daemon
                 daemon.listed = daemon.address in wanted
             else:

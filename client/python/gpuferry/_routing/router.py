@@ -26,6 +26,7 @@ class RoutingHints(NamedTuple):
     """The first that applies decides. With none, each daemon that is up has its turn."""
 
     buffers: Sequence[Buffer] = ()  # their daemon
+    prefer: DaemonConnection | None = None  # this one, if it answers
     home: bool = False  # the one where new buffers go, so that they can be used together
     out: Array | None = None  # the one that shares this memory, while it is up
 
@@ -74,6 +75,12 @@ class Router:
     def _choose(self, hints: RoutingHints, context: CallContext) -> Any:
         if hints.buffers:
             return self._owner(hints.buffers, context)
+        if (preferred := hints.prefer) and not preferred.keeper.ending.is_set():
+            if preferred.up:
+                return preferred
+            if len(self._members.daemons) > 1:
+                with contextlib.suppress(UnavailableError):
+                    return self._members.await_one([preferred], context)
         home = self._home
         if hints.home and home and not home.up and any(one.up for one in self._members.daemons):
             with contextlib.suppress(UnavailableError):

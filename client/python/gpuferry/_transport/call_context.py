@@ -52,6 +52,7 @@ class CallContext:
         self.solo = solo  # one of many that run side by side, so it starts no threads
         self.committed = False
         self.made: list[Buffer] = []  # which the user has not seen yet
+        self.progress: Callable[[int], None] | None = None  # is given the bytes as they are sent
         self._failures: list[BaseException] = []
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self.cancels: set[Callable[[], object]] = set()  # Each ends one of its RPCs.

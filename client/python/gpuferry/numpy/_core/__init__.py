@@ -1,0 +1,1 @@
+"""Records statements, and works out the shapes and dtypes of their results."""

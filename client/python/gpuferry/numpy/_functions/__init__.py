@@ -1,0 +1,1 @@
+"""A module for each chapter of NumPy's functions. Importing one adds them to the table."""
