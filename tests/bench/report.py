@@ -61,24 +61,26 @@ class Bar:
     ours: bool
 
 
-def chart(title: str, bars: list[Bar]) -> str:
-    """Horizontal bars. One that dwarfs the rest is cut off."""
-    bars = sorted(bars, key=lambda bar: bar.ms)
-    scale = 380 / min(bars[-1].ms, 1.2 * bars[-2].ms)
-    height = 50 + 26 * len(bars)
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" role="img" '
-        'font-family="sans-serif" font-size="14">',
-        '<rect width="100%" height="100%" fill="#fff"/>',
-        f'<text x="12" y="24" font-weight="bold">{html.escape(title)}</text>',
-    ]
-    for i, bar in enumerate(bars):
-        y, width = 40 + 26 * i, min(bar.ms * scale, 380)
-        label = figure(bar.ms, "ms") + (" (cut off)" if bar.ms * scale > 381 else "")
-        parts += [
-            f'<text x="240" y="{y + 14}" text-anchor="end">{html.escape(bar.name)}</text>',
-            f'<rect x="248" y="{y}" width="{width:.1f}" height="18" '
-            f'fill="{"#2b7fd4" if bar.ours else "#aaa"}"/>',
-            f'<text x="{254 + width:.1f}" y="{y + 14}">{label}</text>',
-        ]
-    return "\n".join([*parts, "</svg>\n"])
+def chart(panels: dict[str, list[Bar]]) -> str:
+    """Horizontal bars under each title, to its own scale. One that dwarfs the rest is cut off."""
+    parts, y = [], 0
+    for title, unsorted in panels.items():
+        bars = sorted(unsorted, key=lambda bar: bar.ms)
+        scale = 380 / min(bars[-1].ms, 1.2 * bars[-2].ms)
+        parts.append(f'<text x="12" y="{y + 24}" font-weight="bold">{html.escape(title)}</text>')
+        y += 36
+        for bar in bars:
+            width = min(bar.ms * scale, 380)
+            label = figure(bar.ms, "ms") + (" (cut off)" if bar.ms * scale > 381 else "")
+            parts += [
+                f'<text x="240" y="{y + 14}" text-anchor="end">{html.escape(bar.name)}</text>',
+                f'<rect x="248" y="{y}" width="{width:.1f}" height="18" '
+                f'fill="{"#2b7fd4" if bar.ours else "#aaa"}"/>',
+                f'<text x="{254 + width:.1f}" y="{y + 14}">{label}</text>',
+            ]
+            y += 24
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{y + 10}" role="img" '
+        'font-family="sans-serif" font-size="14">'
+    )
+    return "\n".join([head, '<rect width="100%" height="100%" fill="#fff"/>', *parts, "</svg>\n"])

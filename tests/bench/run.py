@@ -8,6 +8,7 @@ import time
 
 from diagnostics import diagnostics
 from expressions import expressions, streams
+from jobs import job_bars, job_targets, jobs
 from programs import programs
 from report import chart, table
 from rig import ROOT, need_openssl, start_daemon
@@ -17,6 +18,8 @@ from transfers import fma_bars, network, python, same_host, sizes
 SECTIONS = {
     section.__name__: section
     for section in [
+        jobs,
+        job_targets,
         same_host,
         network,
         python,
@@ -65,7 +68,8 @@ def main() -> None:
             print(blocks[name], flush=True)
         if flags.write:
             title = "a * b + c on 64 Mi float32, from host memory to host memory"
-            (ROOT / "docs/performance.svg").write_text(chart(title, fma_bars(daemon)))
+            (ROOT / "docs/performance.svg").write_text(chart({title: fma_bars(daemon)}))
+            (ROOT / "docs/jobs.svg").write_text(chart(job_bars()))
             write(blocks)
 
 

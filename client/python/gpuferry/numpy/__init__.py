@@ -28,6 +28,7 @@ from gpuferry.numpy._core.elementwise import ufunc as ufunc
 from gpuferry.numpy._core.fallback import FallbackWarning as FallbackWarning
 from gpuferry.numpy._core.namespace import members as _members
 from gpuferry.numpy._inspection import Info as _Info
+from gpuferry.numpy._inspection import set_default_device as set_default_device
 from gpuferry.numpy._profile import profile as profile
 
 __version__ = numpy.__version__

@@ -1,14 +1,19 @@
-"""The array API standard's inspection API."""
+"""The default device, and the array API standard's inspection API."""
 
 from typing import Any
 
 import numpy as np
 
-from gpuferry._functions import default_client
 from gpuferry.client import Client
 from gpuferry.numpy._core.session import Session
 
 _OF_NUMPY = np.__array_namespace_info__()
+
+
+def set_default_device(device: Client | None) -> None:
+    """Where new arrays go, in all threads. With None, that is $GPUFERRY_SERVER again."""
+    _check(device)
+    Session.default = device
 
 
 class Info:
@@ -18,10 +23,10 @@ class Info:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
 
     def default_device(self) -> Client:
-        return default_client()
+        return Session.of(None).client
 
     def devices(self) -> tuple[Client, ...]:
-        return (default_client(),)
+        return (self.default_device(),)
 
     def default_dtypes(self, *, device: Client | None = None) -> Any:
         _check(device)

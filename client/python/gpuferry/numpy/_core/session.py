@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -33,6 +33,8 @@ _opening = threading.Lock()
 
 
 class Session:
+    default: ClassVar[Client | None] = None
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self.stream = SessionStream(client._router)
@@ -47,7 +49,7 @@ class Session:
 
     @classmethod
     def of(cls, device: Any) -> "Session":
-        client = default_client() if device is None else device
+        client = (cls.default or default_client()) if device is None else device
         if not isinstance(client, Client):
             raise ValueError(f"device must be a gpuferry.Client or None, not {device!r}")
         if client._session is None:
