@@ -48,8 +48,8 @@ absl::Status CheckScope(const Scope& scope) {
 // Puts "column N: " in front, which counts characters from the start of the text.
 absl::Status Locate(const absl::Status& error, std::string_view source, size_t statement,
                     const Place& place) {
-  const auto column = 1 + std::count_if(source.data(), place.start,
-                                        [](char byte) { return (byte & 0xC0) != 0x80; });
+  const auto column = 1 + std::ranges::count_if(source.substr(0, place.start - source.data()),
+                                                [](char byte) { return (byte & 0xC0) != 0x80; });
   absl::Status located(error.code(), absl::StrCat("column ", column, ": ", error.message()));
   error.ForEachPayload(
       [&](std::string_view name, const absl::Cord& payload) { located.SetPayload(name, payload); });

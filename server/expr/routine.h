@@ -33,7 +33,7 @@ struct MatrixProduct {
 };
 
 // Unscaled, over all axes of (batch, ...) but the first; there are 1 to 3 of them. A real input
-// gives n / 2 + 1 elements along the last axis, and a real result takes as many.
+// gives n / 2 + 1 elements along the last axis, and a real result takes as many, and spoils them.
 struct FourierTransform {
   static constexpr char kName[] = "fft";
   bool inverse;

@@ -69,7 +69,7 @@ TEST(Checker, WhatCannotBeStreamedIsToldApart) {
       {"x - mean(x)", "column 5: mean is not the last step"},
       {"max(x, 0)", "max has an axis"},
       {"sum(k)", "uses no array"},
-      {"x[1:]", "column 2: this is no element-wise operation"},
+      {"x[1]", "column 2: this is no element-wise operation"},
       {"x, x", "no element-wise operation"},
       {"x @ x", "no element-wise operation"},
       {"x += 1; x", "does more than bind a name"},

@@ -27,13 +27,14 @@ TEST_F(TracerTest, OnlyShapesThatDependOnDataAndPythonNumbersWait) {
   EXPECT_EQ(runtime_.reads, 2);
 }
 
-TEST_F(TracerTest, ALongStatementStopsWhenTheCallerHasGone) {
+TEST_F(TracerTest, NoWorkIsRecordedOnceTheCallerHasGone) {
   std::string text = "y = x";
   for (int i = 0; i < 50000; ++i) text += " + x";
   runtime_.patience = 3;
-  EXPECT_TRUE(absl::IsCancelled(tracer_.Run(text + "; z = 1")));
-  EXPECT_EQ(tracer_.statements(), 1);
-  EXPECT_LE(runtime_.paces, 5);
+  EXPECT_TRUE(absl::IsCancelled(tracer_.Run(text + "; z = x + 1")));
+  runtime_.patience = SIZE_MAX;
+  for (const char* name : {"y", "z"})
+    EXPECT_EQ(tracer_.Evaluate(name)->As<Array>()->Read().node->kind, Node::kFailed) << name;
 }
 
 TEST_F(TracerTest, NamesAreLimited) {

@@ -1,5 +1,7 @@
 #include "server/engine/memory/allocator.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 
 #include "gpuferry/base/status_macros.h"
@@ -8,6 +10,8 @@
 
 namespace gpuferry::server {
 namespace {
+
+constexpr uint64_t kPage = 4 * kKiB;
 
 // What a caller that holds `held` bytes can do about `charge` not fitting `budget`.
 const char* Remedy(const Budget& budget, uint64_t charge, uint64_t held) {
@@ -22,7 +26,9 @@ const char* Remedy(const Budget& budget, uint64_t charge, uint64_t held) {
 absl::StatusOr<Allocation> Allocator::Allocate(Account& account, Placement placement,
                                                uint64_t size) {
   if (placement == Placement::kUncleared) {
-    return Make(account, device_budget_, size, [&] { return device_.AllocateUncleared(size); });
+    // A program can make very many tiny arrays, and each costs the daemon far more than its bytes.
+    return Make(account, device_budget_, size == 0 ? 0 : std::max(size, kPage),
+                [&] { return device_.AllocateUncleared(size); });
   }
   if (placement == Placement::kDevice) {
     return Make(account, device_budget_, size, [&] { return device_.AllocateDevice(size); });
@@ -44,7 +50,6 @@ absl::StatusOr<Allocation> Allocator::AllocateShared(Account& account, uint64_t 
 
 absl::StatusOr<Allocation> Allocator::Make(Account& account, Budget& budget, uint64_t size,
                                            Maker make) {
-  constexpr uint64_t kPage = 4 * kKiB;
   const auto context = [&] { return absl::StrCat("cannot allocate ", FormatBytes(size)); };
   const bool on_device = &budget == &device_budget_;
   const uint64_t charge = on_device ? size : (size + kPage - 1) / kPage * kPage;

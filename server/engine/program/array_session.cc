@@ -67,7 +67,7 @@ absl::StatusOr<Tensor> ArraySession::Import(BufferRef buffer, uint64_t offset,
   GF_RETURN_IF_ERROR(buffer->CheckRange(offset, node.bytes()));
   new_bytes_ += node.bytes();
   if (!buffer->on_host()) {
-    shares_buffers_ = true;
+    shares_buffers_ = node.in_buffer = true;
     node.storage = std::make_shared<Storage>(executor_->pool(), std::move(buffer), offset);
     return tensor;
   }
@@ -118,17 +118,26 @@ absl::StatusOr<BufferRef> ArraySession::Keep(Tensor result) {
   GF_RETURN_IF_ERROR(Check(result));
   const ArraySpec spec = {result.dtype(), {result.shape().begin(), result.shape().end()}};
   std::shared_ptr<Storage> storage = result.node->storage;
-  if (!result.IsWhole() || storage->buffer) {
+  // The caller, this call and one name. A copy or a formula that has the node too must not change.
+  constexpr int kOwnersOfUnshared = 3;
+  if (result.IsWhole() && !storage->buffer && result.node.use_count() <= kOwnersOfUnshared) {
+    shares_buffers_ = result.node->in_buffer = true;
+  } else {
     GF_ASSIGN_OR_RETURN(storage, executor_->Allocate(result.size() * SizeOf(result.dtype())));
     GF_RETURN_IF_ERROR(CopyTo(result, storage->data));
   }
   GF_ASSIGN_OR_RETURN(storage->buffer,
                       engine_.buffers().Adopt(account_, spec, storage->allocation));
-  shares_buffers_ = true;
   return storage->buffer;
 }
 
 absl::Status ArraySession::Pace(bool between_statements) {
+  if (between_statements) {
+    const absl::Status status =
+        planner_.StartEarly(graph_, {.fuse = fuse_, .defer = deferred_ < kBatchNodes});
+    deferred_ = std::min(deferred_, graph_.pending.size());
+    GF_RETURN_IF_ERROR(status);
+  }
   const size_t fresh = graph_.pending.size() - deferred_;
   const bool due = between_statements ? fresh >= kBatchNodes || new_bytes_ >= kBatchOperandBytes
                                       : fresh >= kMostPendingNodes;

@@ -71,6 +71,8 @@ Tensor Lookup(const Tensor& x, const Tensor& positions);
 Tensor LookupInRows(const Tensor& x, const Tensor& positions);
 
 inline Tensor IsNan(const Tensor& x) { return NotEqual(x, x); }
+// int64 zeros, which fail if `x` does.
+inline Tensor ZerosFrom(const Tensor& x) { return Cast(IsNan(x), Dtype::kInt64) * 0; }
 inline Tensor Clamp(const Tensor& x, const Term& low, const Term& high) {
   return Apply("minimum", {Apply("maximum", {x, low}), high});
 }

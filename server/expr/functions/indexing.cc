@@ -14,11 +14,6 @@
 namespace gpuferry::server {
 namespace {
 
-// A view, where Array::Of might copy.
-Array Viewing(const Tensor& x) {
-  return {std::make_shared<std::shared_ptr<Node>>(x.node), x.layout};
-}
-
 Tensor IndicesOf(const Argument& argument) {
   const Tensor indices = argument.AsTensor();
   if (IsInexact(indices.dtype()) && (indices.size() > 0 || argument.object().As<Array>()))
@@ -48,7 +43,7 @@ Sequence AlongAxis(const Extents& shape, const Tensor& indices, int axis) {
   for (int other = 0; other < indices.rank(); ++other) {
     Extents line(shape.size(), 1);
     line[other] = shape[other];
-    index.items.emplace_back(Viewing(other == axis ? indices : indices.graph().Iota(line)));
+    index.items.emplace_back(Array::Viewing(other == axis ? indices : indices.graph().Iota(line)));
   }
   return index;
 }
@@ -257,7 +252,7 @@ void Overwrite(const Array& x, const Tensor& value) {
   const Tensor values =
       BroadcastTo(Trimmed(Cast(value, target.dtype()), target.rank()), target.shape());
   *x.cell =
-      target.IsWhole() ? value.graph().Whole(values).node : value.graph().Update(target, values);
+      target.IsWhole() ? value.graph().Snapshot(values).node : value.graph().Update(target, values);
 }
 
 void WriteResult(const Array& x, const Tensor& result) {
@@ -275,12 +270,12 @@ std::optional<MaskedView> AsMaskedView(const Array& x, const Object& index) {
 
 Tensor Take(const Tensor& x, const Tensor& indices, int axis) {
   Sequence index = {std::vector<Object>(axis, Slice())};
-  index.items.emplace_back(Viewing(Cast(indices, Dtype::kInt64)));
-  return Index(Viewing(x), index).Read();
+  index.items.emplace_back(Array::Viewing(Cast(indices, Dtype::kInt64)));
+  return Index(Array::Viewing(x), index).Read();
 }
 
 Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int axis) {
-  return Index(Viewing(x), AlongAxis(x.shape(), indices, axis)).Read();
+  return Index(Array::Viewing(x), AlongAxis(x.shape(), indices, axis)).Read();
 }
 
 Tensor FlatNonzero(const Tensor& x) {

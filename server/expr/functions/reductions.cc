@@ -42,7 +42,13 @@ Tensor Accumulate(Combine combine, const Tensor& x, Axes axes, bool keepdims,
                   std::optional<Dtype> dtype) {
   const Dtype result = dtype.value_or(SumDtype(x.dtype()));
   const Tensor terms = Cast(Cast(x, result), SumDtype(result));
-  return Cast(Reduce(combine, terms, axes, keepdims, combine == Combine::kProduct), result);
+  const Tensor total = Reduce(combine, terms, axes, keepdims, combine == Combine::kProduct);
+  if (combine == Combine::kSum || !IsInexact(result) || x.size() == 0) return Cast(total, result);
+  // A partial product may overflow before it meets a zero from another part.
+  const Tensor kinds =
+      Where(Apply("isfinite", {terms}), Cast(NotEqual(terms, 0), Dtype::kInt32), -1);
+  const Tensor is_zero = Equal(Reduce(Combine::kMin, kinds, axes, keepdims, false), 0);
+  return Cast(Where(is_zero & IsNan(total), 0, total), result);
 }
 
 void CheckNotEmpty(const Tensor& x, Axes axes) {
@@ -65,7 +71,8 @@ Tensor ComplexScores(bool largest, const Tensor& x, Axes axes) {
 Tensor ArgExtreme(bool largest, const Tensor& x, Axes axes, bool keepdims) {
   CheckNotEmpty(x, axes);
   const Extents shape = ResultShape(x, axes, keepdims);
-  if (x.size() == 0 || ReducedCount(x, axes) == 1) return Full(x.graph(), shape, 0, Dtype::kInt64);
+  if (x.size() == 0) return Full(x.graph(), shape, 0, Dtype::kInt64);
+  if (ReducedCount(x, axes) == 1) return Reshape(ZerosFrom(x), shape);
   if (IsComplex(x.dtype()))
     return ArgExtreme(true, ComplexScores(largest, x, axes), axes, keepdims);
   const Combine combine = largest ? Combine::kArgMax : Combine::kArgMin;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "server/expr/functions/formulas.h"
+#include "server/expr/functions/reductions.h"
 #include "server/expr/trace/conversion.h"
 #include "server/expr/typing/python_numbers.h"
 
@@ -73,24 +74,48 @@ Tensor Distances(Tensor positions, Layout axes) {
   return inner ? *inner + outer : outer;
 }
 
-// Adds the values that share an offset in their order, so that the sum is the same each time.
-std::shared_ptr<Node> AccumulateInexact(const std::shared_ptr<Node>& target, const Tensor& offsets,
-                                        const Tensor& values) {
-  Graph& graph = offsets.graph();
-  const int64_t count = offsets.size();
-  const Tensor keys = graph.Whole(Reshape(Cast(offsets + 1, Dtype::kUint64), {1, count}));
-  const Tensor order =
-      Reshape(graph.Call(Sort{true}, {&keys, 1}, {{Dtype::kInt64, {1, count}}})[0], {1, count, 1});
-  const Tensor sorted = graph.Gather(keys.node, order);
+// Offsets in ascending order, with equal ones in their own order. All have the shape (1, count, 1).
+class SortedOffsets {
+ public:
+  explicit SortedOffsets(const Tensor& offsets) {
+    Graph& graph = offsets.graph();
+    const Extents row = {1, offsets.size()};
+    const Tensor keys = graph.Whole(Reshape(Cast(offsets + 1, Dtype::kUint64), row));
+    order_ = Reshape(graph.Call(Sort{true}, {&keys, 1}, {{Dtype::kInt64, row}})[0], {1, -1, 1});
+    keys_ = graph.Gather(keys.node, order_);
+  }
+
+  // Where each one came from.
+  const Tensor& order() const { return order_; }
+  Tensor values() const { return Cast(keys_, Dtype::kInt64) - 1; }
+  // Among its equals.
+  Tensor IsFirst() const { return Differs(-1); }
+  Tensor IsLast() const { return Differs(1); }
+
+ private:
   // Past either end this finds 0, which is no key.
-  const auto differs = [&](int step) {
-    return NotEqual(sorted, graph.Gather(sorted.node, graph.Iota(order.shape()) + step));
-  };
-  const Tensor terms =
-      graph.Gather(graph.Whole(Cast(values, RegisterType(values.dtype()))).node, order);
-  const Tensor totals = graph.Call(Scan{Combine::kSum}, std::array{terms, differs(-1)},
-                                   {{terms.dtype(), terms.shape()}})[0];
-  const Tensor places = Where(differs(1), Cast(sorted, Dtype::kInt64) - 1, -1);
+  Tensor Differs(int step) const {
+    Graph& graph = keys_.graph();
+    return NotEqual(keys_, graph.Gather(keys_.node, graph.Iota(keys_.shape()) + step));
+  }
+
+  Tensor order_;
+  Tensor keys_;
+};
+
+// True if sorting the picks costs less than an int64 for each element that they could pick.
+bool AreSparse(int64_t picks, int64_t choices) { return choices > 65536 && choices / 16 > picks; }
+
+// Adds the values that share an offset in their order, so that the sum is the same each time.
+std::shared_ptr<Node> AccumulateSorted(const std::shared_ptr<Node>& target, const Tensor& offsets,
+                                       const Tensor& values) {
+  Graph& graph = offsets.graph();
+  const SortedOffsets sorted(offsets);
+  const Dtype type = RegisterType(SumDtype(values.dtype()));
+  const Tensor terms = graph.Gather(graph.Whole(Cast(values, type)).node, sorted.order());
+  const Tensor totals = graph.Call(Scan{Combine::kSum}, std::array{terms, sorted.IsFirst()},
+                                   {{type, terms.shape()}})[0];
+  const Tensor places = Where(sorted.IsLast(), sorted.values(), -1);
   return graph.Scatter(LoopOutput::kScatter, target, places,
                        Cast(graph.Gather(target, places) + totals, target->dtype));
 }
@@ -209,9 +234,9 @@ Array Selection::Read() {
   if (picks_.empty() && !IsElement()) return array_.View(rest_);
   const Extents shape = Resolve();
   Array result =
-      Array::Of(picks_.empty()        ? array_.View(rest_).Read()
-                : CountOf(shape) == 0 ? Full(graph(), shape, false, (*array_.cell)->dtype)
-                                      : graph().Gather(*array_.cell, Offsets(shape)));
+      Array::Of(picks_.empty()          ? array_.View(rest_).Read()
+                : CountOf(picked_) == 0 ? Full(graph(), shape, false, (*array_.cell)->dtype)
+                                        : graph().Gather(*array_.cell, Offsets(shape)));
   result.is_scalar = shape.empty() && !has_ellipsis_;
   return result;
 }
@@ -229,6 +254,12 @@ Tensor Selection::LastChoices() const {
   for (const Pick& pick : std::span(picks_).subspan(1)) {
     choice = choice * pick.axes.size() + pick.positions;
     choices *= pick.axes.size();
+  }
+  if (AreSparse(choice.size(), choices)) {
+    const SortedOffsets sorted(choice);
+    const Tensor unmarked = graph().Whole(Full(graph(), picked_, false, Dtype::kBool));
+    return WholeOf(
+        graph().Scatter(LoopOutput::kScatter, unmarked.node, sorted.order(), sorted.IsLast()));
   }
   const Tensor turn = graph().Iota(picked_);
   const Tensor none = graph().Whole(Full(graph(), {choices}, -1, Dtype::kInt64));
@@ -265,8 +296,9 @@ void Selection::Accumulate(const Tensor& value) {
   const Tensor values = BroadcastTo(value, shape);
   if (values.size() == 0) return;
   std::shared_ptr<Node>& node = *array_.cell;
-  if (IsInexact(node->dtype)) {
-    node = AccumulateInexact(node, Offsets(shape), values);
+  if (IsInexact(node->dtype) ||
+      (node->dtype != Dtype::kInt64 && AreSparse(values.size(), node->size))) {
+    node = AccumulateSorted(node, Offsets(shape), values);
     return;
   }
   const auto sums =

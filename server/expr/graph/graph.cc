@@ -12,6 +12,9 @@
 namespace gpuferry::server {
 namespace {
 
+// The runtime takes pending nodes between calls, so only one call of a function can get this far.
+constexpr size_t kMaxPending = 1 << 18;
+
 // A function of the language that breaks a primitive's rules gets an error, and no kernel runs.
 void Expect(bool holds, const char* what) {
   if (!holds) throw ProgramError(absl::InternalError(absl::StrCat("a primitive got ", what)));
@@ -27,7 +30,23 @@ void SetExtra(Node& node, Node::Extra extra) {
   if (!node.extra) node.extra = std::make_unique<Node::Extra>(std::move(extra));
 }
 
+bool IsTwo(const Node& node) {
+  const uint64_t two = PartType(node.dtype) == Dtype::kFloat64 ? std::bit_cast<uint64_t>(2.0)
+                                                               : std::bit_cast<uint32_t>(2.0F);
+  return node.kind == Node::kConstant && node.bits == std::array<uint64_t, 2>{two, 0};
+}
+
 }  // namespace
+
+Node::~Node() {
+  while (!inputs.empty()) {
+    const std::shared_ptr<Node> input = std::move(inputs.back().node);
+    inputs.pop_back();
+    if (input.use_count() != 1) continue;
+    std::ranges::move(input->inputs, std::back_inserter(inputs));
+    input->inputs.clear();
+  }
+}
 
 void CheckShape(const Extents& shape) {
   if (shape.size() > kMaxDimensions) {
@@ -46,6 +65,9 @@ Tensor WholeOf(const std::shared_ptr<Node>& node) { return {node, Layout::Dense(
 Tensor Graph::Add(Node::Kind kind, Dtype dtype, const Extents& shape,
                   std::span<const Tensor> inputs) {
   CheckShape(shape);
+  // Poisoning a statement's targets must not fail.
+  if (pending.size() >= kMaxPending && kind != Node::kFailed)
+    Throw(ErrorKind::kValue, absl::StrCat("one call takes up to ", kMaxPending, " operations"));
   for (const Tensor& input : inputs) {
     CheckShape(input.shape());
     Expect(input.layout.FitsIn(input.node->size), "a view that leaves its array");
@@ -89,6 +111,9 @@ Tensor Graph::Map(Op op, Dtype result, std::span<const Tensor> args) {
            "unequal arguments");
   }
   Expect(ResultType(op, type) == RegisterType(result), "a wrong result type");
+  // The same bits, without the code for every other exponent.
+  if (op == Op::kPowerOfScalar && IsTwo(*args[1].node))
+    return Map(Op::kMultiply, result, std::array{args[0], args[0]});
   Tensor mapped = Add(Node::kMap, result, args[0].shape(), args);
   mapped.node->op = op;
   return mapped;
@@ -96,6 +121,10 @@ Tensor Graph::Map(Op op, Dtype result, std::span<const Tensor> args) {
 
 Tensor Graph::Whole(const Tensor& x) {
   return x.IsWhole() ? x : Map(Op::kCopy, x.dtype(), {&x, 1});
+}
+
+Tensor Graph::Snapshot(const Tensor& x) {
+  return x.node->in_buffer ? Map(Op::kCopy, x.dtype(), {&x, 1}) : Whole(x);
 }
 
 Tensor Graph::Dense(const Tensor& x) { return x.layout.IsDense() ? x : Whole(x); }

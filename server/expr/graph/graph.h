@@ -47,6 +47,8 @@ class Graph {
   Tensor Map(Op op, Dtype result, std::span<const Tensor> args);
   // The same elements as a whole node.
   Tensor Whole(const Tensor& x);
+  // Likewise, and they stay as they are if a buffer is written later.
+  Tensor Snapshot(const Tensor& x);
   // The same elements, with a dense layout.
   Tensor Dense(const Tensor& x);
   // `value`, unless some element of `holds` is false. Then it, and all that depends on it, fails

@@ -66,6 +66,9 @@ struct Node {
     std::vector<TensorSpec> results;  // kRoutine
   };
 
+  // Does not recurse, however long the chain of inputs is.
+  ~Node();
+
   int64_t bytes() const { return size * static_cast<int64_t>(SizeOf(dtype)); }
 
   Graph* graph;
@@ -86,6 +89,7 @@ struct Node {
   std::shared_ptr<Storage> storage;
   std::shared_ptr<Verdict> verdict;  // null if nothing that it depends on can have failed
   uint32_t step = 0;                 // for the planner
+  bool in_buffer = false;            // Other calls may write its storage.
 };
 
 inline Dtype Tensor::dtype() const { return node->dtype; }

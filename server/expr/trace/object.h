@@ -18,10 +18,11 @@ namespace gpuferry::server {
 // was read earlier keeps its value, and the right side of an assignment is always computed first.
 struct Array {
   // Shares its elements with nothing.
-  static Array Of(const Tensor& tensor) {
-    Tensor whole = tensor.graph().Whole(tensor);
-    return {std::make_shared<std::shared_ptr<Node>>(std::move(whole.node)),
-            std::move(whole.layout)};
+  static Array Of(const Tensor& tensor) { return Viewing(tensor.graph().Snapshot(tensor)); }
+  // Never copies.
+  static Array Viewing(Tensor tensor) {
+    return {std::make_shared<std::shared_ptr<Node>>(std::move(tensor.node)),
+            std::move(tensor.layout)};
   }
 
   Tensor Read() const { return {*cell, layout}; }

@@ -218,6 +218,9 @@ class Machine {
   void Augment(uint32_t target) {
     if (NodeAt(target).kind == SyntaxNode::kName) {
       const Object current = Evaluate(target);
+      // Python changes it in place, for all of its names.
+      if (const auto* sequence = current.As<Sequence>(); sequence && sequence->is_list)
+        Throw(ErrorKind::kType, "a list cannot be changed; write a = a + b");
       Object result = Combine(current, Evaluate(statement_->root()));
       if (IsMutable(current)) return WriteResult(*current.As<Array>(), result.As<Array>()->Read());
       return Store(target, Counted(std::move(result)));
@@ -317,6 +320,14 @@ class Machine {
   size_t items_ = 0;
 };
 
+// A result may become a buffer, so x.copy() has to part from the node that it shares with x.
+Tensor ResultOf(Graph& graph, const Object& item) {
+  const auto* array = item.As<Array>();
+  const bool is_copy = array && array->cell.use_count() == 1 && array->cell->use_count() > 1;
+  const Tensor result = ToArray(graph, item).Read();
+  return is_copy ? graph.Map(Op::kCopy, result.dtype(), {&result, 1}) : result;
+}
+
 absl::Status CheckLength(std::string_view text, uint64_t statement) {
   if (text.size() <= kMaxProgramBytes) return absl::OkStatus();
   return At({statement, 1, 1},
@@ -368,7 +379,7 @@ absl::StatusOr<std::vector<Tensor>> Tracer::ResultsOf(const Object& value) {
   try {
     for (const Object& item :
          sequence && !sequence->is_list ? std::span(sequence->items) : std::span(&value, 1))
-      results.push_back(ToArray(graph_, item).Read());
+      results.push_back(ResultOf(graph_, item));
   } catch (const ProgramError& error) {
     return At(graph_.position, error.status);
   }

@@ -129,12 +129,15 @@ class ArraySession:
         try:
             expected = with_numpy(text, **operands)
         except tuple(KINDS) as error:
-            with pytest.raises(ProgramError) as ours:
-                self.evaluate(text, **operands)
-            kind = next(kind for type_, kind in KINDS.items() if isinstance(error, type_))
-            assert ours.value.kind == kind, f"{text}: {ours.value}, but NumPy: {error!r}"
+            self._check_failure(text, operands, error)
         else:
             assert_same(self.evaluate(text, **operands), expected, rtol, atol, text)
+
+    def _check_failure(self, text, operands, numpys):
+        with pytest.raises(ProgramError) as ours:
+            self.evaluate(text, **operands)
+        kind = next(kind for type_, kind in KINDS.items() if isinstance(numpys, type_))
+        assert ours.value.kind == kind, f"{text}: {ours.value}, but NumPy: {numpys!r}"
 
     def _binding(self, name, value):
         if not isinstance(value, np.ndarray | np.generic | list):

@@ -184,6 +184,13 @@ def test_means_neither_overflow_nor_drift(session):
     np.testing.assert_allclose(total, exact.sum(0), 1e-7)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_a_zero_among_huge_factors(session, dtype):
+    x = np.tile(np.arange(4000, dtype=dtype), (3, 1))
+    x[1, 9], x[2, 9] = np.inf, np.nan
+    session.check("prod(x[0]), isnan(prod(x, axis=1))", x=x)
+
+
 def test_a_bin_keeps_its_own_precision(session):
     x, w = np.array([0, 1, 0, 1, 3]), np.array([1e30, 1e-30, 1e30, 1e-30, np.inf])
     session.check("bincount(x, w, 6)", x=x, w=w)

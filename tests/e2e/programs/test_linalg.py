@@ -225,6 +225,13 @@ def test_nan_and_infinity_hang_nothing(session, dtype, shape, bad):
     assert session.evaluate("linalg.inv(a)").shape == shape
 
 
+def test_nan_spreads_from_its_row_and_hides_no_indefinite_part(session):
+    assert failure(session, "linalg.cholesky([[-1, 0], [0, nan]])").kind == "LIN_ALG"
+    factor = session.evaluate("linalg.cholesky([[4, 0, 0], [2, nan, 0], [2, 2, 9]])")
+    assert factor[0].tolist() == [2, 0, 0]
+    assert np.isnan([factor[1, 1], factor[2, 1], factor[2, 2]]).all()
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_extreme_magnitudes(session, dtype):
     x = positive_definite((6, 6))
@@ -239,7 +246,7 @@ def test_a_solver_that_stops_early_shows_no_earlier_bytes(session):
     for shape in [(150, 150), (40, 6, 6)]:
         session.evaluate(f"m = full({shape}, {marker}); sum(m @ m), sum(m + 0), sum(m * 1)")
         session.run("del m")
-        a = -np.ones(shape)
+        a = np.ones(shape) + np.eye(shape[-1])
         a[..., 2, 1] = np.nan
         for text in ["linalg.cholesky(a)", "linalg.qr(a, 'complete').Q", "linalg.qr(a, 'raw')[1]"]:
             assert marker not in session.evaluate(text, a=a)

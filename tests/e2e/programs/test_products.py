@@ -35,7 +35,11 @@ SHAPES = [
 @pytest.mark.parametrize("dtype", [*INEXACT, "float16"])
 def test_shapes(session, dtype):
     for left, right in SHAPES:
-        check_close(session, "a @ b", a=normal(left, dtype), b=normal(right, dtype, 1))
+        # A lone sum that cancels is no measure of its rounding errors.
+        mean = 1 if len(left) == len(right) == 1 else 0
+        check_close(
+            session, "a @ b", a=normal(left, dtype) + mean, b=normal(right, dtype, 1) + mean
+        )
 
 
 @pytest.mark.parametrize("dtype", INEXACT)

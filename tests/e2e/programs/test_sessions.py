@@ -75,6 +75,11 @@ def test_a_bad_index_surfaces_at_the_fetch_that_depends_on_it(daemon, fuse, bad)
         assert (failure(session, "y").line, failure(session, "w").line) == (2, 3)
 
 
+@pytest.mark.parametrize("text", ["argmax(x[[7]])", "argsort(x[[7]])", "zeros((3, 0))[[7]]"])
+def test_a_result_that_needs_no_values_still_fails_with_its_input(session, text):
+    session.check(text, x=np.arange(3))
+
+
 def test_thousands_of_checks_in_flight_keep_their_verdicts(session):
     session.run("x = arange(4); bad = x[i]; t = zeros(2, int)", i=[0, 4], j=[1, 2])
     session.run("t = t + x[j]\n" * 6000)
@@ -104,6 +109,26 @@ def test_a_buffer_is_read_where_it_lies_and_never_written(daemon, session):
     assert download(daemon, buffer) == [1, 2, 3]
     overwrite(daemon, buffer, [0, 0, 0])
     assert [v.tolist() for v in session.evaluate("x, y")] == [[9, 2, 3], [2, 4, 6]]
+
+
+def test_copies_do_not_follow_later_writes_to_a_buffer(daemon, session):
+    buffer = upload(daemon, [1])
+    text = "c = x.copy(); z = zeros(1); z[:] = x; s = x[0]; f = x.astype(float64)"
+    session.ask(text, arrays={"x": pb.Operand(buffer_id=buffer)}, acknowledge=True)
+    overwrite(daemon, buffer, [7])
+    assert [v.item() for v in session.evaluate("x, c, z, s, f")] == [7, 1, 1, 1, 1]
+
+    ones = np.ones(4096)
+    for before, fetch, after, other in [
+        ("old = a.copy()", "a", "", "old[1]"),
+        ("", "a", "old = a.copy()", "old[1]"),
+        ("", "a.copy()", "", "a[1]"),
+        ("outer = a[:, None] * a", "a", "", "outer[1, 1]"),
+    ]:
+        kept = session.ask(before, {"a": ones}, fetch=fetch, result_form=pb.RESULT_FORM_NEW_BUFFER)
+        session.run(after)
+        overwrite(daemon, kept.buffers[0].id, ones * 7)
+        assert session.evaluate(other) == 1, (before, fetch, after)
 
 
 def test_results_become_ordinary_buffers(daemon):
@@ -164,6 +189,24 @@ def test_temporaries_count_against_the_identity(start, backend):
     daemon.assert_idle()
 
 
+def test_tiny_arrays_count_against_the_identity(start, backend):
+    daemon = start("--identity-memory-limit", "1MiB", backend=backend)
+    with ArraySession(daemon.stub) as session:
+        session.run(f"t = [{'x + x, ' * 1000}]", x=np.ones(1, np.uint8))
+        assert "--identity-memory-limit" in str(failure(session, "t[-1]"))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint64"])
+def test_writing_a_few_elements_takes_little_memory(start, backend, dtype):
+    daemon = start("--identity-memory-limit", "12MiB", backend=backend)
+    with ArraySession(daemon.stub) as session:
+        session.check(
+            "x = zeros(2**23 // v.itemsize, v.dtype); x[i] = v; add.at(x, i, v[::-1]); x[:5], x[i]",
+            i=np.array([3, 0, 3, -1, 1, 0]),
+            v=np.array([200, 0, 0, 5, 1, 100]).astype(dtype),
+        )
+
+
 def test_a_loop_that_never_fetches_stays_in_bounded_memory(start, backend):
     daemon = start("--identity-memory-limit", "96MiB", backend=backend)
     chunk = np.ones(MIB // 16)
@@ -179,6 +222,27 @@ def test_a_loop_that_never_fetches_stays_in_bounded_memory(start, backend):
         before = work(200)
         assert work(400) < before + 64 * MIB
         assert session.evaluate("t") == 600 * chunk.size
+
+
+def test_ever_new_shapes_scalars_and_formulas_stay_in_bounded_memory(start, backend):
+    daemon = start(backend=backend)
+    with ArraySession(daemon.stub) as session:
+
+        def work(numbers):
+            for n in numbers:
+                # Each number's bits spell another loop.
+                steps = "".join(f"y = y {'+-'[int(bit)]} x; " for bit in f"{n:b}")
+                session.send(f"x = full({n}, {n}); y = x; {steps} t += sum(y)")
+                if n % 20 == 0:
+                    session.send("worst = maximum(worst, abs(fft.fft(x)[0] / sum(x) - 1))")
+            assert session.evaluate("worst") < 1e-9
+            return daemon.peak_memory()
+
+        session.run("t = worst = 0")
+        before = work(range(1, 2000))
+        assert work(range(2000, 6000)) < before + 128 * MIB
+        signs = {n: 1 + n.bit_length() - 2 * n.bit_count() for n in range(1, 6000)}
+        assert session.evaluate("t") == sum(n * n * sign for n, sign in signs.items())
 
 
 def test_long_work_lets_others_through_and_can_be_cancelled(daemon):
@@ -235,9 +299,10 @@ def test_another_identity_cannot_resume_a_session(start, tmp_path):
     (tmp_path / "tokens").write_text(f"a {'a' * 32}\nb {'b' * 32}\n")
     daemon = start("--token-file", tmp_path / "tokens", token="a" * 32)
     with ArraySession(daemon.stub, resumable=True) as own:
-        with connect(daemon.address, token="b" * 32) as channel, pytest.raises(grpc.RpcError) as e:
+        with connect(daemon.address, token="b" * 32) as channel:
             stub = gpuferry_pb2_grpc.GpuFerryStub(channel)
-            ArraySession(stub, resume_session_id=own.opening.session_id)
+            with pytest.raises(grpc.RpcError) as e:
+                ArraySession(stub, resume_session_id=own.opening.session_id)
         assert e.value.code() == grpc.StatusCode.NOT_FOUND
         assert own.evaluate("1 + 1") == 2
 
@@ -265,8 +330,9 @@ def test_a_session_counts_as_a_buffer_of_its_identity(start):
         ("x = 1;" * (MIB // 6 + 1), "longer|bytes"),
         ("(" * 1000 + "1" + ")" * 1000, "nest"),
         ("".join(f"n{i}=0\n" for i in range(70_000)), "names"),
+        ("x = arange(3); lexsort([x] * 100000)", "operations"),
     ],
-    ids=["text", "nesting", "names"],
+    ids=["text", "nesting", "names", "operations"],
 )
 def test_a_program_past_a_limit_is_refused_and_the_session_goes_on(session, text, cause):
     with pytest.raises(ProgramError, match=cause):

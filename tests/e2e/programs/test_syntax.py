@@ -82,6 +82,8 @@ def test_augmented_assignment(session):
         t = (1,); t += (2,); t
     """):
         session.check(text, **operands)
+    with pytest.raises(ProgramError, match="a list cannot be changed"):
+        session.run("t = [1]; u = t; t += [2]")
 
 
 @pytest.mark.parametrize(

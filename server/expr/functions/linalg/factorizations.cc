@@ -14,6 +14,7 @@ namespace gpuferry::server::linalg {
 namespace {
 
 constexpr Dtype kInfo = Dtype::kInt32;
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 std::array<int, 2> MatrixAxes(const Tensor& x) { return {x.rank() - 2, x.rank() - 1}; }
 
@@ -58,6 +59,12 @@ Tensor Zeros(const Tensor& a, const Extents& part, Dtype dtype) {
 
 Tensor Identities(const Tensor& a, int64_t rows, int64_t columns) {
   return Identity(a.graph(), Joined(BatchOf(a), {rows, columns}), a.dtype());
+}
+
+// Whether each matrix's LU factors mean nothing. cuSOLVER passes over NaN, and takes NaN for a zero
+// pivot, where LAPACK lets it spread.
+Tensor IsSpoilt(const Tensor& a, const Tensor& info) {
+  return Any(IsNan(a), MatrixAxes(a)) | (NotEqual(info, 0) & ~AllFinite(a));
 }
 
 // An iterative solver may never end once it meets NaN. So it gets zeros in place of a matrix that
@@ -133,10 +140,19 @@ Tensor Cholesky(const Tensor& a) {
   CheckSize(n, n, kMaxDirectSide);
   const std::vector<Tensor> found =
       Factorize(CholeskyFactor(), BatchOf(a), {a}, {{a.dtype(), {n, n}}, {kInfo, {}}});
-  // The libraries differ in whether they stop at NaN. NumPy lets it spread.
-  const Tensor positive = All(Less(0, RealPart(Diagonal(found[0]))), std::array{a.rank() - 2});
-  return Provided((Equal(found[1], 0) & positive) | ~AllFinite(LowerTriangle(a)),
-                  LowerTriangle(found[0]), "the matrix is not positive definite");
+  // The libraries differ in whether they stop at NaN. NumPy lets it spread, so only the rows before
+  // the first one that is not finite have to succeed.
+  Graph& graph = a.graph();
+  const Tensor rows = graph.Iota({n}), row_of = graph.Iota({n, 1});
+  const Tensor sound = Min(Where(Apply("isfinite", {LowerTriangle(a)}), n, row_of), MatrixAxes(a));
+  const Tensor done = Where(Equal(found[1], 0), n, found[1] - 1);
+  const Tensor positive = Less(0, RealPart(Diagonal(found[0])));
+  const Tensor succeeded =
+      LessEqual(sound, done) &
+      All(positive | LessEqual(Trailing(sound, 1), rows), std::array{a.rank() - 2});
+  const Tensor factor =
+      Where(Less(row_of, Trailing(done, 2)), found[0], std::numeric_limits<double>::quiet_NaN());
+  return Provided(succeeded, LowerTriangle(factor), "the matrix is not positive definite");
 }
 
 Tensor Solution::Checked() const { return Provided(regular, x, "the matrix is singular"); }
@@ -156,7 +172,8 @@ Solution Solve(const Tensor& a, const Tensor& b) {
   const std::vector<Tensor> found =
       Factorize(LuFactor(), batch, {BroadcastTo(a, Joined(batch, {n, n})), sides},
                 {{a.dtype(), {n, n}}, {kInfo, {n}}, {kInfo, {}}, {a.dtype(), {n, Columns(b)}}});
-  return {found[3], Trailing(Equal(found[2], 0), 2)};
+  const Tensor spoilt = IsSpoilt(a, found[2]);
+  return {Where(Trailing(spoilt, 2), kNan, found[3]), Trailing(Equal(found[2], 0) | spoilt, 2)};
 }
 
 Solution Invert(const Tensor& a) { return Solve(a, Identities(a, Rows(a), Rows(a))); }
@@ -173,9 +190,12 @@ Determinant DeterminantOf(const Tensor& a) {
   const Tensor unit = Apply("sign", {diagonal});
   const Tensor swapped = NotEqual(found[1], a.graph().Iota({n}) + 1);
   const Tensor regular = Equal(found[2], 0);
-  return {Where(regular, Prod(Where(swapped, -unit, unit), last), 0),
-          Where(regular, Sum(Apply("log", {Magnitude(diagonal)}), last),
-                -std::numeric_limits<double>::infinity())};
+  const Tensor sign = Where(regular, Prod(Where(swapped, -unit, unit), last), 0);
+  const Tensor size = Where(regular, Sum(Apply("log", {Magnitude(diagonal)}), last),
+                            -std::numeric_limits<double>::infinity());
+  // An infinite element cannot give a finite determinant.
+  const Tensor spoilt = IsSpoilt(a, found[2]) | (~AllFinite(a) & Apply("isfinite", {size}));
+  return {Where(spoilt, kNan, sign), Where(spoilt, kNan, size)};
 }
 
 Eigenpairs Eigh(const Tensor& a, bool vectors) {

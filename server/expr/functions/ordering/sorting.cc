@@ -79,7 +79,7 @@ Tensor CallSort(const Arguments& args) {
 }
 
 Object CallArgsort(const Arguments& args) {
-  if (args["x"].AsTensor().rank() == 0) return Full(args.graph, {1}, 0, Dtype::kInt64);
+  if (args["x"].AsTensor().rank() == 0) return Flatten(ZerosFrom(args["x"].AsTensor()));
   const auto [x, axis] = LanesToSort(args);
   return Argsort(x, axis, args["descending"].BoolOr(false));
 }
@@ -128,7 +128,7 @@ Tensor Sorted(const Tensor& x, int axis, bool descending) {
 }
 
 Tensor Argsort(const Tensor& x, int axis, bool descending) {
-  if (x.size() == 0 || x.shape()[axis] == 1) return Full(x.graph(), x.shape(), 0, Dtype::kInt64);
+  if (x.size() == 0 || x.shape()[axis] == 1) return ZerosFrom(x);
   const int last = x.rank() - 1;
   return MoveAxis(Refine({}, MoveAxis(x, axis, last), descending), last, axis);
 }

@@ -20,7 +20,7 @@ absl::StatusOr<Object> Load(ArraySession& session, Job& job, const v1::Operand& 
   if (const std::optional<Resident>& resident = operand.resident) {
     GF_ASSIGN_OR_RETURN(const Tensor tensor, session.Import(resident->buffer->shared_from_this(),
                                                             resident->offset(), spec));
-    return Object(tensor);
+    return Object(Array::Viewing(tensor));
   }
   ByteReader& bytes = *operand.values;
   GF_ASSIGN_OR_RETURN(const Tensor tensor,
