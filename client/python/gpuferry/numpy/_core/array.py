@@ -217,10 +217,17 @@ class ndarray(Value):
             raise ValueError("an array on the GPU cannot be read without a copy")
         return np.asarray(fetch(self), dtype)
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
         if copy is False:
             raise BufferError("an array on the GPU cannot be exported without a copy")
-        return fetch(self).__dlpack__(**options)
+        return fetch(self).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[enum.IntEnum, int]:
         return _DlpackDevice.CPU, 0

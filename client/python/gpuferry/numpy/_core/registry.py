@@ -35,6 +35,7 @@ _ARRAYS = frozenset(
     """a_max a_min append b bins fp indices max mean min prepend q sorter test_elements v weights
     where x2 xp y""".split()  # noqa: SIM905
 )
+_TAKES_ANY = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _WITHOUT_EFFECT = frozenset({"assume_unique", "kind", "overwrite_input", "sorted", "subok"})
 
 
@@ -66,6 +67,8 @@ def register(*names: str) -> Callable[[Function], Function]:
 
         public.__module__, _, public.__name__ = f"gpuferry.numpy.{name}".rpartition(".")
         public.__qualname__ = public.__name__
+        if inspect.isfunction(function) and not function.__code__.co_flags & _TAKES_ANY:
+            public.__wrapped__ = function  # for its signature
         vars(public)["remote"] = function  # which never falls back
         add(name, public)
 

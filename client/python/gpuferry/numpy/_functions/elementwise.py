@@ -24,9 +24,10 @@ _UFUNCS = """
 for _name in _UFUNCS.split():
     add(_name, BY_HOST.get(getattr(np, _name)) or ufunc(getattr(np, _name)))
 
-define("clip isclose", rules.pointwise, any_number=True)
+define("isclose", rules.pointwise, any_number=True)
 define("angle around iscomplex isreal round sinc", rules.pointwise)
 define("isneginf isposinf", rules.pointwise, positional=1)
+_clip = daemon_function("clip", rules.pointwise, positional=3, any_number=True)
 _nan_to_num = daemon_function("nan_to_num", rules.pointwise, positional=1)
 _choose_between = daemon_function(
     "where", rules.pointwise, parameters="c x y", arrays=("x", "y"), positional=3, any_number=True
@@ -36,6 +37,19 @@ _choose_between = daemon_function(
 @register()
 def where(condition: Any, /, *choices: Any) -> Any:
     return _choose_between(condition, *choices) if choices else xp.nonzero(condition)
+
+
+@register()
+def clip(
+    a: Any,
+    min: Any = None,
+    max: Any = None,
+    out: Any = None,
+    *,
+    a_min: Any = None,
+    a_max: Any = None,
+) -> Any:
+    return _clip(a, a_min if min is None else min, a_max if max is None else max, out=out)
 
 
 @register()
