@@ -14,6 +14,7 @@ import numpy
 from job_sources import JOBS, Job, Library
 
 SECONDS, LEAST_RUNS, MOST_RUNS = 0.5, 5, 25  # for each job
+COMPILING_SECONDS = 1  # The daemon compiles in the background, and the peers in their first run.
 
 
 def assign(x: Any, index: Any, value: Any) -> Any:
@@ -61,6 +62,9 @@ def jobs(name: str, chosen: list[str]) -> Iterator[tuple[Any, ...]]:
     for job in (job for job in JOBS if not chosen or job.run.__name__ in chosen):
         run = functools.partial(prepare(job), *resident(library.np, job))
         first, value = timed(run)
+        end = time.monotonic() + COMPILING_SECONDS
+        while name == "gpuferry.numpy" and time.monotonic() < end:
+            timed(run)
         samples, end = [first] if name == "numpy" else [], time.monotonic() + SECONDS
         least = 1 if name == "numpy" else LEAST_RUNS
         while len(samples) < least or (time.monotonic() < end and len(samples) < MOST_RUNS):
