@@ -138,6 +138,6 @@ def _what_types(scalar: Scalar, text: str) -> Any:
     """As much of a scalar as can decide the result's dtype: 10 ** k is a float if k < 0."""
     if isinstance(scalar, int) and (abs(scalar) >= 2**31 or re.search(r"\*\*|pow|<<", text)):
         return type(scalar), scalar
-    if isinstance(scalar, np.integer):
+    if isinstance(scalar, np.integer) and scalar.dtype.kind != "m":  # timedelta64 is refused later
         return type(scalar), scalar < 0, int(scalar).bit_length()
     return type(scalar)

@@ -63,7 +63,9 @@ class GrpcCarrier:
     ) -> Trailers:
         with self._channel(context) as channel:
             stub = channel.stream_stream(_SERVICE + method)
-            call = stub(map(encode, pieces), context.check(), _HEARTBEAT + headers)
+            source: list[Iterator[bytes]] = [map(encode, pieces)]
+            requests = iter(lambda: next(source[0], None), None)
+            call = stub(requests, context.check(), _HEARTBEAT + headers)
             try:
                 context.cancels.add(call.cancel)
                 context.check()
@@ -73,6 +75,7 @@ class GrpcCarrier:
             finally:
                 call.cancel()
                 context.cancels.discard(call.cancel)
+                source[0] = iter(())  # grpcio's thread outlives the call, and must hold no buffer.
         return _trailers(call)
 
     def reconnect(self) -> None:
