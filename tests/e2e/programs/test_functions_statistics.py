@@ -113,6 +113,8 @@ def test_reductions_along_any_axes(session, name):
     arrays = list(samples())
     if name == "average":  # NumPy divides by the result's size.
         arrays = [x for x in arrays if x.size]
+    if name == "median":  # Some versions of NumPy fail to join the axes of an empty array.
+        arrays = [x for x in arrays if x.size or x.ndim < 3]
     if name in ("nanmean", "nanvar", "nanstd"):  # NumPy lets only a 0-d float have an axis.
         arrays = [x for x in arrays if x.ndim or x.dtype.kind == "i"]
     for text in calls(name):
@@ -187,7 +189,8 @@ def test_means_neither_overflow_nor_drift(session):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 def test_a_zero_among_huge_factors(session, dtype):
     x = np.tile(np.arange(4000, dtype=dtype), (3, 1))
-    x[1, 9], x[2, 9] = np.inf, np.nan
+    x[1, 3999], x[2, 9] = np.inf, np.nan
+    session.check("cumprod(x[0]), isnan(cumprod(x, axis=1))", x=x)
     session.check("prod(x[0]), isnan(prod(x, axis=1))", x=x)
 
 

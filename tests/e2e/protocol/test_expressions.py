@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BIN, ROOT
+from harness import ROOT
 from messages import F32, Code, create, download, evaluate, expression, fails, upload_floats
 
 from gpuferry.v1 import gpuferry_pb2 as pb
@@ -220,5 +220,5 @@ def test_the_pricing_example_agrees_with_numpy(daemon):
         daemon.address,
     ]
     flags = ["--options", "300000", "--scenarios", "3"]
-    env = {**os.environ, "PYTHONPATH": str(BIN.parent / "python")}
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "build/python")}
     assert "totals agree" in subprocess.check_output([*command, *flags], env=env, text=True)

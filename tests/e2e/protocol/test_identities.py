@@ -139,6 +139,10 @@ def test_another_identitys_buffers_do_not_exist(guarded, backend):
                 assert details == missing[1].replace(unknown, theirs)
         renewed = bob.RenewBuffers(pb.RenewBuffersRequest(buffer_ids=[theirs, mine]))
         assert renewed.missing_buffer_ids == [theirs]
+        arrays = {"x": {"buffer_id": theirs}}
+        request = pb.RunSessionRequest(arrays=arrays, free_buffer_ids=[theirs], fetch="x")
+        (reply,) = bob.RunSession(iter([request]))
+        assert (reply.fetch_error.code, reply.results) == (Code.NOT_FOUND.value[0], [])
     assert [buffer.id for buffer in bob.ListBuffers(pb.ListBuffersRequest()).buffers] == [mine]
     session.stub = bob
     with fails(Code.FAILED_PRECONDITION, "session"):
@@ -149,7 +153,7 @@ def test_another_identitys_buffers_do_not_exist(guarded, backend):
     # A new method must be added to the above, or be known to name no buffer.
     others = {"RenewBuffers", "ListBuffers", "CreateBuffer", "OpenLocalSession", "GetServerInfo"}
     others |= {"CheckExpression", "MeasureTransfers", "MeasureOverlap", "MeasureNetwork"}
-    assert set(SERVICE.methods_by_name) == others | set(requests_naming("", ""))
+    assert set(SERVICE.methods_by_name) == others | {"RunSession", *requests_naming("", "")}
 
 
 def test_each_identity_has_limits_of_its_own(guarded, backend):

@@ -16,6 +16,17 @@ namespace {
 // Each order of a difference is a step of the program.
 constexpr int64_t kMaxDifferenceOrder = 64;
 
+// The GPU multiplies chunks apart, and one may overflow although an earlier one has reached zero.
+Tensor KeepingZeros(const Tensor& factors, const Tensor& products) {
+  const Tensor positions = Positions(factors.graph(), factors.shape(), 1);
+  const auto first = [&](const Tensor& holds) {
+    return Min(Where(holds, positions, factors.shape()[1]), std::array{1}, true);
+  };
+  const Tensor is_zero = LessEqual(first(Equal(products, 0)), positions) &
+                         Less(positions, first(~Apply("isfinite", {factors})));
+  return Where(is_zero & IsNan(products), 0, products);
+}
+
 Tensor RunningTotals(Combine combine, const Tensor& x, int axis, std::optional<Dtype> dtype) {
   const Dtype result = dtype.value_or(SumDtype(x.dtype()));
   const Extents& shape = x.shape();
@@ -24,7 +35,8 @@ Tensor RunningTotals(Combine combine, const Tensor& x, int axis, std::optional<D
   const int64_t outer = CountOf({shape.begin(), shape.begin() + axis});
   const Extents blocks = {outer, shape[axis], x.size() / outer / shape[axis]};
   const Tensor terms = Reshape(x.graph().Dense(Cast(Cast(x, result), type)), blocks);
-  const Tensor totals = x.graph().Call(Scan{combine}, {&terms, 1}, {{type, blocks}})[0];
+  Tensor totals = x.graph().Call(Scan{combine}, {&terms, 1}, {{type, blocks}})[0];
+  if (combine == Combine::kProduct && IsInexact(type)) totals = KeepingZeros(terms, totals);
   return Cast(Reshape(totals, shape), result);
 }
 
