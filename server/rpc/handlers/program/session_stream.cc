@@ -131,6 +131,7 @@ class SessionStream {
       GF_ASSIGN_OR_RETURN(ProgramResults results, TraceResults(session, request.fetch()));
       GF_RETURN_IF_ERROR(session.Compute(results.tensors));
       GF_RETURN_IF_ERROR(session.FinishReadingBuffers());
+      if (results.tensors.empty()) GF_RETURN_IF_ERROR(session.executor().WaitAndRelease());
       response.set_is_tuple(results.is_tuple);
       return DeliverResults(call_, session, results.tensors, request.result_form(),
                             *response.mutable_results(), *response.mutable_buffers());
