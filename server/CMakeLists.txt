@@ -112,6 +112,7 @@ add_library(gpuferry_device
   device/cuda/loops/loop_cache.cc
   device/cuda/loops/loop_runner.cc
   device/cuda/loops/lowered_loop.cc
+  device/cuda/loops/matrix_vector.cc
   device/cuda/loops/nvrtc.cc
   device/cuda/loops/script.cc
   device/cuda/loops/source.cc

@@ -44,7 +44,7 @@ struct RoutineOperand {
   Layout layout;
 };
 
-// It has to write all of each result, and to leave its inputs as they are.
+// It has to write all of each result, and to leave its inputs as they are, unless it says so.
 struct RoutineCall {
   const Routine& routine;
   std::vector<RoutineOperand> inputs;

@@ -34,7 +34,9 @@ class Session:
         return float(memoryview(response.results[0].raw).cast("d")[0])
 
     def device_seconds(self, statements: str) -> float:
-        return float(sum(step.time_ms for step in self.ask(statements, explain=True).plan)) / 1e3
+        """The peers run back to back, so a tiny step wakes the daemon's thread first."""
+        plan = self.ask(f"awake = arange(9).sum()\n{statements}", explain=True).plan
+        return float(sum(step.time_ms for step in plan[1:])) / 1e3
 
 
 def resident(session: Session) -> Samples:

@@ -8,6 +8,7 @@
 #include "gpuferry/base/cpus.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/timing.h"
+#include "server/device/cuda/loops/matrix_vector.h"
 #include "server/device/cuda/routines/scan.h"
 #include "server/device/cuda/routines/sort.h"
 
@@ -92,6 +93,8 @@ absl::Status CudaStream::Run(const Primitive& primitive, Workbench& workbench) {
     return on_cuda::RunScan(context_, call, handle(), workbench);
   if (std::holds_alternative<Sort>(call.routine))
     return on_cuda::RunSort(context_, call, handle(), workbench);
+  if (const std::optional<LoopCall> loop = loops::MatrixVectorLoop(call))
+    return runners_.loops.Run(*loop, handle(), workbench);
   return runners_.libraries.Run(call, handle(), workbench);
 }
 

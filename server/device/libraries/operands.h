@@ -18,7 +18,7 @@ namespace gpuferry::server {
 struct Address {
   template <typename T>
   operator T*() const {
-    return static_cast<T*>(static_cast<void*>(bytes));
+    return reinterpret_cast<T*>(bytes);
   }
 
   std::byte* bytes = nullptr;

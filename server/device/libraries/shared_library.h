@@ -11,7 +11,7 @@ namespace gpuferry::server {
 class SharedLibrary {
  public:
   // `product` is what people call it.
-  constexpr SharedLibrary(const char* product, const char* soname)
+  constexpr SharedLibrary(const char* product, const char* soname) noexcept
       : product_(product), soname_(soname) {}
 
   // FAILED_PRECONDITION if the library or the function is missing.

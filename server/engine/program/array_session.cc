@@ -53,7 +53,8 @@ absl::StatusOr<Tensor> ArraySession::Write(const TensorSpec& spec,
   executor_->pool().Hold(copy);
   GF_RETURN_IF_ERROR(executor_->Copy(tensor.node->storage->data, copy->data(), copy->size()));
   new_bytes_ += bytes.size();
-  if ((unmarked_bytes_ += bytes.size() + kKiB) >= kMiB) {
+  unmarked_bytes_ += bytes.size() + kKiB;
+  if (unmarked_bytes_ >= kMiB) {
     unmarked_bytes_ = 0;
     GF_RETURN_IF_ERROR(executor_->Mark());
   }
@@ -114,12 +115,12 @@ absl::StatusOr<std::vector<std::byte>> ArraySession::Read(const Tensor& tensor) 
   return bytes;
 }
 
-absl::StatusOr<BufferRef> ArraySession::Keep(Tensor result) {
+absl::StatusOr<BufferRef> ArraySession::Keep(const Tensor& result) {
   GF_RETURN_IF_ERROR(Check(result));
   const ArraySpec spec = {result.dtype(), {result.shape().begin(), result.shape().end()}};
   std::shared_ptr<Storage> storage = result.node->storage;
-  // The caller, this call and one name. A copy or a formula that has the node too must not change.
-  constexpr int kOwnersOfUnshared = 3;
+  // The caller and one name. A copy or a formula that has the node too must not change.
+  constexpr int kOwnersOfUnshared = 2;
   if (result.IsWhole() && !storage->buffer && result.node.use_count() <= kOwnersOfUnshared) {
     shares_buffers_ = result.node->in_buffer = true;
   } else {

@@ -36,7 +36,7 @@ class ArraySession final : public Runtime {
   absl::Status CopyTo(const Tensor& result, std::byte* to);
   absl::StatusOr<std::vector<std::byte>> Read(const Tensor& tensor) override;
   // A buffer that has yet to be published. It shares the result's memory, if that is the session's.
-  absl::StatusOr<BufferRef> Keep(Tensor result);
+  absl::StatusOr<BufferRef> Keep(const Tensor& result);
 
   absl::Status Pace(bool between_statements) override;
   // After this, writing a buffer changes no value that was computed from it.

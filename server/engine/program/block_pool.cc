@@ -61,7 +61,11 @@ void BlockPool::ReleaseAll() {
 }
 
 bool BlockPool::IsBloated() const {
-  return idle_bytes_ > std::min(kMaxIdleBytes, allocator_.device_budget().limit() / 4);
+  const auto crowds = [&](const Budget& budget) {
+    return idle_bytes_ > std::min(budget.limit() / 4, budget.limit() - budget.used());
+  };
+  return idle_bytes_ > kMaxIdleBytes || crowds(allocator_.device_budget()) ||
+         crowds(account_.memory);
 }
 
 }  // namespace gpuferry::server

@@ -40,13 +40,24 @@ absl::StatusOr<std::shared_ptr<Storage>> Executor::Allocate(uint64_t size) {
 
 absl::Status Executor::Run(const Primitive& primitive, double work,
                            absl::FunctionRef<PlanStep()> describe) {
+  return RunStep([&] { return stream_.Run(primitive, *this); }, work, describe);
+}
+
+absl::Status Executor::RunCopy(std::byte* to, const std::byte* from, uint64_t size,
+                               const Position& position) {
+  return RunStep([&] { return stream_.Copy(to, from, size); }, 2 * static_cast<double>(size),
+                 [&] { return PlanStep{"copy", position, 2 * size}; });
+}
+
+absl::Status Executor::RunStep(absl::FunctionRef<absl::Status()> queue, double work,
+                               absl::FunctionRef<PlanStep()> describe) {
   const bool timed = explained_ && explained_->size() < kMaxExplainedSteps;
   TimedStep step;
   if (timed) {
     GF_ASSIGN_OR_RETURN(step.start, RecordEvent());
   }
   unmarked_ = true;
-  const absl::Status status = stream_.Run(primitive, *this);
+  const absl::Status status = queue();
   unmarked_ = true;  // It may have queued more since it yielded.
   scratch_.clear();
   GF_RETURN_IF_ERROR(status);
@@ -55,7 +66,9 @@ absl::Status Executor::Run(const Primitive& primitive, double work,
     step.step = describe();
     explained_->push_back(std::move(step));
   }
-  return (work_ += work) < batch_work_ ? absl::OkStatus() : Mark();
+  if ((work_ += work) < batch_work_) return absl::OkStatus();
+  GF_RETURN_IF_ERROR(Mark());
+  return interrupt();
 }
 
 absl::Status Executor::NoteVerdictsQueued() {

@@ -41,6 +41,9 @@ class Executor final : Workbench {
   // `work` is roughly the number of operations. `describe` is called only while explaining.
   absl::Status Run(const Primitive& primitive, double work, absl::FunctionRef<PlanStep()> describe);
   absl::Status Copy(std::byte* to, const std::byte* from, uint64_t size);
+  // A copy that is a step of the plan.
+  absl::Status RunCopy(std::byte* to, const std::byte* from, uint64_t size,
+                       const Position& position);
 
   // Says that the kernels behind all verdicts so far have been queued, or never will be.
   absl::Status NoteVerdictsQueued();
@@ -75,6 +78,8 @@ class Executor final : Workbench {
 
   absl::StatusOr<std::byte*> Scratch(uint64_t size) override;
   absl::Status Yield() override;
+  absl::Status RunStep(absl::FunctionRef<absl::Status()> queue, double work,
+                       absl::FunctionRef<PlanStep()> describe);
   absl::Status QueueMark();
   absl::Status WaitUntilBatchesAtMost(size_t count);
   absl::StatusOr<std::unique_ptr<Event>> RecordEvent() {

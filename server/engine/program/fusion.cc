@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
+
 #include "server/engine/program/block_pool.h"
 
 namespace gpuferry::server {
@@ -15,11 +17,13 @@ constexpr int kMaxFusedAxes = kMaxStrides / kMaxOperands;
 constexpr int kTrivialCost = 4;
 constexpr int kCheapCost = 10;
 constexpr int64_t kMinDeferredBytes = 64 * kMiB;
+constexpr int64_t kTrivialBytes = kMiB;  // to store in vain
 
 // How a node is read.
 struct Uses {
   int64_t references = 0;
   int readers = 0;
+  uint32_t last_reader = 0;
   bool needs_memory = false;
   bool repeated = false;   // by a broadcast
   bool narrowed = false;   // in part only
@@ -34,6 +38,8 @@ struct Formula {
   bool flat = true;  // Any view of it is a view of what it reads.
   bool checks = false;
   bool reads_shared = false;
+  // The first step that updates an array which it reads, and that array's size.
+  std::pair<uint32_t, int64_t> overwritten = {UINT32_MAX, 0};
 };
 
 bool IsFormula(const Node& node) {
@@ -46,6 +52,12 @@ bool NeedsInputInMemory(const Node& node, size_t input) {
                                         node.kind == Node::kScatter);
   // No loop would read an empty view, and so learn that it has failed.
   return is_target || node.kind == Node::kRoutine || node.inputs[input].size() == 0;
+}
+
+// As the second x in x * x, which takes nothing more to read.
+bool RepeatsInput(const Node& node, size_t input) {
+  return input > 0 && node.inputs[input].node == node.inputs[input - 1].node &&
+         node.inputs[input].layout == node.inputs[input - 1].layout;
 }
 
 // True if each axis of the view moves along one axis of the node.
@@ -79,29 +91,42 @@ class Chooser {
   std::vector<bool> Run(std::span<const Tensor> wanted) && {
     for (uint32_t i = 0; i < nodes_.size(); ++i) {
       nodes_[i]->step = i;
+      if (nodes_[i]->kind == Node::kUpdate || nodes_[i]->kind == Node::kScatter)
+        last_updates_[nodes_[i]->inputs[0].node.get()] = i;
       for (size_t input = 0; input < nodes_[i]->inputs.size(); ++input) NoteUse(*nodes_[i], input);
     }
     for (const Tensor& tensor : wanted) {
       if (tensor.node->kind != Node::kStored) uses_[tensor.node->step].needs_memory = true;
     }
+    size_t settled = 0;
     for (size_t i = 0; i < nodes_.size(); ++i) {
       const Node& node = *nodes_[i];
       if (IsFormula(node)) formulas_[i] = FormulaOf(node);
       const bool named = nodes_[i].use_count() > 1 + uses_[i].references;
-      stored_[i] = !IsFormula(node) || uses_[i].needs_memory || (named && !CanDefer(node)) ||
-                   !CanInline(node);
+      const bool needed = !IsFormula(node) || uses_[i].needs_memory || !CanInline(node);
+      stored_[i] = needed || (named && !CanDefer(node));
+      // Its name may yet be deleted.
+      if (options_.only_settled && stored_[i] && !needed && node.bytes() > kTrivialBytes) break;
+      if (EndsStep(i)) settled = i + 1;
     }
+    if (options_.only_settled) stored_.resize(settled);
     return std::move(stored_);
   }
 
  private:
+  // True if no later node can share its step.
+  bool EndsStep(size_t i) const {
+    return nodes_[i]->kind > Node::kReduce &&
+           (i + 1 == nodes_.size() || nodes_[i + 1]->kind != Node::kResult);
+  }
+
   void NoteUse(const Node& reader, size_t input) {
     const Tensor& view = reader.inputs[input];
     if (view.node->kind == Node::kStored) return;
     Uses& uses = uses_[view.node->step];
     ++uses.references;
-    const Tensor& before = reader.inputs[input > 0 ? input - 1 : 0];
-    if (input == 0 || before.node != view.node || before.layout != view.layout) ++uses.readers;
+    uses.last_reader = reader.step;
+    if (!RepeatsInput(reader, input)) ++uses.readers;
     uses.needs_memory |= NeedsInputInMemory(reader, input);
     if (IsLeaf(*view.node)) return;
     const int64_t distinct = DistinctElements(view.layout);
@@ -115,12 +140,20 @@ class Chooser {
     Formula formula = {.cost = CostOf(node),
                        .reads = node.kind == Node::kIota,
                        .checks = node.kind == Node::kRequire};
-    for (const Tensor& view : node.inputs) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Tensor& view = node.inputs[i];
+      // A constant has an instruction for each use, and a gather reads its source in another way.
+      if (RepeatsInput(node, i) && node.kind == Node::kMap && view.node->kind != Node::kConstant)
+        continue;
       const Node& input = *view.node;
       Formula part = {.cost = 1, .reads = 1};
       if (input.kind == Node::kStored || stored_[input.step]) {
         part.read_bytes = DistinctElements(view.layout) * static_cast<int64_t>(SizeOf(input.dtype));
         part.reads_shared = input.storage && input.storage->IsShared();
+        if (const auto update = last_updates_.find(&input);
+            update != last_updates_.end() && update->second > node.step) {
+          part.overwritten = {update->second, input.bytes()};
+        }
       } else {
         part = formulas_[input.step];
       }
@@ -130,6 +163,7 @@ class Chooser {
       formula.flat &= input.size == 1 || (part.flat && view.layout.IsDense());
       formula.checks |= part.checks;
       formula.reads_shared |= part.reads_shared;
+      formula.overwritten = std::min(formula.overwritten, part.overwritten);
     }
     return formula;
   }
@@ -152,6 +186,11 @@ class Chooser {
     const Formula& formula = formulas_[node.step];
     if (!options_.fuse || formula.cost > kMaxCost || formula.reads > kMaxReads) return false;
     if ((uses.irregular && !formula.flat) || (uses.narrowed && formula.checks)) return false;
+    // Reading a few old elements late would make the update copy the whole array.
+    if (const auto [step, bytes] = formula.overwritten;
+        step < uses.last_reader && 2 * node.bytes() <= bytes) {
+      return false;
+    }
     if (uses.repeated)
       return formula.cost <= kTrivialCost && (formula.read_bytes == 0 || node.size == 1);
     if (uses.readers <= 1) return true;
@@ -163,6 +202,7 @@ class Chooser {
   std::vector<Uses> uses_;
   std::vector<Formula> formulas_;
   std::vector<bool> stored_;
+  absl::flat_hash_map<const Node*, uint32_t> last_updates_;  // by target
 };
 
 }  // namespace

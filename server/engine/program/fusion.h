@@ -12,6 +12,8 @@ struct FusionOptions {
   bool fuse = true;
   // Whether a named array that is far larger than what it is computed from may stay a formula.
   bool defer = true;
+  // Whether to decide only the first nodes, for which later statements can bring no better plan.
+  bool only_settled = false;
 };
 
 // Decides which of the pending nodes get memory. The others are computed again inside each loop

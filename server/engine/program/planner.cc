@@ -10,8 +10,16 @@
 namespace gpuferry::server {
 namespace {
 
-// Asking whether the caller has gone costs about as much as a small step.
-constexpr int64_t kBytesBetweenPolls = 16 * kMiB;
+// A step on so many elements outlasts an attempt to plan what is pending.
+constexpr int64_t kElementsToStartEarly = 1 << 22;
+
+bool IsLargeStep(const Node& node) {
+  const size_t targets = node.kind == Node::kUpdate || node.kind == Node::kScatter ? 1 : 0;
+  return node.kind > Node::kReduce &&
+         std::ranges::any_of(std::span(node.inputs).subspan(targets), [](const Tensor& input) {
+           return input.size() >= kElementsToStartEarly;
+         });
+}
 
 void MarkStored(Node& node) {
   node.kind = Node::kStored;
@@ -39,10 +47,27 @@ std::optional<std::vector<Layout>> Surroundings(const Extents& shape, const Layo
     const int64_t end = start + region.shape[axis];
     if (end > shape[axis]) return std::nullopt;
     if (start > 0) slabs.push_back(rest.Slice(axis, 0, start));
-    if (end < shape[axis]) slabs.push_back(rest.Slice(axis, end, shape[axis] - end));
+    if (start > 0 && start == shape[axis] - end) {  // One loop takes both borders.
+      slabs.back() = slabs.back().InsertAxis(0);
+      slabs.back().shape[0] = 2;
+      slabs.back().strides[0] = end * rest.strides[axis];
+    } else if (end < shape[axis]) {
+      slabs.push_back(rest.Slice(axis, end, shape[axis] - end));
+    }
     rest = rest.Slice(axis, start, region.shape[axis]);
   }
   return slabs;
+}
+
+// As Executor::Run counts it.
+double WorkOf(const RoutineCall& call, uint64_t bytes) {
+  // The others grow faster than their data.
+  if (!std::holds_alternative<MatrixProduct>(call.routine))
+    return std::pow(static_cast<double>(bytes), 1.25);
+  constexpr double kMultiplicationsInStep = 8;
+  const double multiplications = static_cast<double>(call.results[0].layout.size()) *
+                                 static_cast<double>(call.inputs[0].layout.shape.back());
+  return static_cast<double>(bytes) + multiplications / kMultiplicationsInStep;
 }
 
 }  // namespace
@@ -60,15 +85,9 @@ absl::Status Planner::Flush(Graph& graph, std::span<const Tensor> wanted,
   nodes.clear();
 
   stopped_ = absl::OkStatus();
-  int64_t unpolled_bytes = 0;
   for (size_t i = 0; i < stored.size(); ++i) {
     const std::shared_ptr<Node> node = stored[i] ? graph.pending[i].lock() : nullptr;
     if (!node) continue;
-    unpolled_bytes += node->bytes() + (node->inputs.empty() ? 0 : node->inputs[0].size());
-    if (unpolled_bytes >= kBytesBetweenPolls && stopped_.ok()) {
-      unpolled_bytes = 0;
-      stopped_ = executor_.interrupt();
-    }
     if (const absl::Status status = stopped_.ok() ? Compute(node) : stopped_; !status.ok())
       NoteFailure(*node, status);
     MarkStored(*node);
@@ -82,7 +101,17 @@ absl::Status Planner::Flush(Graph& graph, std::span<const Tensor> wanted,
     const std::shared_ptr<Node> node = weak.lock();
     return !node || node->kind == Node::kStored;
   });
+  seen_ = graph.pending.size();
   return stopped_;
+}
+
+absl::Status Planner::StartEarly(Graph& graph, FusionOptions options) {
+  bool large = false;
+  for (; seen_ < graph.pending.size(); ++seen_) {
+    if (const std::shared_ptr<Node> node = graph.pending[seen_].lock()) large |= IsLargeStep(*node);
+  }
+  options.only_settled = true;
+  return large ? Flush(graph, {}, options) : absl::OkStatus();
 }
 
 void Planner::NoteFailure(Node& node, const absl::Status& why) {
@@ -223,7 +252,7 @@ absl::Status Planner::CopyAround(Node& node, const std::shared_ptr<Storage>& old
   std::optional<std::vector<Layout>> slabs;
   if (region != nullptr && 2 * region->size() > node.size && node.bytes() > 16 * int64_t{kMiB})
     slabs = Surroundings(node.shape, *region);
-  if (!slabs) return executor_.Copy(node.storage->data, old->data, node.bytes());
+  if (!slabs) return executor_.RunCopy(node.storage->data, old->data, node.bytes(), node.position);
   LoopBuilder copier(executor_);
   for (const Layout& slab : *slabs) {
     copier.Begin(slab.shape);
@@ -266,7 +295,8 @@ absl::Status Planner::CallRoutine(Node& node) {
     // A radix sort reads its keys twice, and would write astray if another call changed them.
     if (std::holds_alternative<Sort>(routine) && input.node->storage->IsShared()) {
       GF_ASSIGN_OR_RETURN(copies.emplace_back(), executor_.Allocate(input.node->bytes()));
-      GF_RETURN_IF_ERROR(executor_.Copy(copies.back()->data, data, input.node->bytes()));
+      GF_RETURN_IF_ERROR(
+          executor_.RunCopy(copies.back()->data, data, input.node->bytes(), node.position));
       data = copies.back()->data;
     }
     call.inputs.push_back({input.dtype(), data, input.layout});
@@ -278,8 +308,7 @@ absl::Status Planner::CallRoutine(Node& node) {
     call.results.push_back({spec.dtype, results_.back()->data, Layout::Dense(spec.shape)});
     step.bytes += bytes;
   }
-  // The work of a routine grows faster than its data.
-  const double work = std::pow(static_cast<double>(step.bytes), 1.25);
+  const double work = WorkOf(call, step.bytes);
   return executor_.Run(std::move(call), work, [&] {
     step.description = std::visit([](const auto& kind) { return kind.kName; }, routine);
     for (const Tensor& input : node.inputs)

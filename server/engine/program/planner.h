@@ -22,6 +22,9 @@ class Planner {
   // Afterwards each of `wanted` is stored or has failed. So is every other node that is still in
   // use, unless it is deferred. If the caller has gone, it fails them all and says so.
   absl::Status Flush(Graph& graph, std::span<const Tensor> wanted, const FusionOptions& options);
+  // If much work has been recorded since the last call, starts on the part whose plan is settled.
+  // The device then works while the rest of a program arrives.
+  absl::Status StartEarly(Graph& graph, FusionOptions options);
 
  private:
   // An output of the loop that is being built.
@@ -51,6 +54,7 @@ class Planner {
   std::optional<uint64_t> reduced_axes_;           // of the members that reduce
   std::vector<std::shared_ptr<Storage>> results_;  // of the last routine
   absl::Status stopped_;
+  size_t seen_ = 0;  // of the pending nodes, by StartEarly
 };
 
 }  // namespace gpuferry::server

@@ -20,11 +20,10 @@ class Verdict {
   static std::shared_ptr<Verdict> Failed(absl::Status why);
 
   // OK for as long as it is open.
-  const absl::Status& status() const { return open_ ? kNoError : status_; }
+  absl::Status status() const { return open_ ? absl::OkStatus() : status_; }
 
  private:
   friend class Verdicts;
-  static inline const absl::Status kNoError;
 
   bool open_ = true;
   absl::Status status_;

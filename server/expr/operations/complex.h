@@ -105,7 +105,7 @@ GF_DEVICE inline bool IsTiny(Wide z) {
 GF_LARGE Wide Sqrt(Wide z) {
   if (isinf(z.imag)) return {fabs(z.imag), z.imag};
   if (isinf(z.real)) {
-    const double zero = fabs(z.imag - z.imag);  // or NaN
+    const double zero = fabs(z.imag - z.imag);  // NOLINT(misc-redundant-expression): or NaN
     if (z.real < 0) return {zero, copysign(z.real, z.imag)};
     return {z.real, copysign(zero, z.imag)};
   }

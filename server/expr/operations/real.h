@@ -123,6 +123,7 @@ template <Whole T>
 GF_DEVICE T Power(T a, T b) {
   if (IsNegative(b) && a != 1 && !IsMinusOne(a)) return 0;
   T result = 1;
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number
   for (auto rest = static_cast<uint64_t>(b); rest != 0; rest >>= 1, a = Multiply(a, a)) {
     if ((rest & 1) != 0) result = Multiply(result, a);
   }

@@ -47,7 +47,8 @@ size_t WordLength(std::string_view text) {
         byte < 0x80 ? Character{byte, 1} : FirstCharacter(text.substr(length));
     const bool sign =
         (code == '+' || code == '-') && length > 0 && absl::ascii_tolower(text[length - 1]) == 'e';
-    if (!IsWordCharacter(code) && !(decimal && (code == '.' || sign))) break;
+    const bool goes_on = IsWordCharacter(code) || (decimal && (code == '.' || sign));
+    if (!goes_on) break;
     length += bytes;
   }
   return length;

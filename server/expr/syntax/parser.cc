@@ -26,7 +26,9 @@ std::string AdviceOn(std::string_view token) {
   return absl::StrFormat(" (U+%04X); operators and spaces are ASCII", uint32_t{code});
 }
 
-Place PlaceOf(const Token& token) { return {token.text.data(), token.line, token.column}; }
+Place PlaceOf(const Token& token) {
+  return {std::to_address(token.text.begin()), token.line, token.column};
+}
 
 bool EndsStatement(const Token& token) {
   return token.kind == Token::kEnd || token.kind == Token::kLineBreak || token == ";";

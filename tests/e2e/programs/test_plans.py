@@ -41,6 +41,41 @@ def test_a_small_assignment_is_made_in_place(plan):
     assert sum(step.moved_bytes for step in plan("x[0] = x[1]; x[:, 0] += 1")) < BYTES / 8
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["x[0], x[1] = x[1].copy(), x[0].copy()", "t = x[5] * 2; x[5] = 0; s = t + 1; del t"],
+)
+def test_reading_a_few_old_elements_copies_nothing(plan, text):
+    assert sum(step.moved_bytes for step in plan(text)) < BYTES / 8
+
+
+def test_a_copy_is_a_step(plan):
+    copy, _ = plan("z = x.copy(); z[0] = 0")
+    assert (copy.description, copy.moved_bytes) == ("copy", 2 * BYTES)
+
+
+def test_a_square_is_a_product(plan):
+    assert [step.description for step in plan("z = x ** 2")] == [
+        "loop 32768: load, multiply, store"
+    ]
+
+
+def test_an_inverse_real_fft_prepares_its_input_in_one_pass(plan):
+    plan("s = fft.rfft(x); h = abs(s[0])")
+    assert len(plan("z = fft.irfft(s * h)")) == 2
+
+
+def test_large_steps_start_before_anything_is_fetched_and_store_no_temporary(session):
+    session.explain("u = ones((2050, 2050), float32); u[0] = 0")
+    step = "a = u[2:] + u[:-2]\nb = a / 2\ndel a\nu[1:-1] = b\ndel b\n"
+    assert sum("divide" in one.description for one in session.explain(3 * step)) == 3
+    session.run(3 * step + "done = 1")
+    assert session.explain("") == []
+    assert session.evaluate("u[:8, 0]").tolist() == pytest.approx(
+        [0, 0.3125, 0.546875, 0.78125, 0.875, 0.96875, 0.984375, 1]
+    )
+
+
 def test_a_step_says_what_it_is_and_where_it_came_from(session):
     session.run("a = 1; b = 2", x=np.ones((30, 20)))
     loop, product = session.explain("s = sum(exp(x), axis=1)\np = x @ x.T")

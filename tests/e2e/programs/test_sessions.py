@@ -207,6 +207,14 @@ def test_writing_a_few_elements_takes_little_memory(start, backend, dtype):
         )
 
 
+def test_idle_memory_takes_only_part_of_the_identitys_limit(start, backend):
+    daemon = start("--identity-memory-limit", "32MiB", backend=backend)
+    with ArraySession(daemon.stub) as session:
+        for size in range(MIB, MIB + 100):
+            assert session.evaluate(f"x = ones({size}, uint8); x[0] = 2; x[0]") == 2
+            assert daemon.usage().memory_bytes < 12 * MIB
+
+
 def test_a_loop_that_never_fetches_stays_in_bounded_memory(start, backend):
     daemon = start("--identity-memory-limit", "96MiB", backend=backend)
     chunk = np.ones(MIB // 16)
@@ -253,6 +261,15 @@ def test_long_work_lets_others_through_and_can_be_cancelled(daemon):
             assert other.evaluate("sum(arange(k))", k=k) == k * (k - 1) // 2
         busy.cancel()
         eventually(lambda: daemon.usage().sessions == 1, 10)
+
+
+def test_many_short_steps_can_be_cancelled(daemon):
+    with ArraySession(daemon.stub) as busy:
+        busy.explain("b = ones((6000, 6000), float32) / 6000; b[0, 0] = 0; h = b[0].copy()")
+        busy.send("h = h @ b\n" * 4000, fetch="h")
+        time.sleep(0.1)
+        busy.cancel()
+        eventually(lambda: daemon.usage().sessions == 0, 5)
 
 
 def test_a_session_resumes_and_no_statement_runs_twice(daemon):

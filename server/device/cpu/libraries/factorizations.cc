@@ -58,7 +58,7 @@ absl::StatusOr<Workspace> WorkspaceFor(const Work& work, absl::FunctionRef<void(
   std::memcpy(&size, answer, sizeof size);
   if (RealSize(work.dtype()) == sizeof single)
     size = single * (1 + 0x1p-22);  // It may have been rounded down.
-  if (!(size >= 0 && size < INT32_MAX)) {
+  if (const bool fits = size >= 0 && size < INT32_MAX; !fits) {
     return absl::ResourceExhaustedError(
         "the matrix needs a larger workspace than LAPACK can count");
   }

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kMaxCallers = 32;
 
-constinit absl::Mutex mutex(absl::kConstInit);
+constinit absl::Mutex mutex(absl::kConstInit);  // NOLINT(bugprone-throwing-static-initialization)
 int callers = 0;
 
 bool HasRoom(int* count) { return *count < kMaxCallers; }

@@ -23,8 +23,8 @@ struct Plan {
 };
 
 // A length with a large prime factor takes Bluestein's algorithm, whose plan holds tables of a few
-// times that length. Such a plan takes the place of several others.
-int WeightOf(const Extents& lengths) {
+// times that length.
+int64_t TableBytes(const Extents& lengths) {
   int64_t bytes = 0;
   for (const int64_t length : lengths) {
     int64_t rest = length;
@@ -33,7 +33,7 @@ int WeightOf(const Extents& lengths) {
     }
     if (rest > 1) bytes += length * 64;
   }
-  return static_cast<int>(std::min<int64_t>(bytes / kTableBytesPerWeight + 1, kMaxPlans / 2));
+  return bytes;
 }
 
 absl::StatusOr<HandlePool::Handle> CreatePlan(const Work& work, const Extents& lengths,
@@ -65,10 +65,15 @@ absl::Status Queue(const FourierTransform& transform, const Work& work) {
   const int64_t step = std::max<int64_t>(kElementsPerLaunch / CountOf(lengths) / 2, 1) * 2;
   const bool misaligned = reinterpret_cast<uintptr_t>(from.data) % SizeOf(result.dtype) != 0;
   Address copy;
-  if (misaligned ||
-      !IsComplex(result.dtype)) {  // A transform to real numbers overwrites its input.
+  if (misaligned) {
     GF_ASSIGN_OR_RETURN(copy, work.Scratch(std::min(step, from.count) * from.part_bytes));
   }
+
+  // cuFFT allocates the tables itself. A plan with small ones takes the place of several others.
+  // One with large ones is not kept, and an equal amount of scratch memory pays for them meanwhile.
+  const int64_t table_bytes = TableBytes(lengths);
+  const int weight = static_cast<int>(table_bytes / kTableBytesPerWeight + 1);
+  if (weight > kMaxPlans) GF_RETURN_IF_ERROR(work.Scratch(table_bytes).status());
 
   Area area;
   return InPieces(from.count, step, work.workbench, [&](int64_t first, int64_t count) {
@@ -80,7 +85,7 @@ absl::Status Queue(const FourierTransform& transform, const Work& work) {
     Extents key = lengths;
     key.insert(key.end(), {count, static_cast<int>(input.dtype), static_cast<int>(result.dtype)});
     return work.plans.Use(
-        {key, WeightOf(lengths), work.stream}, [&] { return CreatePlan(work, lengths, count); },
+        {key, weight, work.stream}, [&] { return CreatePlan(work, lengths, count); },
         [&](void* lent) {
           const Plan& plan = *static_cast<Plan*>(lent);
           GF_RETURN_IF_ERROR(area.Reserve(work, plan.work_bytes));

@@ -8,36 +8,40 @@
 
 namespace gpuferry::server::on_cuda {
 
-HandlePool::~HandlePool() { Destroy(idle_); }
+HandlePool::~HandlePool() { Destroy(std::move(idle_)); }
 
-void HandlePool::Destroy(Entries& entries) {
+void HandlePool::Destroy(Entries entries) {
   for (; !entries.empty(); entries.pop_front()) {
     context_.Call("work on the GPU", cudaEventSynchronize, entries.front().done.get())
         .IgnoreError();
   }
 }
 
-HandlePool::Entries HandlePool::Take(const Request& request, Entries& evicted) {
-  const auto has_room = [&] { return taken_weight_ + request.weight <= capacity_; };
-  const absl::MutexLock lock(mutex_, absl::Condition(&has_room));
-  taken_weight_ += request.weight;
-  const auto matches = [&](const Entry& entry) { return entry.last.key == request.key; };
+HandlePool::Entries HandlePool::Take(const Request& request) {
+  const absl::MutexLock lock(mutex_);
   // One that another stream is still busy with would make this stream wait.
-  auto found = std::ranges::find_if(idle_, [&](const Entry& entry) {
-    return matches(entry) &&
+  const auto found = std::ranges::find_if(idle_, [&](const Entry& entry) {
+    return entry.last.key == request.key &&
            (entry.last.stream == request.stream || cudaEventQuery(entry.done.get()) == cudaSuccess);
   });
-  if (found == idle_.end() && taken_weight_ + idle_weight_ > capacity_) {
-    found = std::ranges::find_if(idle_, matches);
-  }
   Entries taken;
-  const auto move = [&](Entries::iterator entry, Entries& to) {
-    idle_weight_ -= entry->last.weight;
-    to.splice(to.end(), idle_, entry);
-  };
-  if (found != idle_.end()) move(found, taken);
-  while (taken_weight_ + idle_weight_ > capacity_) move(std::prev(idle_.end()), evicted);
+  if (found == idle_.end()) return taken;
+  idle_weight_ -= found->last.weight;
+  taken.splice(taken.end(), idle_, found);
   return taken;
+}
+
+HandlePool::Entries HandlePool::Return(Entries taken) {
+  if (taken.empty() || taken.front().last.weight > capacity_) return taken;
+  const absl::MutexLock lock(mutex_);
+  idle_weight_ += taken.front().last.weight;
+  idle_.splice(idle_.begin(), taken);
+  Entries evicted;
+  while (idle_weight_ > capacity_) {
+    idle_weight_ -= idle_.back().last.weight;
+    evicted.splice(evicted.end(), idle_, std::prev(idle_.end()));
+  }
+  return evicted;
 }
 
 absl::Status HandlePool::Prepare(const Request& request,
@@ -61,9 +65,7 @@ absl::Status HandlePool::Use(const Request& request,
                              absl::FunctionRef<absl::Status(void*)> use) {
   // The libraries work on the thread's current device.
   GF_RETURN_IF_ERROR(context_.Call("selecting the GPU", [] { return cudaSuccess; }));
-  Entries evicted;
-  Entries taken = Take(request, evicted);
-  Destroy(evicted);
+  Entries taken = Take(request);
   absl::Status status = Prepare(request, create, taken);
   if (status.ok()) {
     Entry& entry = taken.front();
@@ -72,10 +74,7 @@ absl::Status HandlePool::Use(const Request& request,
     status.Update(
         context_.Call("recording an event", cudaEventRecord, entry.done.get(), request.stream));
   }
-  const absl::MutexLock lock(mutex_);
-  taken_weight_ -= request.weight;
-  if (!taken.empty()) idle_weight_ += request.weight;
-  idle_.splice(idle_.begin(), taken);
+  Destroy(Return(std::move(taken)));
   return status;
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <tuple>
 
 #include "server/device/cuda/libraries/routines.h"
@@ -8,6 +9,17 @@ namespace {
 
 // 8192 cubed: about 20 ms on an H100.
 constexpr int64_t kMultiplicationsPerLaunch = int64_t{1} << 39;
+
+// Most GPUs are far slower in double precision than an H100, whose ratio is 2.
+absl::StatusOr<int64_t> MultiplicationsPerLaunch(const Work& work) {
+  if (PartType(work.dtype()) != Dtype::kFloat64) return kMultiplicationsPerLaunch;
+  int ordinal = 0;
+  int ratio = 0;
+  GF_RETURN_IF_ERROR(work.context.Call("describing the GPU", cudaGetDevice, &ordinal));
+  GF_RETURN_IF_ERROR(work.context.Call("describing the GPU", cudaDeviceGetAttribute, &ratio,
+                                       cudaDevAttrSingleToDoublePrecisionPerfRatio, ordinal));
+  return kMultiplicationsPerLaunch / std::max(ratio / 2, 1);
+}
 
 cublasOperation_t OpOf(const Gemm::Matrix& matrix) {
   return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -68,7 +80,8 @@ absl::Status Blas::Use(absl::FunctionRef<absl::Status(cublasHandle_t)> use) cons
 
 absl::Status Queue(const MatrixProduct&, const Work& work) {
   GF_ASSIGN_OR_RETURN(const Blas blas, Blas::For(work));
-  return ForEachGemm(work.call, kMultiplicationsPerLaunch, work.workbench, [&](const Gemm& gemm) {
+  GF_ASSIGN_OR_RETURN(const int64_t budget, MultiplicationsPerLaunch(work));
+  return ForEachGemm(work.call, budget, work.workbench, [&](const Gemm& gemm) {
     return blas.Use([&](cublasHandle_t handle) { return Launch(work, handle, gemm); });
   });
 }

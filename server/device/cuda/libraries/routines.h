@@ -24,7 +24,7 @@ inline constinit SharedLibrary cufft("cuFFT", "libcufft.so.12");
 // NOLINTNEXTLINE(readability-identifier-naming)
 inline constinit SharedLibrary cusolverDn("cuSOLVER", "libcusolver.so.12");
 
-inline constexpr int kMaxHandles = 8;
+inline constexpr int kMaxHandles = 16;
 inline constexpr int kMaxPlans = 64;
 
 // One routine, while it is being queued.

@@ -6,6 +6,10 @@
 namespace gpuferry::server::on_cuda {
 namespace {
 
+// Factorising this much can take minutes on a small GPU. The watchdog would take an ordinary wait
+// for that to be a hang, so it is awaited here.
+constexpr uint64_t kSlowMatrixBytes = 64 * kMiB;
+
 struct Handles {
   std::shared_ptr<cusolverDnContext> solver;
   std::shared_ptr<cusolverDnParams> params;
@@ -44,15 +48,18 @@ absl::Status Solver::ForEachPiece(const Work& work, int64_t step,
   GF_RETURN_IF_ERROR(ClearResults(work));
   Solver solver(work);
   const int64_t matrices = work.call.inputs[0].layout.shape[0];
+  const bool slow = Batch(work.call.inputs[0]).part_bytes >= kSlowMatrixBytes;
   return InPieces(matrices, step, work.workbench, [&](int64_t first, int64_t count) {
-    return work.solver_handles.Use(
+    GF_RETURN_IF_ERROR(work.solver_handles.Use(
         {.stream = work.stream}, [&] { return CreateHandles(work); },
         [&](void* lent) {
           solver.handle = static_cast<Handles*>(lent)->solver.get();
           solver.params = static_cast<Handles*>(lent)->params.get();
           GF_RETURN_IF_ERROR(GF_CALL(cusolverDn, cusolverDnSetStream, solver.handle, work.stream));
           return factor(solver, first, static_cast<int>(count));
-        });
+        }));
+    return slow ? work.context.Call("work on the GPU", cudaStreamSynchronize, work.stream)
+                : absl::OkStatus();
   });
 }
 

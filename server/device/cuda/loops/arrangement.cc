@@ -17,6 +17,8 @@ constexpr int kMaxBatchedInstructions = 256;
 constexpr int64_t kLeastPointsToBatch = 1 << 17;
 // About twice what a large GPU runs at once.
 constexpr int64_t kEnoughTiles = 2048;
+// Merging costs more along columns, so there each tile is larger and has more loads in flight.
+constexpr int64_t kEnoughColumnTiles = 512;
 
 int64_t FloorPower(int64_t number) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(number, 1)));
@@ -140,8 +142,8 @@ void ShareColumns(Arrangement& arrangement, int64_t kept, int64_t reduced) {
 
 void ChooseWidths(Variant& variant, const LoweredLoop& loop, const LoopCall& call) {
   SetWidth(variant, loop, call, CanPack(loop, variant.group) ? variant.group : 1);
-  if (variant.width == variant.group)
-    variant.batch = Affordable(loop, variant.width, variant.width > 1 ? 4 : 8);
+  const int packs = (variant.width > 1 ? 4 : 8) * (variant.skeleton == Skeleton::kColumns ? 2 : 1);
+  if (variant.width == variant.group) variant.batch = Affordable(loop, variant.width, packs);
 }
 
 Arrangement ArrangeReduction(const LoweredLoop& loop, const LoopCall& call) {
@@ -158,10 +160,11 @@ Arrangement ArrangeReduction(const LoweredLoop& loop, const LoopCall& call) {
   // Too few results to fill the GPU are computed in parts, of at least 32 points for each thread.
   const int64_t tiles = DivideUp(kept, int64_t{arrangement.slots} * (rows ? 1 : variant.group));
   const int64_t steps = DivideUp(reduced, int64_t{arrangement.lanes} * (rows ? variant.group : 1));
-  arrangement.parts =
-      std::max<int64_t>(std::min(steps * variant.group / 32, kEnoughTiles / tiles), 1);
+  const int64_t enough = rows ? kEnoughTiles : kEnoughColumnTiles;
+  arrangement.parts = std::max<int64_t>(std::min(steps * variant.group / 32, enough / tiles), 1);
 
   ChooseWidths(variant, loop, call);
+  if (!rows && steps >= 4) variant.batch = std::min<int64_t>(variant.batch, FloorPower(steps));
   // A thread with too few steps for a batch takes several results instead. It may visit a point
   // twice, which an atomic addition would show.
   if (steps < variant.batch && arrangement.parts == 1) {

@@ -138,7 +138,9 @@ class Launcher {
             .parts = parts,
             .adjacent = DivisorOf(rows ? lanes : slots),
             .across = DivisorOf(across),
-            .stage = stage};
+            .stage = stage,
+            // Most other work ends with the last rows, and leaves those in the cache.
+            .backwards = rows && parts == 1};
   }
 
   absl::Status ReduceBox(Stage stage) {

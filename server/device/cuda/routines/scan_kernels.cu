@@ -7,7 +7,35 @@ namespace {
 
 using operations::Complex;
 
-constexpr int kBatch = 4;  // steps whose loads overlap
+constexpr int kRun = 4;  // the adjacent elements that a thread scans by itself
+
+template <typename T>
+using Run = loops::Pack<T, kRun>;
+
+template <typename T>
+__device__ bool IsVector(const T* first, int64_t stride, int64_t count) {
+  return stride == 1 && count >= kRun && reinterpret_cast<uintptr_t>(first) % alignof(Run<T>) == 0;
+}
+
+// These two leave out all but the first `count` elements, which may be none.
+template <typename T>
+__device__ Run<T> ReadRun(const T* first, int64_t stride, int64_t count) {
+  if (IsVector(first, stride, count)) return loops::ReadWhole<kRun>(first);
+  Run<T> run = {};
+#pragma unroll
+  for (int n = 0; n < kRun; ++n) {
+    if (n < count) run.lane[n] = first[n * stride];
+  }
+  return run;
+}
+template <typename T>
+__device__ void WriteRun(T* first, int64_t stride, int64_t count, const Run<T>& run) {
+  if (IsVector(first, stride, count)) return loops::WriteWhole(first, run);
+#pragma unroll
+  for (int n = 0; n < kRun; ++n) {
+    if (n < count) first[n * stride] = run.lane[n];
+  }
+}
 
 template <typename To, typename From>
 __device__ To As(From value) {
@@ -51,44 +79,63 @@ __global__ void __launch_bounds__(kBlockThreads) ScanChunks(const ScanPass pass)
   bool carries = active && pass.output != nullptr && chunk > 0;
   Total carry = carries ? totals[total_at - pass.inner] : Total{};
   bool restarted = false;
+  const auto* input = static_cast<const T*>(pass.input);
+  int64_t at = start + lane * kRun * pass.inner;
+  int64_t left = length - lane * kRun;
+  Run<T> next = ReadRun(input + at, pass.inner, left);
 #pragma unroll 1
-  for (int64_t done = 0; done < pass.chunk; done += kBatch * lanes) {
-    T values[kBatch] = {};
-    bool restarts[kBatch] = {};
+  for (int64_t done = 0; done < pass.chunk; done += kRun * lanes) {
+    Run<T> values = next;
+    const int64_t next_at = at + kRun * lanes * pass.inner;
+    next = ReadRun(input + next_at, pass.inner, left - kRun * lanes);
+    Run<uint8_t> restarts = {};
+    if (pass.restarts != nullptr) restarts = ReadRun(pass.restarts + at, pass.inner, left);
+
+    // A total is complete if it reaches back to a restart.
+    Total own[kRun];
+    int first_complete = kRun;
 #pragma unroll
-    for (int n = 0; n < kBatch; ++n) {
-      const int64_t i = done + n * lanes + lane;
-      if (i >= length) continue;
-      values[n] = static_cast<const T*>(pass.input)[start + i * pass.inner];
-      restarts[n] = pass.restarts != nullptr && pass.restarts[start + i * pass.inner] != 0;
-    }
-#pragma unroll
-    for (int n = 0; n < kBatch; ++n) {
-      const int64_t i = done + n * lanes + lane;
-      const unsigned restarting = __ballot_sync(~0U, restarts[n]);
-      Total total = As<Total>(values[n]);
-      bool complete = restarts[n];  // It reaches back to a restart.
-#pragma unroll 1
-      for (int back = 1; back < lanes; back *= 2) {
-        const unsigned source = me - (back << pass.column_bits);
-        const Total earlier = ShuffleFrom(total, source);
-        const bool earlier_complete = restarting != 0 && __shfl_sync(~0U, complete, source) != 0;
-        if (lane < back || complete) continue;
-        total = merge(earlier, total);
-        complete = earlier_complete;
+    for (int n = 0; n < kRun; ++n) {
+      own[n] = As<Total>(values.lane[n]);
+      if (restarts.lane[n] != 0) {
+        first_complete = min(first_complete, n);
+      } else if (n > 0) {
+        own[n] = merge(own[n - 1], own[n]);
       }
-      if (carries && !complete) total = merge(carry, total);
-      if (restarting != 0) restarted |= __shfl_sync(~0U, complete, last_lane) != 0;
-      carry = ShuffleFrom(total, last_lane);
-      carries = true;
-      if (i >= length) continue;
-      if (pass.output != nullptr) {
-        static_cast<T*>(pass.output)[start + i * pass.inner] = As<T>(total);
-      } else if (i == length - 1) {
-        totals[total_at] = total;
+    }
+
+    Total total = own[kRun - 1];
+    bool complete = first_complete < kRun;
+    const bool restarting = __any_sync(~0U, complete) != 0;
+#pragma unroll 1
+    for (int back = 1; back < lanes; back *= 2) {
+      const unsigned source = me - (back << pass.column_bits);
+      const Total earlier = ShuffleFrom(total, source);
+      const bool earlier_complete = restarting && __shfl_sync(~0U, complete, source) != 0;
+      if (lane < back || complete) continue;
+      total = merge(earlier, total);
+      complete = earlier_complete;
+    }
+    if (carries && !complete) total = merge(carry, total);
+    if (restarting) restarted |= __shfl_sync(~0U, complete, last_lane) != 0;
+
+    const Total of_neighbour = ShuffleFrom(total, me - (1 << pass.column_bits));
+    const Total before = lane > 0 ? of_neighbour : carry;
+#pragma unroll
+    for (int n = 0; n < kRun; ++n) {
+      if ((carries || lane > 0) && n < first_complete) own[n] = merge(before, own[n]);
+      values.lane[n] = As<T>(own[n]);
+      if (pass.output == nullptr && n == left - 1) {
+        totals[total_at] = own[n];
         if (pass.restarts != nullptr) pass.total_restarts[total_at] = restarted;
       }
     }
+    if (pass.output != nullptr)
+      WriteRun(static_cast<T*>(pass.output) + at, pass.inner, left, values);
+    carry = ShuffleFrom(total, last_lane);
+    carries = true;
+    at = next_at;
+    left -= kRun * lanes;
   }
 }
 

@@ -16,7 +16,7 @@ Dtype DtypeIn(const Argument& argument) {
 char KindLetter(Dtype dtype) { return IsFloat(dtype) ? 'f' : Traits(dtype).kind; }
 
 Object AsType(const Arguments& args) {
-  const Array result = args["x"].AsArray();
+  Array result = args["x"].AsArray();
   const Dtype dtype = args["dtype"].AsDtype();
   if (result.Read().dtype() == dtype && !args["copy"].BoolOr(true)) return result;
   return Cast(result.Read(), dtype);

@@ -219,8 +219,9 @@ Object Integers(const Arguments& args) {
   const long double last =
       std::trunc(AsExactNumber(upper)) - (args["endpoint"].BoolOr(false) ? 0 : 1);
   const bool is_bool = dtype == Dtype::kBool;
-  if (!(first >= (is_bool ? 0 : Integer::Least(dtype).near()) && first <= last &&
-        last <= (is_bool ? 1 : Integer::Most(dtype).near()))) {
+  const bool fits = first >= (is_bool ? 0 : Integer::Least(dtype).near()) && first <= last &&
+                    last <= (is_bool ? 1 : Integer::Most(dtype).near());
+  if (!fits) {
     Throw(ErrorKind::kValue, absl::StrCat("low must be below high, within ", NameOf(dtype)));
   }
   const auto start = static_cast<Integer::Exact>(first);

@@ -45,14 +45,18 @@ Tensor Rotated(const Tensor& x, int axis, int64_t first) {
 // ignores the part that is not, but cuFFT's result would be undefined.
 Tensor MadeHermitian(const Tensor& x, int64_t length) {
   const int last = x.rank() - 1;
+  const Tensor frequencies = Positions(x.graph(), x.shape(), last);
+  if (last == 1) {
+    const Tensor is_real = Equal(frequencies, 0) | Equal(frequencies * 2, length);
+    return FromParts(RealPart(x), Where(is_real, 0, Apply("imag", {x})));
+  }
   const auto mended = [&](const Tensor& all, int64_t frequency) {
     const Tensor plane = Narrow(x, last, frequency, 1);
     Tensor opposite = plane;
     for (int axis = 1; axis < last; ++axis) {
       opposite = Rotated(Reversed(opposite, axis), axis, x.shape()[axis] - 1);
     }
-    return Where(Equal(Positions(x.graph(), x.shape(), last), frequency),
-                 last == 1 ? RealPart(plane) : Scaled(plane + Conjugate(opposite), 0.5), all);
+    return Where(Equal(frequencies, frequency), Scaled(plane + Conjugate(opposite), 0.5), all);
   };
   return length % 2 == 0 ? mended(mended(x, 0), length / 2) : mended(x, 0);
 }
@@ -63,7 +67,7 @@ Tensor TransformBatch(Tensor x, const Extents& lengths, Kind kind, double scale)
   if (lengths.empty()) return scaled(x);
   Extents shape = Joined({x.shape()[0]}, lengths);
   if (kind == kFromReal) shape.back() = shape.back() / 2 + 1;
-  // That takes a pass over the input anyway.
+  // That takes a pass over the input anyway, and gives the transform one that it may overwrite.
   if (kind == kToReal) x = scaled(MadeHermitian(x, lengths.back()));
   const Tensor result =
       x.graph().Call(FourierTransform{.inverse = kind == kInverse || kind == kToReal},

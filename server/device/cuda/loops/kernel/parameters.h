@@ -76,6 +76,7 @@ struct Geometry {
   Divisor adjacent;  // `lanes` along rows, and `slots` along columns
   Divisor across;    // the tiles in a part; for kStacks, the stacks in a column
   Stage stage;
+  bool backwards;  // Its blocks take the last tiles first, which changes no result.
 
   // A compiled kernel has these as constants.
   Skeleton skeleton;

@@ -178,8 +178,9 @@ GF_INLINE void Reduce(const Body& body) {
   const uint32_t per_tile = geometry.slots * group;
   const uint32_t end =
       kDepth > 1 ? min(geometry.kept, geometry.end_tile * per_tile) : geometry.kept;
+  const uint32_t block = geometry.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
 #pragma unroll 1
-  for (uint32_t tile = geometry.first_tile + blockIdx.x * kDepth; tile < geometry.end_tile;
+  for (uint32_t tile = geometry.first_tile + block * kDepth; tile < geometry.end_tile;
        tile += gridDim.x * kDepth) {
     const uint32_t part = kDepth > 1 ? 0 : Quotient(tile, geometry.across);
     const uint32_t first = (tile - part * geometry.across.value) * per_tile + slot * group;
