@@ -157,6 +157,8 @@ bool GrpcStream::Step(absl::Duration patience) {
   *static_cast<bool*>(tag) = false;
   if (tag == &pending_.read) {
     (ok ? has_message_ : input_ended_) = true;
+    // A cancel ends the input too, and its own tag may come later.
+    broken_ |= !ok && grpc_call_failed_before_recv_message(context_.c_call()) != 0;
   } else if (tag == &pending_.write) {
     if (outbox_.front().Length() > kTrifleBytes) MarkProgress();
     outbox_.pop_front();
