@@ -12,6 +12,7 @@
 #include "absl/strings/strip.h"
 
 #include "client/cli/io/files.h"
+#include "client/cli/io/views.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 #include "gpuferry/wire/chunk_codec.h"
@@ -27,7 +28,7 @@ absl::StatusOr<std::string> Read(const std::string& path) {
   absl::ConsumePrefix(&bytes, "\ufeff");
   std::string text = absl::StrReplaceAll(absl::StripTrailingAsciiWhitespace(bytes),
                                          {{"\r\n", "\n"}, {"\r", "\n"}});
-  for (int number = 1; const std::string_view line : absl::StrSplit(text, '\n')) {
+  for (int number = 1; const std::string_view line : Split(text, '\n')) {
     if (!IsUtf8(line))
       return absl::InvalidArgumentError(absl::StrCat("line ", number, " is not UTF-8"));
     ++number;
@@ -66,7 +67,7 @@ absl::Status PointAt(const absl::Status& status, std::string_view program) {
   std::string_view cause = message;
   TakeNumber(cause, "item ");
   const std::string item = message.substr(0, message.size() - cause.size());
-  const std::vector<std::string> lines = absl::StrSplit(program, '\n');
+  const std::vector<std::string> lines = absl::StrSplit(ToAbsl(program), '\n');
   size_t row = std::clamp<size_t>(TakeNumber(cause, "line "), 1, lines.size());
   size_t column = TakeNumber(cause, "column ");
   if (column == 0) return status;

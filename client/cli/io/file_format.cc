@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+
+#include "client/cli/io/views.h"
 
 namespace gpuferry::cli {
 namespace {
@@ -36,7 +37,7 @@ constexpr std::string_view kBackupExtensions = " bak backup old orig copy ";
 constexpr std::string_view kDocuments = " readme license licence notice changelog makefile ";
 
 bool IsAmong(std::string_view words, std::string_view word) {
-  return absl::StrContains(words, absl::StrCat(" ", word, " "));
+  return Contains(words, absl::StrCat(" ", ToAbsl(word), " "));
 }
 
 // One byte for each code unit, without the byte order mark. Only ASCII keeps its meaning.
@@ -58,7 +59,7 @@ std::string Narrow(std::string_view text) {
 bool IsNumber(std::string_view field) {
   field.remove_prefix(std::min(field.size(), field.find_first_not_of("\"[")));
   double number = 0;
-  return absl::SimpleAtod(field.substr(0, field.find_last_not_of("\"]") + 1), &number);
+  return absl::SimpleAtod(ToAbsl(field.substr(0, field.find_last_not_of("\"]") + 1)), &number);
 }
 
 }  // namespace
@@ -66,7 +67,7 @@ bool IsNumber(std::string_view field) {
 NamedFormat FormatNamedBy(const std::string& path) {
   std::string name = absl::AsciiStrToLower(std::filesystem::path(path).filename().string());
   name.erase(name.find_last_not_of("~. \t\r\n") + 1);
-  std::vector<std::string_view> parts = absl::StrSplit(name, '.');
+  std::vector<std::string_view> parts = Split(name, '.');
   while (parts.size() > 1 && (IsAmong(kBackupExtensions, parts.back()) ||
                               std::ranges::all_of(parts.back(), absl::ascii_isdigit))) {
     parts.pop_back();
@@ -80,7 +81,7 @@ NamedFormat FormatNamedBy(const std::string& path) {
 
 bool IsNpz(std::string_view start) {
   constexpr size_t kEmptyZipBytes = 22;
-  return (start.starts_with("PK\x03\x04") && absl::StrContains(start, ".npy")) ||
+  return (start.starts_with("PK\x03\x04") && Contains(start, ".npy")) ||
          (start.starts_with("PK\x05\x06") && start.size() == kEmptyZipBytes);
 }
 
@@ -92,8 +93,8 @@ bool IsNumbersAsText(std::string_view start) {
            text.find_first_of(", \t\r\n") != text.npos;
   }
   const auto binary = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
-  if (std::ranges::any_of(text, binary) || !absl::StrContains(text, '\n')) return false;
-  const std::vector<std::string_view> fields = absl::StrSplit(text, absl::ByAnyChar(",; \t\r\n"));
+  if (std::ranges::any_of(text, binary) || !Contains(text, '\n')) return false;
+  const std::vector<std::string_view> fields = Split(text, absl::ByAnyChar(",; \t\r\n"));
   // A few raw values can spell a number by chance, so less tidy text must show more of them.
   const bool tidy = start.size() >= 8 && std::ranges::all_of(text, absl::ascii_isascii);
   const int needed = text.ends_with('\n') ? 1 : tidy ? 2 : 8;

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
+#include "client/cli/io/views.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -27,7 +28,7 @@ constexpr size_t kMaxDepth = 2 * kMaxDimensions + 8;
 constexpr std::string_view kSpace = " \t\n";
 
 absl::Status Refuse(std::string_view text, std::string_view why) {
-  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " ", why));
+  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " ", ToAbsl(why)));
 }
 
 bool IsDigits(std::string_view text) {
@@ -78,8 +79,8 @@ absl::StatusOr<std::string> PlainNumber(std::string_view item) {
   std::string_view rest = item;
   if (rest.size() > 2 && (rest[0] == '"' || rest[0] == '\'') && rest.back() == rest[0])
     rest = rest.substr(1, rest.size() - 2);
-  if (absl::EqualsIgnoreCase(rest, "true")) return "True";
-  if (absl::EqualsIgnoreCase(rest, "false")) return "False";
+  if (absl::EqualsIgnoreCase(ToAbsl(rest), "true")) return "True";
+  if (absl::EqualsIgnoreCase(ToAbsl(rest), "false")) return "False";
   const bool negative = rest.starts_with('-');
   if (negative || rest.starts_with('+')) rest.remove_prefix(1);
   std::string text;
@@ -101,11 +102,11 @@ Parts SplitOutsideBrackets(std::string_view text, std::string_view separators) {
   size_t start = 0;
   int depth = 0;
   for (size_t i = 0; i <= text.size(); ++i) {
-    if (i == text.size() || (depth == 0 && absl::StrContains(separators, text[i]))) {
-      parts.push_back(absl::StripAsciiWhitespace(text.substr(start, i - start)));
+    if (i == text.size() || (depth == 0 && Contains(separators, text[i]))) {
+      parts.push_back(Stripped(text.substr(start, i - start)));
       start = i + 1;
     } else {
-      depth += absl::StrContains("[({", text[i]) ? 1 : absl::StrContains("])}", text[i]) ? -1 : 0;
+      depth += Contains("[({", text[i]) ? 1 : Contains("])}", text[i]) ? -1 : 0;
     }
   }
   return parts;
@@ -117,7 +118,7 @@ bool IsGrouped(std::string_view text, char group, char point) {
   if (text.starts_with('-') || text.starts_with('+')) text.remove_prefix(1);
   const size_t at = text.find(point);
   if (at != text.npos && !IsDigits(text.substr(at + 1))) return false;
-  const Parts groups = absl::StrSplit(text.substr(0, at), group);
+  const Parts groups = Split(text.substr(0, at), group);
   return std::ranges::all_of(groups, IsDigits) && groups[0].size() <= 3 &&
          (groups.size() == 1 || groups[0][0] != '0') &&
          std::ranges::all_of(std::span(groups).subspan(1),
@@ -136,9 +137,9 @@ absl::Status CheckOneMeaning(std::string_view text, const Parts& parts) {
   const auto all_grouped = [&](char group, char point) {
     return std::ranges::all_of(parts, [&](auto part) { return IsGrouped(part, group, point); });
   };
-  const auto has_comma = [](std::string_view part) { return absl::StrContains(part, ','); };
+  const auto has_comma = [](std::string_view part) { return Contains(part, ','); };
   if (parts.size() > 1 && std::ranges::any_of(parts, has_comma) &&
-      (all_grouped(',', '.') || (absl::StrContains(text, '.') && all_grouped('.', ',')))) {
+      (all_grouped(',', '.') || (Contains(text, '.') && all_grouped('.', ',')))) {
     return Refuse(text,
                   "may have separators of thousands; write 1234.5, or for a table put a "
                   "space after each comma");
@@ -164,17 +165,18 @@ bool IsTableWithFinalCommas(std::string_view text) {
 }
 
 bool IsPlainList(std::string_view text) {
-  text = absl::StripAsciiWhitespace(text);
+  text = Stripped(text);
   if (text.starts_with('[') || text.starts_with('(')) text = text.substr(1, text.size() - 2);
-  const Parts items = absl::StrSplit(text, ',', absl::SkipWhitespace());
+  const Parts items = Split(text, ',', absl::SkipWhitespace());
   double number = 0;
-  return std::ranges::all_of(items, [&](auto item) { return absl::SimpleAtod(item, &number); });
+  return std::ranges::all_of(items,
+                             [&](auto item) { return absl::SimpleAtod(ToAbsl(item), &number); });
 }
 
 // Replaces what comes along from web pages, documents and Windows.
 absl::StatusOr<std::string> InAscii(std::string_view text) {
-  std::string plain =
-      absl::StrReplaceAll(text, {{"\u2212", "-"}, {"\ufeff", ""}, {"\u221e", "inf"}, {"\r", "\n"}});
+  std::string plain = absl::StrReplaceAll(
+      ToAbsl(text), {{"\u2212", "-"}, {"\ufeff", ""}, {"\u221e", "inf"}, {"\r", "\n"}});
   for (const std::string_view space : {"\u00a0", "\u2007", "\u2009", "\u202f"}) {
     for (size_t at = plain.find(space); at != plain.npos; at = plain.find(space, at)) {
       plain.replace(at, space.size(), " ");
@@ -195,15 +197,14 @@ class Reader {
   // The strongest separator in `text` makes its first axis. `enclosed` text is always a list.
   absl::StatusOr<Shape> Read(std::string_view text, bool enclosed, size_t depth) {
     if (depth > kMaxDepth) return Refuse(text, "is nested too deeply");
-    text = absl::StripAsciiWhitespace(text);
+    text = Stripped(text);
     if (enclosed && text.empty()) return Shape{0};
     // Lines are rows, unless one long row was wrapped.
-    const bool wrapped =
-        enclosed || (absl::StrContains(text, ",\n") && !IsTableWithFinalCommas(text));
+    const bool wrapped = enclosed || (Contains(text, ",\n") && !IsTableWithFinalCommas(text));
     for (const std::string_view separators : {wrapped ? "" : "\n", ";", ",", kSpace.data()}) {
       Parts parts = SplitOutsideBrackets(text, separators);
       if (parts.size() == 1) continue;
-      if (absl::StrContains(separators, '\n')) std::erase(parts, "");
+      if (Contains(separators, '\n')) std::erase(parts, "");
       if (parts.back().empty()) parts.pop_back();  // as in Python's "(3,)"
       GF_RETURN_IF_ERROR(CheckOneMeaning(text, parts));
       for (const std::string_view part : parts) {
@@ -289,13 +290,15 @@ class Reader {
 
 }  // namespace
 
-bool IsInteger(std::string_view item) { return IsDigits(absl::StripPrefix(item, "-")); }
+bool IsInteger(std::string_view item) {
+  return IsDigits(item.substr(item.starts_with('-') ? 1 : 0));
+}
 
 bool ListText::AllBools() const { return !items.empty() && std::ranges::all_of(items, IsBool); }
 
 absl::StatusOr<ListText> ListText::Parse(std::string_view text) {
   GF_ASSIGN_OR_RETURN(std::string plain, InAscii(text));
-  if (absl::StripAsciiWhitespace(plain).empty())
+  if (Stripped(plain).empty())
     return absl::InvalidArgumentError("it is empty; write [] for an empty list");
   // A spreadsheet may save empty rows after the last.
   plain.resize(std::min(plain.size(), plain.find('\n', plain.find_last_not_of(",; \t\n"))));

@@ -7,9 +7,9 @@
 #include <set>
 #include <string_view>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
+#include "client/cli/io/views.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -45,7 +45,7 @@ absl::Status ParseDescr(std::string_view descr, Npy& npy) {
   npy.big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
   for (const auto& [usual, others] : kAliases) {
-    if (!absl::StrContains(code, ' ') && absl::StrContains(others, absl::StrCat(" ", code, " ")))
+    if (!Contains(code, ' ') && Contains(others, absl::StrCat(" ", ToAbsl(code), " ")))
       code = usual;
   }
   for (const DtypeTraits& traits : AllDtypes()) {
