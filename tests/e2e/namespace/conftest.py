@@ -2,6 +2,7 @@ import contextlib
 import os
 
 import pytest
+from relay import Relay
 
 import gpuferry
 import gpuferry.numpy as xp
@@ -20,6 +21,19 @@ def use():
             return client
 
         stack.callback(xp.set_default_device, None)
+        yield connect
+
+
+@pytest.fixture
+def relayed(daemon, use):
+    """Makes a client through a relay. It closes first, or its session would wait to be resumed."""
+    with contextlib.ExitStack() as stack:
+
+        def connect(**options):
+            link = stack.enter_context(Relay(daemon.address, **options))
+            stack.enter_context(use(link.address, connect_timeout=30, retry_time=30))
+            return link
+
         yield connect
 
 

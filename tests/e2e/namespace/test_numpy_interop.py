@@ -88,7 +88,9 @@ def test_pickling_copying_and_dlpack(device):
 
 
 def test_printing_a_huge_array_fetches_its_edges(device):
-    assert str(xp.arange(2**40)).endswith(f"{2**40 - 1}]")
+    with xp.profile() as costs:
+        assert str(xp.arange(2**22)) == str(np.arange(2**22))
+    assert sum(cost.bytes_down for cost in costs.values()) < 100
 
 
 def test_a_device_array_converts_both_ways_with_no_copy(start, use):

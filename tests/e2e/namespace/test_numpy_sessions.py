@@ -41,30 +41,28 @@ def test_importing_connects_to_nothing():
     assert script(text, "unix:nobody-is-here").wait(60) == 0
 
 
-def test_nothing_waits_until_a_value_is_read(daemon, use):
-    with Relay(daemon.address, stop_at=lambda *_: recording.is_set()) as link:
-        recording = threading.Event()
-        use(link.address)
-        recording.set()
-        x = y = xp.asarray(np.ones((50, 20)))
-        for _ in range(300):
-            y = xp.tanh(y @ x.T @ x / 1000)[::-1] - y.mean(0)
-            y[y < 0] = 0
-        assert y.shape == (50, 20)
-        link.resume()
-        assert np.isfinite(float(y.sum()))
+def test_nothing_waits_until_a_value_is_read(relayed):
+    recording = threading.Event()
+    link = relayed(stop_at=lambda *_: recording.is_set())
+    recording.set()
+    x = y = xp.asarray(np.ones((50, 20)))
+    for _ in range(300):
+        y = xp.tanh(y @ x.T @ x / 1000)[::-1] - y.mean(0)
+        y[y < 0] = 0
+    assert y.shape == (50, 20)
+    link.resume()
+    assert np.isfinite(float(y.sum()))
 
 
-def test_a_job_that_fetches_once_takes_one_round_trip(daemon, use):
+def test_a_job_that_fetches_once_takes_one_round_trip(relayed):
     delay = 0.5
-    with Relay(daemon.address, delay=delay / 2) as link:
-        use(link.address, connect_timeout=30)
-        start = time.monotonic()
-        x = y = xp.asarray(np.ones(100))
-        for _ in range(500):
-            y = y * 0.5 + x
-        assert float(y.max()) == 2
-        assert delay <= time.monotonic() - start < 2.9 * delay
+    relayed(delay=delay / 2)
+    start = time.monotonic()
+    x = y = xp.asarray(np.ones(100))
+    for _ in range(500):
+        y = y * 0.5 + x
+    assert float(y.max()) == 2
+    assert delay <= time.monotonic() - start < 2.9 * delay
 
 
 def test_an_array_keeps_the_values_that_it_was_given(device):
@@ -167,17 +165,16 @@ def test_ctrl_c_keeps_what_was_complete_and_says_what_was_not(device):
             np.asarray(lost)
 
 
-def test_ctrl_c_loses_nothing_that_was_nearly_done(daemon, use):
-    with Relay(daemon.address, stop_at=lambda *_: stalled.is_set()) as link:
-        stalled = threading.Event()
-        use(link.address)
-        weights = xp.ones(3)
-        assert float(weights[0]) == 1
-        stalled.set()
-        weights *= 2
-        interrupted(weights.tolist)
-        link.resume()
-        assert weights.tolist() == [2, 2, 2]
+def test_ctrl_c_loses_nothing_that_was_nearly_done(relayed):
+    stalled = threading.Event()
+    link = relayed(stop_at=lambda *_: stalled.is_set())
+    weights = xp.ones(3)
+    assert float(weights[0]) == 1
+    stalled.set()
+    weights *= 2
+    interrupted(weights.tolist)
+    link.resume()
+    assert weights.tolist() == [2, 2, 2]
 
 
 def test_ctrl_c_ends_a_loop_that_is_held_back(device):
@@ -212,20 +209,18 @@ def test_an_idle_session_outlasts_the_ttl_and_holds_up_no_drain(start, use):
     assert daemon.process.wait(10) == 0
 
 
-def test_no_statement_is_lost_or_repeated_when_connections_drop(daemon, use):
-    with Relay(daemon.address) as link:
-        use(link.address, retry_time=30)
-        count = xp.zeros(1, int)
-        assert int(count[0]) == 0
-        for drop in range(6):
-            for step in range(700):
-                count += 1
-                if step == 100 * drop:
-                    link.drop()
-            link.cut = lambda: True  # the next answer
-            assert int(count[0]) == 700 * (drop + 1)
-        link.cut = None
-        xp.zeros(1).device.close()
+def test_no_statement_is_lost_or_repeated_when_connections_drop(relayed):
+    link = relayed()
+    count = xp.zeros(1, int)
+    assert int(count[0]) == 0
+    for drop in range(6):
+        for step in range(700):
+            count += 1
+            if step == 100 * drop:
+                link.drop()
+        link.cut = lambda: True  # the next answer
+        assert int(count[0]) == 700 * (drop + 1)
+    link.cut = None
 
 
 def test_after_a_restart_old_arrays_say_so_and_new_ones_work(start, use):

@@ -79,7 +79,7 @@ class Session:
             try:
                 buffer = self._upload(array)
             except ResourceExhaustedError:
-                self.ask(Question("()"))  # Garbage may be in the way, or operands of pending work.
+                self.finish()  # Garbage may be in the way, or operands of pending work.
                 buffer = self._upload(array)
             self.append(Binding(name, Resident.whole(buffer), frees=True))
             self.stream.send()
@@ -94,7 +94,7 @@ class Session:
         self.fetch(f"{name}.ndim")
 
     def finish(self) -> None:
-        """Waits for all work so far."""
+        """Waits for all work so far, and has the daemon free what the session does not need."""
         self.ask(Question("()"))
 
     def fetch(self, expression: str) -> list[Array]:
