@@ -58,6 +58,9 @@ STACKS = [
         (PYTHON + "_routing/",),
         (PYTHON + "_ops/",),
         (PYTHON,),
+        (PYTHON + "numpy/_core/",),
+        (PYTHON + "numpy/_functions/",),
+        (PYTHON + "numpy/",),
     ],
 ]
 

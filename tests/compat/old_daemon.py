@@ -12,6 +12,7 @@ from released_tests import BIN, RELEASED_DAEMON
 from system import output_of
 
 import gpuferry
+import gpuferry.numpy as xp
 
 PROGRAM = Path(os.environ["GPUFERRY_OLD_DAEMON"]).resolve()
 
@@ -196,6 +197,11 @@ def test_newer_command_lines(daemons, command):
 )
 def test_programs_in_the_cli_say_too_old(old, args):
     assert "too old" in old.cli("eval", *args.split(), "x=1,2,3", status=1).stderr
+
+
+def test_the_numpy_namespace_says_too_old(old):
+    with gpuferry.Client(old.address) as client, pytest.raises(gpuferry.Error, match="too old"):
+        float(xp.ones(3, device=client).sum())
 
 
 def test_a_reduction_can_be_kept(old):

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -139,15 +140,31 @@ def test_rotation_needs_no_restart_and_a_half_done_one_breaks_nothing(start, ca)
     daemon.assert_idle()  # over the connection from before
 
 
-def test_the_manuals_first_set_up_serves_beyond_loopback():
+def alone_on_a_network(recipe):
+    """Runs a script that starts a daemon, where nobody else can reach it."""
     need_programs("ip", "openssl", "hostname")
-    alone = ["unshare", "--map-root-user", "--net"]  # a network with nobody else on it
+    alone = ["unshare", "--map-root-user", "--net"]
     if subprocess.run([*alone, "true"], capture_output=True).returncode != 0:
         pytest.skip("needs user namespaces")
-    recipe = re.search("```bash\n(.*?)```", (ROOT / "docs/security.md").read_text(), re.S)[1]
     script = f"ip link set lo up; trap 'kill $!; wait' EXIT\n{recipe}"
     env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
-    assert output_of(*alone, "timeout", 60, "bash", "-ec", script, env=env) == "11, 18, 27\n"
+    env["PYTHONPATH"] = str(ROOT / "client/python")
+    return output_of(*alone, "timeout", 60, "bash", "-ec", script, env=env)
+
+
+def test_the_manuals_first_set_up_serves_beyond_loopback():
+    recipe = re.search("```bash\n(.*?)```", (ROOT / "docs/security.md").read_text(), re.S)[1]
+    assert alone_on_a_network(recipe) == "11, 18, 27\n"
+
+
+def test_the_manual_leads_from_a_laptop_to_k_means():
+    page = (ROOT / "docs/numpy.md").read_text()
+    box, laptop, kmeans = re.findall("```(?:bash|python)\n(.*?)```", page, re.S)[:3]
+    Path("kmeans.py").write_text(kmeans)
+    wait = "until gpuferry --server gpubox --tls-ca tls.crt health &>/dev/null; do sleep 1; done\n"
+    laptop = re.sub("pip install.*", "", laptop).replace("python3", sys.executable)
+    recipe = (box + wait + laptop).replace("gpubox", "localhost")
+    assert alone_on_a_network(recipe) == "[ 0 10 20 30]\n"
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,8 @@ from gpuferry.numpy._core.registry import FUNCTIONS
 
 pytestmark = pytest.mark.usefixtures("shared_device")
 
-CHAPTERS = (
-    "OPERATORS INDEXING METHODS ELEMENTWISE CREATION SHAPING STATISTICS LINEAR_ALGEBRA".split()
-)  # noqa: SIM905
+CHAPTERS = ["OPERATORS", "INDEXING", "METHODS", "ELEMENTWISE", "CREATION", "SHAPING"]
+CHAPTERS += ["STATISTICS", "LINEAR_ALGEBRA"]
 UFUNCS = sorted({f.__name__ for f in FUNCTIONS.values() if isinstance(f, xp.ufunc)})
 DTYPES = ["?", "i1", "u1", "i4", "u8", "f2", "f4", "f8", "c8"]
 

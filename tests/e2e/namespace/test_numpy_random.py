@@ -51,7 +51,7 @@ def test_a_seed_repeats_and_calls_differ():
 
 def test_single_numbers_have_numpys_types():
     for call in ("random()", "normal(1, 2)", "integers(5)"):
-        ours, theirs = (eval("module.random.default_rng(1)." + call) for module in (xp, np))  # noqa: B007
+        ours, theirs = (eval(f"{name}.random.default_rng(1).{call}") for name in ("xp", "np"))
         assert type(ours) is type(theirs)
     assert len({xp.random.rand() for _ in range(600)}) == 600
 

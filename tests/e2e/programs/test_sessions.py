@@ -301,6 +301,26 @@ def test_resuming_ends_the_earlier_stream_and_says_what_was_lost(daemon):
     first.cancel()
 
 
+def test_labels_come_back_in_errors_and_plans(session):
+    session.send("x = arange(9); y = x[x + 1]", labels=[7, 8])
+    assert session.ask(fetch="y + 1").fetch_error.label == 8
+    assert [step.label for step in session.ask("z = sin(x)", labels=[9], explain=True).plan] == [9]
+
+
+def test_an_abandoned_request_poisons_only_what_it_would_write(session):
+    session.run("x = arange(3); y = arange(3)")
+    session.send("y[0] = 5; z = x + 1", abandon=True)
+    for name in "yz":
+        assert session.ask(fetch=name).fetch_error.code == grpc.StatusCode.ABORTED.value[0]
+    assert session.evaluate("x").tolist() == [0, 1, 2]
+
+
+def test_an_empty_fetch_gives_idle_memory_back(daemon, session):
+    assert session.evaluate(f"x = ones({8 * MIB}, uint8); x[0] = 2; x[0]") == 2
+    session.ask("del x", fetch="()")
+    assert daemon.usage().memory_bytes < MIB
+
+
 def test_a_session_that_is_left_expires(start):
     daemon = start("--buffer-ttl", "1s")
     left = ArraySession(daemon.stub, resumable=True)

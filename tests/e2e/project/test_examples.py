@@ -1,9 +1,10 @@
 import os
 import re
 import runpy
+import sys
 
 import pytest
-from harness import ROOT
+from harness import ROOT, eventually
 from system import SYSTEM, need_debian_packages, need_programs, output_of
 
 EXAMPLES = ROOT / "client/examples"
@@ -32,6 +33,17 @@ def test_stock_python_stubs(start, tmp_path):
     check_example(
         start(), "\n".join(instructions), "x * x + x = [0.0, 2.0, 6.0, 12.0] ... 999000.0"
     )
+
+
+def test_dask_workers_each_use_their_own_daemon(start):
+    pytest.importorskip("distributed")
+    daemons = [start("--log-level", "debug") for _ in range(2)]
+    command = [EXAMPLES / "dask_kmeans.py", "--points=30000", *(one.address for one in daemons)]
+    env = os.environ | {"PYTHONPATH": str(ROOT / "client/python"), "GPUFERRY_SERVER": "unix:none"}
+    printed = output_of(sys.executable, *command, env=env)
+    assert "centres = [[0, 0], [10, 20], [20, 40]]\n" in printed
+    for daemon in daemons:
+        eventually(lambda log=daemon.log: "RunSession" in log())
 
 
 @pytest.mark.packaging

@@ -23,6 +23,7 @@ _REQUEST_BYTES = 512 << 10  # of text and operands, after which a request takes 
 _REQUEST_ITEMS = 2048
 _EXPLAINED_ITEMS = 256  # A plan has only so many steps.
 _LINGER = 0.25  # seconds after which what nobody waits for is sent too
+_HAND_OVER = 0.001  # for the sender to take what is waiting
 _GRACE = 0.5  # for work that its caller has given up to end by itself, and lose nothing
 _PAUSE = 5  # between tries to reconnect while nobody waits
 
@@ -79,6 +80,7 @@ class SessionStream:
         self._unconfirmed: collections.deque[_Request] = collections.deque()
         self._given_up: Question | None = None  # Nothing more is sent until it is answered.
         self._ending = False
+        self._taken: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._life = Job(self._live).start(needs_thread=True)
@@ -89,6 +91,13 @@ class SessionStream:
 
     def send(self) -> None:
         self._wake.put(None)
+
+    def hand_over(self) -> None:
+        """Sends, for a caller that goes on working, and would keep the GIL from the sender."""
+        self._taken = taken = queue.SimpleQueue()
+        self.send()
+        with contextlib.suppress(queue.Empty):
+            taken.get(timeout=_HAND_OVER)
 
     def give_up(self) -> None:
         """Stops the work so far, unless it is nearly done. What is cut off fails with ABORTED."""
@@ -213,6 +222,8 @@ class SessionStream:
             else:
                 message.ClearField("header")
             sent += 1
+            if self._taken.empty():
+                self._taken.put(None)
             yield message
 
     @property

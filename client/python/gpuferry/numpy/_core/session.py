@@ -22,7 +22,7 @@ from gpuferry.errors import Code, DeadlineExceededError, ResourceExhaustedError,
 from gpuferry.numpy._core import places, progress
 from gpuferry.v1 import gpuferry_pb2 as pb
 
-_BATCH = 256  # statements
+_FIRST_BATCH, _BATCH = 32, 256  # statements. After a wait the GPU is idle, so they start small.
 _BATCHES_PER_RECEIPT = 8
 _RECEIPTS_AHEAD = 3
 _BYTES_PER_STATEMENT = 2048  # of operands, for the same pacing
@@ -43,7 +43,8 @@ class Session:
         self.writes = 0  # grows with each statement that changes an array
         # While profiling: is given the round trips, and the bytes up and down.
         self.meter: Callable[[int, int, int], None] | None = None
-        self._credit, self._batches = _BATCH, 0
+        self._batch = self._credit = _FIRST_BATCH
+        self._batches = 0
         self._receipts: collections.deque[Question] = collections.deque()
         self._refusal = ""
 
@@ -114,7 +115,8 @@ class Session:
 
     def ask(self, question: Question) -> tuple[pb.RunSessionResponse, list[Buffer]]:
         self.client._check_open()
-        self._credit, self._batches = _BATCH, 0
+        self._batch = self._credit = _FIRST_BATCH
+        self._batches = 0
         self.append(question)
         response = self._await(question)
         buffers, question.buffers = question.buffers, []
@@ -130,8 +132,8 @@ class Session:
         A receipt may make the daemon start work, so its place depends on the program alone.
         """
         self._batches += 1 - self._credit // _BATCH
-        self._credit = _BATCH
-        self.stream.send()
+        self._batch = self._credit = min(2 * self._batch, _BATCH)
+        self.stream.hand_over()
         if self._batches >= _BATCHES_PER_RECEIPT:
             self.client._check_open()
             self._batches, receipt = 0, Question()
