@@ -121,7 +121,8 @@ absl::StatusOr<BufferRef> ArraySession::Keep(const Tensor& result) {
   std::shared_ptr<Storage> storage = result.node->storage;
   // The caller and one name. A copy or a formula that has the node too must not change.
   constexpr int kOwnersOfUnshared = 2;
-  if (result.IsWhole() && !storage->buffer && result.node.use_count() <= kOwnersOfUnshared) {
+  if (result.IsWhole() && result.node.use_count() <= kOwnersOfUnshared &&
+      storage->Reclaim(result.node->bytes())) {
     shares_buffers_ = result.node->in_buffer = true;
   } else {
     GF_ASSIGN_OR_RETURN(storage, executor_->Allocate(result.size() * SizeOf(result.dtype())));

@@ -1,6 +1,7 @@
 #include "server/engine/program/block_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "gpuferry/base/status_macros.h"
 
@@ -20,6 +21,13 @@ Storage::Storage(BlockPool& owner, BufferRef borrowed, uint64_t offset)
     : pool(owner), data(borrowed->data() + offset), buffer(std::move(borrowed)) {}
 
 Storage::~Storage() { buffer ? pool.Hold(std::move(buffer)) : pool.Return(std::move(allocation)); }
+
+bool Storage::Reclaim(uint64_t size) {
+  if (!buffer) return true;
+  if (IsShared() || buffer->size() != size) return false;
+  allocation = std::move(std::const_pointer_cast<Buffer>(std::exchange(buffer, {}))->allocation);
+  return true;
+}
 
 std::shared_ptr<Storage> BlockPool::Reuse(uint64_t size) {
   const auto found = idle_.find(size);

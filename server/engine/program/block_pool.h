@@ -25,6 +25,8 @@ struct Storage {
 
   // Other calls can read and write it.
   bool IsShared() const { return buffer.use_count() > 1; }
+  // Takes the memory out of a buffer that has been freed. True if `allocation` has it afterwards.
+  bool Reclaim(uint64_t size);
 
   BlockPool& pool;
   std::byte* const data;

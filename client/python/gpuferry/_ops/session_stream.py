@@ -76,13 +76,13 @@ class SessionStream:
         self.loss = ""  # why the earlier names are gone, if they are
         self.closed = False
         self._router, self._context = router, CallContext(None)
-        self._id, self._done = "", 0
         self._unconfirmed: collections.deque[_Request] = collections.deque()
         self._given_up: Question | None = None  # Nothing more is sent until it is answered.
         self._ending = False
         self._taken: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._open()
         self._life = Job(self._live).start(needs_thread=True)
 
     @property
@@ -94,7 +94,7 @@ class SessionStream:
 
     def hand_over(self) -> None:
         """Sends, for a caller that goes on working, and would keep the GIL from the sender."""
-        self._taken = taken = queue.SimpleQueue()
+        self._taken = taken = queue.SimpleQueue[None]()
         self.send()
         with contextlib.suppress(queue.Empty):
             taken.get(timeout=_HAND_OVER)
@@ -103,6 +103,13 @@ class SessionStream:
         """Stops the work so far, unless it is nearly done. What is cut off fails with ABORTED."""
         self.items.append(end := Question())
         Job(functools.partial(self._stop_at, end)).start()
+
+    def _open(self) -> None:
+        """A request of its own, so that the id comes back even if the first work never ends."""
+        with self._lock:
+            self._id, self._done = "", 0
+            opening = pb.RunSessionRequest(header={"resumable": True})
+            self._unconfirmed.appendleft(_Request(opening, [], None))
 
     def _stop_at(self, end: Question) -> None:
         with self._lock:
@@ -174,7 +181,7 @@ class SessionStream:
             self.closed = True
         except NotFoundError:
             # What is unconfirmed runs again in a new session, where it finds no older array.
-            self._id, self._done = "", 0
+            self._open()
             self.loss = (
                 f"the daemon at {daemon.name} restarted, or was out of reach for longer than its "
                 "--buffer-ttl"
@@ -217,10 +224,6 @@ class SessionStream:
                 continue
             message, question = request.message, request.question
             message.fetch = question.fetch if question else ""
-            if sent == 0:
-                message.header.resumable = True
-            else:
-                message.ClearField("header")
             sent += 1
             if self._taken.empty():
                 self._taken.put(None)

@@ -5,6 +5,8 @@ live on the daemon at $GPUFERRY_SERVER, or on that of the gpuferry.Client given 
 Operations are recorded and fused there, and only reading a value waits.
 """
 
+import typing
+
 import numpy
 
 if numpy.lib.NumpyVersion(numpy.__version__) < "2.3.0":
@@ -36,3 +38,7 @@ __array_api_version__ = _API_VERSIONS[-1]
 __array_namespace_info__ = _Info
 
 globals().update(_members(numpy))
+
+if typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> typing.Any: ...

@@ -1,5 +1,7 @@
 """As numpy.linalg."""
 
+import typing
+
 import numpy
 
 import gpuferry.numpy._functions.linalg
@@ -8,3 +10,7 @@ import gpuferry.numpy._functions.views  # noqa: F401
 from gpuferry.numpy._core.namespace import members
 
 globals().update(members(numpy.linalg))
+
+if typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> typing.Any: ...

@@ -4,7 +4,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -36,6 +36,10 @@ class ndarray(Value):
     __array_priority__ = 100
     __getitem__ = indexing.get_item
     __setitem__ = indexing.set_item
+
+    if TYPE_CHECKING:  # for those of _add_methods
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __new__(cls, shape: Any, dtype: Any = float) -> Any:
         return xp.empty(shape, dtype)
@@ -129,9 +133,8 @@ class ndarray(Value):
     def item(self, *index: Any) -> Any:
         if index:
             is_flat = len(index) == 1 and not isinstance(index[0], tuple)
-            return (self.ravel() if is_flat else self)[
-                index[0] if len(index) == 1 else index
-            ].item()  # type: ignore[attr-defined]
+            source: Any = self.ravel() if is_flat else self
+            return source[index[0] if len(index) == 1 else index].item()
         if self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         return fetch(self).item()

@@ -111,6 +111,8 @@ class Session:
 
     def keep(self, name: str) -> Buffer:
         self.client._before_writing = self.finish
+        if daemon := self.stream.daemon:  # An earlier buffer on the same memory would force a copy.
+            daemon.keeper.flush(1)
         return self.ask(Question(name, pb.RESULT_FORM_NEW_BUFFER))[1][0]
 
     def ask(self, question: Question) -> tuple[pb.RunSessionResponse, list[Buffer]]:

@@ -177,7 +177,7 @@ def arange(
     count = max(
         math.ceil(steps), int(steps == 0 and start != stop and (stop > start) == (step > 0))
     )
-    np.arange(start, start + step if count else start, step, dtype)
+    np.arange(start, start + step if count else start, step, dtype=dtype)
     text = f"arange({spell(start)},{spell(stop)},{spell(step)},{dtype.name})"
     return emit(session, spec_of((count,), dtype), text)
 
