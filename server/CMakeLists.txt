@@ -38,6 +38,7 @@ add_library(gpuferry_expr
   expr/trace/calls.cc
   expr/trace/conversion.cc
   expr/trace/names.cc
+  expr/trace/object.cc
   expr/trace/registry.cc
   expr/trace/tracer.cc
   expr/typing/builder.cc

@@ -1,10 +1,14 @@
 import os
+import signal
 import socket
 
 import pytest
 from harness import Daemon, why_no_gpu
 
 import gpuferry
+
+# A shell starts its background jobs with Ctrl-C ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])

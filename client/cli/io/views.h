@@ -24,7 +24,7 @@ inline std::string_view Stripped(std::string_view text) {
 
 // The options are those of absl::StrSplit.
 template <typename... Options>
-std::vector<std::string_view> Split(std::string_view text, Options... options) {
+std::vector<std::string_view> Split(std::string_view text, const Options&... options) {
   std::vector<std::string_view> parts;
   for (const absl::string_view part : absl::StrSplit(ToAbsl(text), options...))
     parts.emplace_back(part.data(), part.size());

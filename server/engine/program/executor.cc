@@ -66,7 +66,8 @@ absl::Status Executor::RunStep(absl::FunctionRef<absl::Status()> queue, double w
     step.step = describe();
     explained_->push_back(std::move(step));
   }
-  if ((work_ += work) < batch_work_) return absl::OkStatus();
+  work_ += work;
+  if (work_ < batch_work_) return absl::OkStatus();
   GF_RETURN_IF_ERROR(Mark());
   return interrupt();
 }

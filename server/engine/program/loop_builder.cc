@@ -180,8 +180,8 @@ absl::Status LoopBuilder::Run(uint64_t reduced, const Position& position) {
 
   const double work = static_cast<double>(CountOf(shape_)) *
                       static_cast<double>(loop_.instructions.size() + 4 * operands_.size());
-  return executor_.Run(std::move(call), work,
-                       [&, extents = call.extents] { return Describe(extents, position); });
+  const Extents extents = call.extents;
+  return executor_.Run(std::move(call), work, [&] { return Describe(extents, position); });
 }
 
 PlanStep LoopBuilder::Describe(const Extents& extents, const Position& position) const {

@@ -219,7 +219,7 @@ absl::Status Planner::Overwrite(Node& node) {
   const bool scatters = node.kind == Node::kScatter;
   const bool overlaps = builder_.Reads(*target->storage);
   const bool in_place = target.use_count() == 1 && !target->storage->IsShared() &&
-                        !(overlaps && 2 * CountOf(shape) > node.size);
+                        (!overlaps || 2 * CountOf(shape) <= node.size);
   if (in_place && overlaps) {  // The right side is computed first.
     const Layout dense = Layout::Dense(shape);
     absl::InlinedVector<std::shared_ptr<Storage>, 2> copies;

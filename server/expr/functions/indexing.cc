@@ -230,7 +230,7 @@ Array Index(const Array& x, const Object& index) { return Selection(x, index).Re
 void Assign(const Array& x, const Object& index, const Object& value) {
   CheckWritable(x);
   Selection selection(x, index);
-  const Tensor values = ToArray(*(*x.cell)->graph, value, (*x.cell)->dtype).Read();
+  const Tensor values = ToArray(*(*x.cell)->graph, value, x.dtype()).Read();
   if (selection.IsElement() && values.rank() > 0)
     Throw(ErrorKind::kValue, "one element cannot take values of shape " + Format(values.shape()));
   selection.Write(values);
@@ -251,12 +251,12 @@ void Overwrite(const Array& x, const Tensor& value) {
   const Tensor target = x.Read();
   const Tensor values =
       BroadcastTo(Trimmed(Cast(value, target.dtype()), target.rank()), target.shape());
-  *x.cell =
-      target.IsWhole() ? value.graph().Snapshot(values).node : value.graph().Update(target, values);
+  x.Replace(target.IsWhole() ? value.graph().Snapshot(values).node
+                             : value.graph().Update(target, values));
 }
 
 void WriteResult(const Array& x, const Tensor& result) {
-  if (const Dtype dtype = (*x.cell)->dtype; !CastsWithinKind(result.dtype(), dtype)) {
+  if (const Dtype dtype = x.dtype(); !CastsWithinKind(result.dtype(), dtype)) {
     Throw(ErrorKind::kType,
           absl::StrCat("a result of ", NameOf(result.dtype()), " cannot be written to an array of ",
                        NameOf(dtype), "; cast it first"));

@@ -42,7 +42,7 @@ Object Normalized(Graph& graph, const Object& item) {
 
 int AxesTakenBy(const Object& item) {
   if (const auto* array = item.As<Array>())
-    return (*array->cell)->dtype == Dtype::kBool ? array->layout.rank() : 1;
+    return array->dtype() == Dtype::kBool ? array->layout.rank() : 1;
   return item.As<None>() || item.As<Ellipsis>() ? 0 : 1;
 }
 
@@ -235,8 +235,8 @@ Array Selection::Read() {
   const Extents shape = Resolve();
   Array result =
       Array::Of(picks_.empty()          ? array_.View(rest_).Read()
-                : CountOf(picked_) == 0 ? Full(graph(), shape, false, (*array_.cell)->dtype)
-                                        : graph().Gather(*array_.cell, Offsets(shape)));
+                : CountOf(picked_) == 0 ? Full(graph(), shape, false, array_.dtype())
+                                        : graph().Gather(array_.Elements(), Offsets(shape)));
   result.is_scalar = shape.empty() && !has_ellipsis_;
   return result;
 }
@@ -287,7 +287,7 @@ void Selection::Write(const Tensor& value) {
   const Layout along_picks = AxesOf(values.layout, place_, static_cast<int>(picked_.size()));
   const bool values_differ = along_picks.size() > 1 && along_picks != Repeating(picked_);
   if (values_differ && !masked) offsets = Where(Spread(LastChoices(), shape), offsets, -1);
-  *array_.cell = graph().Scatter(LoopOutput::kScatter, *array_.cell, offsets, values);
+  array_.Replace(graph().Scatter(LoopOutput::kScatter, array_.Elements(), offsets, values));
 }
 
 void Selection::Accumulate(const Tensor& value) {
@@ -295,16 +295,15 @@ void Selection::Accumulate(const Tensor& value) {
   const Extents shape = Resolve();
   const Tensor values = BroadcastTo(value, shape);
   if (values.size() == 0) return;
-  std::shared_ptr<Node>& node = *array_.cell;
+  const std::shared_ptr<Node> node = array_.Elements();
   if (IsInexact(node->dtype) ||
       (node->dtype != Dtype::kInt64 && AreSparse(values.size(), node->size))) {
-    node = AccumulateSorted(node, Offsets(shape), values);
-    return;
+    return array_.Replace(AccumulateSorted(node, Offsets(shape), values));
   }
   const auto sums =
       graph().Scatter(LoopOutput::kScatterAdd, Cast(WholeOf(node), Dtype::kInt64).node,
                       Offsets(shape), Cast(values, Dtype::kInt64));
-  node = Cast(WholeOf(sums), node->dtype).node;
+  array_.Replace(Cast(WholeOf(sums), node->dtype).node);
 }
 
 }  // namespace gpuferry::server

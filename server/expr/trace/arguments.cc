@@ -57,8 +57,7 @@ bool Argument::AsBool() const {
 Extents Argument::AsInts() const {
   const auto* array = object_.As<Array>();
   if (array && array->layout.rank() == 1 &&
-      std::cmp_less_equal(array->layout.size(), 2 * kMaxDimensions) &&
-      !IsInexact((*array->cell)->dtype)) {
+      std::cmp_less_equal(array->layout.size(), 2 * kMaxDimensions) && !IsInexact(array->dtype())) {
     const std::vector<int64_t> values = graph_.ReadIntegers(array->Read());  // with one wait
     return {values.begin(), values.end()};
   }

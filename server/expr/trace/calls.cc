@@ -86,7 +86,7 @@ class Call {
       return out_;
     }
     if (!where.As<None>()) Named(where, "where").Refuse(ErrorKind::kValue, "it needs out= as well");
-    return IsPartOfArray(terms[0]) ? ReadOnly(ToObject(result)) : ToObject(result);
+    return IsImaginaryZeros(terms[0]) ? ReadOnly(ToObject(result)) : ToObject(result);
   }
 
  private:
@@ -122,9 +122,9 @@ class Call {
     return Where(ToTerm(graph_, mask), std::get<Tensor>(CastWithinKind(result, old.dtype())), old);
   }
 
-  // In NumPy that is a view. Here it is a copy, on which a write would be lost.
-  bool IsPartOfArray(const Term& x) const {
-    return (name_ == "real" || name_ == "imag") && std::holds_alternative<Tensor>(x);
+  // NumPy's are read-only, as a write to them would be lost.
+  bool IsImaginaryZeros(const Term& x) const {
+    return name_ == "imag" && std::holds_alternative<Tensor>(x);
   }
   static Object ReadOnly(Object object) {
     std::get<Array>(object).read_only = true;
@@ -140,7 +140,12 @@ class Call {
 
 Object CallByName(Graph& graph, std::string_view name, bool of_numpy, CallArguments args) {
   const auto* array = args.values.size() == 1 ? args.values[0].As<Array>() : nullptr;
-  if (array && name == "real" && !IsComplex((*array->cell)->dtype)) return *array;
+  if (array && name == "real" && !IsComplex(array->dtype())) return *array;
+  if (array && (name == "real" || name == "imag") && IsComplex(array->dtype()) &&
+      !array->is_scalar) {
+    return Array{array->cell, array->layout, name == "real" ? Op::kReal : Op::kImag,
+                 array->read_only};
+  }
   const Elementwise* function = FindElementwise(name, of_numpy);
   if (function && !IsNonzeroCall(name, args.values.size()))
     return Call(graph, name, args).Run(*function);

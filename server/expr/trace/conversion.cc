@@ -35,8 +35,7 @@ class Leaves {
   Dtype CommonDtype() const {
     std::optional<Dtype> common;
     for (const Object* leaf : leaves_) {
-      const Dtype own =
-          leaf->As<Value>() ? leaf->As<Value>()->dtype : (*leaf->As<Array>()->cell)->dtype;
+      const Dtype own = leaf->As<Value>() ? leaf->As<Value>()->dtype : leaf->As<Array>()->dtype();
       common = CommonType(std::array{Value{common.value_or(own)}, Value{own}});
     }
     return common.value_or(Dtype::kFloat64);
@@ -99,7 +98,7 @@ std::string Describe(const Object& object) {
           [](None) { return "None"; }, [](Ellipsis) { return "..."; },
           [](const Value& value) { return absl::StrCat("a scalar of ", NameOf(value.dtype)); },
           [](const Array& array) {
-            return absl::StrCat("an array of ", NameOf((*array.cell)->dtype), " ",
+            return absl::StrCat("an array of ", NameOf(array.dtype()), " ",
                                 Format(array.layout.shape));
           },
           [](const Sequence& sequence) { return sequence.is_list ? "a list" : "a tuple"; },
@@ -113,7 +112,7 @@ std::string Describe(const Object& object) {
 Array ToArray(Graph& graph, const Object& object, std::optional<Dtype> dtype) {
   if (const auto* array = object.As<Array>()) {
     // Nothing that is made of a scalar can change it.
-    const bool shares = !array->is_scalar && (!dtype || dtype == (*array->cell)->dtype);
+    const bool shares = !array->is_scalar && (!dtype || dtype == array->dtype());
     return shares ? *array : Array::Of(dtype ? Cast(array->Read(), *dtype) : array->Read());
   }
   if (const auto* number = object.As<Value>()) {

@@ -25,12 +25,18 @@ struct Array {
             std::move(tensor.layout)};
   }
 
-  Tensor Read() const { return {*cell, layout}; }
-  Array View(Layout other) const { return {cell, std::move(other), read_only}; }
+  Tensor Read() const { return {part ? Elements() : *cell, layout}; }
+  Array View(Layout other) const { return {cell, std::move(other), part, read_only}; }
+  Dtype dtype() const { return part ? PartType((*cell)->dtype) : (*cell)->dtype; }
+
+  // All that the layout can point into.
+  std::shared_ptr<Node> Elements() const;
+  void Replace(std::shared_ptr<Node> elements) const;
 
   std::shared_ptr<std::shared_ptr<Node>> cell;
   Layout layout;
-  bool read_only = false;  // So is any view whose layout repeats elements.
+  std::optional<Op> part = {};  // kReal or kImag, in a view of one half of complex numbers
+  bool read_only = false;       // So is any view whose layout repeats elements.
   bool is_scalar = false;  // It is 0-d and stands for a NumPy scalar, which `+=` does not change.
 };
 

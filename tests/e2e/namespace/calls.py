@@ -26,6 +26,7 @@ def operands():
 
 
 OPERATORS = """
+[0, 1] * k.max(), k.max() * (1, 2), x.flat == x[0, 1], np.delete(v, (1, 2)), x.sum().is_integer()
 x + y, x - 1, 2 * y, y / 3, 1 / y, -2 ** i, (-2) ** i, y ** -2, i // 4, 7 % (i + 1), b << 2, 1 << i
 i & 3, m | ~m, m ^ True, b >> 1, x < y, 0 <= y, x > v
 y >= u[:, None], i == 3, 3 != i, -b, +i, abs(z)
@@ -224,6 +225,16 @@ np.fft.rfftfreq(10)
 
 # Each leaves its result in `x`, or in the operand that it names last.
 WRITES = """
+r = x[x[:, 0].argmax()]; r *= 0; x[k[0], 1:][0] = 9; r = x[k[1]]; x += 1; x, r
+x[:, 0].ravel()[:] = 9; x[1:3].ravel()[:] = 8; x.flatten()[0] = 7; x.T.ravel()[:] = 6; x
+c = np.ascontiguousarray(x.T); c.reshape(-1)[0] = 9; np.ascontiguousarray(x[1])[0] = 8; x, c
+np.asfortranarray(x)[0] = 9; np.asarray(x[::2], order="C")[0] = 8; np.asfortranarray(x.T)[1] = 7; x
+d = np.diag(a).ravel(); d += 1; w = np.broadcast_to(v, (2, 13)).reshape(-1); w += 1; d, w, a, v
+r = z.real; z *= 2; r /= 4; z.imag[z.imag < 0] = 0; z[1].imag = 5; z.real[[0, 2], 1] = 3; z, r
+r = z.T.imag[::2]; np.add.at(r, [1, 1], 2); z.real.ravel()[:] = 0; z.real.reshape(-1)[7] = 1; z, r
+r = np.fft.ifft(z).real; r /= 3; r[r < 0] = 0; r[:] = r[::-1]; r
+s = x.sum(); c = np.copy(s); c[...] = 0; s, c
+np.subtract.at(k, [0, 0], 2); np.add.at(u, k[:3], 1); k, u
 x += y; x *= 2; x -= v; x /= 3; x **= 2; x
 y += x; i //= 2; i %= 3; b <<= 1; m &= i > 0; m |= b > 9; o += 1; y, i, b, m, o
 w = x[2:5]; w += 1; w[0] = 9; x.T[3] = 7; x.reshape(-1)[::5] = 0; x[1:] = x[:-1]; x, w

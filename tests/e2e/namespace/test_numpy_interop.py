@@ -54,18 +54,63 @@ def test_what_has_no_remote_form_warns_once_and_names_the_line(device, monkeypat
     monkeypatch.setattr(fallback, "_warned", set())
     x = xp.asarray(HOST)
     with warnings.catch_warnings(record=True) as seen:
+        warnings.resetwarnings()
         warnings.simplefilter("always")
         for _ in range(3):
             results = [np.unwrap(x), xp.unwrap(x), xp.pad(x, 1, "mean"), np.ldexp(x, 2)]
         xp.place(x, x > 3, [9])
         words = xp.array(["a", "b"])
     names = [str(warning.message).split()[0] for warning in seen]
-    assert names == ["numpy.unwrap", "numpy.pad", "numpy.ldexp", "numpy.place", "numpy.array"]
+    assert names == ["numpy.unwrap", "numpy.pad", "numpy.ldexp", "numpy.place"]
     assert {warning.filename for warning in seen} == {__file__}
     assert all(isinstance(result, xp.ndarray) for result in results)
     np.testing.assert_array_equal(results[2], np.pad(HOST, 1, "mean"))
     assert x.tolist() == [[0, 1, 2], [3, 9, 9]]
     assert isinstance(words, np.ndarray)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda np, x: x != None,  # noqa: E711
+        lambda np, x: np.vectorize(max)(x, 2),
+        lambda np, x: np.gcd.reduce(x.astype(int), 1),
+        lambda np, x: np.matmul(x, x.T, dtype=complex),
+        lambda np, x: np.logspace(0, 1, 2, base=[2, 3]),
+    ],
+)
+def test_a_fallback_gives_numpys_result_and_can_be_forbidden_at_any_time(device, call):
+    with warnings.catch_warnings(action="ignore"):
+        np.testing.assert_array_equal(np.asarray(call(xp, xp.asarray(HOST))), call(np, HOST))
+    with pytest.raises(xp.FallbackWarning):
+        call(xp, xp.asarray(HOST))
+
+
+def test_a_write_that_would_be_lost_is_refused(device):
+    warnings.simplefilter("ignore")
+    x = xp.asarray(HOST)
+    with pytest.raises(ValueError, match="read-only"):
+        x.view(np.int64)[0] = 0
+    with pytest.raises(ValueError, match="read-only"):
+        xp.nditer(x, op_flags=["readwrite"])
+
+
+def test_a_shape_can_be_assigned(device):
+    x = xp.arange(6.0)
+    view = x[:2]
+    x.shape = (2, -1)
+    view += 10
+    assert x.tolist() == [[10, 11, 2], [3, 4, 5]]
+
+
+def test_a_long_list_of_elements_becomes_an_array(device):
+    items, count = list(xp.arange(120_000)), xp.zeros(1)
+    count += 1
+    assert int(xp.array(items).sum()) == sum(range(120_000))
+    count += 1
+    with pytest.raises(ValueError, match="longer than"):
+        np.asarray(xp.stack(items))
+    assert count.tolist() == [2]
 
 
 def test_files_are_saved_and_loaded(device):

@@ -82,3 +82,19 @@ def test_other_distributions_are_numpys_own():
     with pytest.warns(xp.FallbackWarning, match="poisson"):
         counts = xp.random.default_rng(1).poisson(4, 10_000)
     assert abs(float(counts.mean()) - 4) < 0.1
+
+
+def test_a_state_can_be_restored_twice():
+    xp.random.rand()
+    state, drawn = xp.random.get_state(), []
+    for _ in range(2):
+        xp.random.set_state(state)
+        drawn.append(xp.random.rand())
+    assert drawn[0] == drawn[1]
+
+
+def test_single_numbers_follow_a_parameter_that_changes():
+    rng, mean = xp.random.default_rng(1), xp.array(0.0)
+    assert abs(rng.normal(mean)) < 10
+    mean += 1000
+    assert rng.normal(mean) > 990

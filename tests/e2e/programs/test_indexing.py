@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 from samples import DTYPES, lines, sample
-from session import ProgramError
 
 X = np.arange(60, dtype=np.int32).reshape(3, 4, 5)
 OPERANDS = {"x": X, "v": np.arange(10.0), "i": np.int8([[2, -1], [0, 2]]), "m": X % 3 == 0}
@@ -105,9 +104,17 @@ def test_assignment_and_aliasing(session):
     )
 
 
-def test_a_part_of_a_complex_array_is_read_only(session):
-    with pytest.raises(ProgramError, match="read-only"):
-        session.run("z.imag[0] = 1", z=np.complex64([1]))
+@pytest.mark.parametrize(
+    "text",
+    [
+        "r = z.real; z *= 2; r[::2] += 1; z.imag[[0, 0], 1] = 5, 6; z, r",
+        "i = imag(z.T)[1:]; i[i > 4] = -1; add(i, 1, out=i); z, i, z.real.reshape(-1)",
+        "z.real[...] = z.imag[::-1]; z.real.ravel()[0] = 9; z",
+        "y = z.real.imag; y[0] = 1; y",
+    ],
+)
+def test_the_parts_of_a_complex_array_are_views(session, text):
+    session.check(text, z=np.arange(12, dtype=np.complex64).reshape(4, 3) * (1 + 2j))
 
 
 def test_the_last_of_many_writes_wins(session):

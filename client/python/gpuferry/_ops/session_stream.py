@@ -1,9 +1,12 @@
 """Takes a session's statements to its daemon in order and exactly once, over as many streams as
 that needs."""
 
+import bisect
 import collections
 import contextlib
 import functools
+import itertools
+import operator
 import queue
 import threading
 from collections.abc import Iterator
@@ -157,10 +160,10 @@ class SessionStream:
 
     def _fail_questions(self, error: Exception) -> None:
         with self._lock:
+            self._wake = queue.SimpleQueue()
             for item in [*(request.question for request in self._unconfirmed), *self.items]:
                 if isinstance(item, Question) and item.answer is None:
                     item.settle(error)
-            self._wake = queue.SimpleQueue()
 
     def _converse(self, daemon: DaemonConnection, context: CallContext) -> None:
         """Runs one stream. It raises only if that never got an answer."""
@@ -235,26 +238,30 @@ class SessionStream:
 
     def _take_request(self) -> None:
         message = pb.RunSessionRequest(explain=self.plan is not None)
-        statements: list[Any] = []
-        bindings, question, size, taken = [], None, 0, 0
-        for item in self.items[: _EXPLAINED_ITEMS if message.explain else _REQUEST_ITEMS]:
-            taken += 1
+        items: list[Any] = self.items[: _EXPLAINED_ITEMS if message.explain else _REQUEST_ITEMS]
+        statements: list[Statement] = []
+        bindings, question, room, taken = [], None, _REQUEST_BYTES, 0
+        while taken < len(items) and room > 0 and not question:
+            item = items[taken]
             if isinstance(item, Question):
                 question, message.acknowledge, message.result_form = item, True, item.form
-                break
-            if isinstance(item, Binding):
+            elif isinstance(item, Binding):
                 spell_operand(item.array, message.arrays[item.name])
                 if isinstance(item.array, Resident):
                     bindings.append(item)
                     message.acknowledge = True
                     message.free_buffer_ids.extend([item.array.buffer.id] * item.frees)
                 else:
-                    size += item.array.nbytes
+                    room -= item.array.nbytes
             else:
-                statements.append(item)
-                size += len(item[0])
-            if size > _REQUEST_BYTES:
-                break
+                run = list(next(itertools.groupby(itertools.islice(items, taken, None), type))[1])
+                ends = list(itertools.accumulate(map(len, map(operator.itemgetter(0), run))))
+                # One that is too long goes alone, since the daemon refuses the whole text.
+                count = max(bisect.bisect(ends, room), taken == 0)
+                statements += run[:count]
+                room, taken = room - ends[-1], taken + count
+                continue
+            taken += 1
         del self.items[:taken]
         if statements:
             texts, message.labels[:] = zip(*statements, strict=True)

@@ -84,7 +84,7 @@ absl::StatusOr<std::shared_ptr<CachedKernel>> LoopCache::Get(
   if (kernel->function() != nullptr) return kernel;
   if (mode_ == CompileMode::kFirst || !CanInterpret(*loop, variant)) {
     lock.unlock();
-    const absl::Status status = CompileOnce(kernel);
+    absl::Status status = CompileOnce(kernel);
     if (status.ok()) return kernel;
     lock.lock();
     kernels_.erase(KernelKey(loop.get(), variant));  // Memory may be short only for now.

@@ -22,10 +22,10 @@ std::optional<LoopCall> MatrixVectorLoop(const RoutineCall& call) {
   const RoutineOperand& matrix = call.inputs[kept - 1];
   const RoutineOperand& vector = call.inputs[2 - kept];
   const Extents strides = {matrix.layout.strides[kept], matrix.layout.strides[3 - kept]};
-  static const auto* const kSingle = new Loop(SumOfProducts(Dtype::kFloat32));
-  static const auto* const kDouble = new Loop(SumOfProducts(Dtype::kFloat64));
+  static const auto* const of_floats = new Loop(SumOfProducts(Dtype::kFloat32));
+  static const auto* const of_doubles = new Loop(SumOfProducts(Dtype::kFloat64));
   return LoopCall{
-      .loop = result.dtype == Dtype::kFloat32 ? *kSingle : *kDouble,
+      .loop = result.dtype == Dtype::kFloat32 ? *of_floats : *of_doubles,
       .extents = {shape[kept], vector.layout.shape[kept]},
       .reduced_axes = 1,
       .along_rows = strides[1] < strides[0],

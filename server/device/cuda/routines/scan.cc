@@ -19,7 +19,7 @@ int64_t DivideUp(int64_t count, int64_t by) { return (count + by - 1) / by; }
 
 // Of the least power of 2 that reaches `count`, up to `most`.
 int BitsFor(int64_t count, int most) {
-  return std::min(static_cast<int>(std::bit_width<uint64_t>(count - 1)), most);
+  return std::min<int>(std::bit_width<uint64_t>(count - 1), most);
 }
 
 ScanType TypeOf(Dtype dtype) {

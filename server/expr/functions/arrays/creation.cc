@@ -42,7 +42,7 @@ Object Copy(const Arguments& args) {
 
 Object Contiguous(const Arguments& args) {
   const Array x = args["x"].AsArray(args["dtype"].MaybeDtype());
-  const Array dense = x.layout.IsDense() ? x : Array::Of(x.Read());
+  const Array dense = x.layout.IsDense() && !x.part ? x : Array::Of(x.Read());
   return dense.View(PaddedToRank(dense.layout, 1));
 }
 

@@ -41,8 +41,9 @@ Argument Unpacked(const Argument& rest) {
 Object CallReshape(const Arguments& args, bool is_method) {
   const Array x = args["x"].AsArray();
   const Extents shape = (is_method ? Unpacked(args["shape"]) : args["shape"]).AsInts();
-  const Tensor result = ReshapeInOrder(args, x.Read(), shape);
-  if (result.node == *x.cell && !args["copy"].BoolOr(false)) return x.View(result.layout);
+  const Tensor source = x.Read();
+  const Tensor result = ReshapeInOrder(args, source, shape);
+  if (result.node == source.node && !args["copy"].BoolOr(false)) return x.View(result.layout);
   if (!args["copy"].BoolOr(true)) args["copy"].Refuse(ErrorKind::kValue, "cannot be avoided");
   return result;
 }

@@ -14,7 +14,7 @@ from gpuferry.numpy._core import elementwise, indexing, reading
 from gpuferry.numpy._core.fallback import run_locally
 from gpuferry.numpy._core.registry import BY_HOST, FUNCTIONS, xp
 from gpuferry.numpy._core.specs import NoRemoteForm, check_writeable
-from gpuferry.numpy._core.value import Value, fetch
+from gpuferry.numpy._core.value import Value, become, fetch
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _FOREIGN_UFUNCS = ("erf", "erfc")  # SciPy's, which the daemon has too
@@ -69,7 +69,7 @@ class ndarray(Value):
 
     @real.setter
     def real(self, values: Any) -> None:
-        run_locally("ndarray.real", setattr, (self, "real", values), {})
+        self.real[...] = values
 
     @property
     def imag(self) -> Any:
@@ -77,7 +77,7 @@ class ndarray(Value):
 
     @imag.setter
     def imag(self, values: Any) -> None:
-        run_locally("ndarray.imag", setattr, (self, "imag", values), {})
+        self.imag[...] = values
 
     @property
     def flat(self) -> reading.Flat:
@@ -108,12 +108,13 @@ class ndarray(Value):
         return xp.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
-        return xp.ravel(self, order).copy()
+        return xp.reshape(self, -1, "C" if order == "K" else order, copy=True)
 
     def view(self, dtype: Any = None) -> Any:
         if dtype is None or dtype is ndarray or np.dtype(dtype) == self.dtype:
             return self[...]
-        return run_locally("ndarray.view", np.ndarray.view, (self, dtype), {})
+        copy = run_locally("ndarray.view", np.ndarray.view, (self, dtype), {})
+        return xp.broadcast_to(copy, copy.shape)  # read-only, as a write would be lost
 
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return xp.compress(condition, self, *args, **kwargs)
@@ -181,6 +182,12 @@ class ndarray(Value):
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self._converted(operator.itemgetter(())), ndigits)
 
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def is_integer(self) -> bool:
+        return float(self).is_integer()
+
     def __format__(self, spec: str) -> str:
         return format(fetch(self), spec) if not self.shape else object.__format__(self, spec)
 
@@ -205,11 +212,14 @@ class ndarray(Value):
     __complex__ = functools.partialmethod(_converted, complex)
     __index__ = functools.partialmethod(_converted, operator.index)
 
+    def copy(self, order: str = "C") -> Any:
+        return xp.copy(self)[()] if self._spec.is_scalar else xp.copy(self)
+
     def __copy__(self) -> Any:
-        return xp.copy(self)
+        return self.copy()
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return xp.copy(self)
+        return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It is unpickled onto that process's default device."""
@@ -301,13 +311,14 @@ def _add_methods() -> None:
     }
     comparisons = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
     unary = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
-    functions = """all any argmax argmin argpartition argsort choose conj conjugate copy cumprod
+    functions = """all any argmax argmin argpartition argsort choose conj conjugate cumprod
         cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze
         std sum swapaxes take trace var"""
 
     methods = {name: _calling(name) for name in functions.split()}
     methods |= {f"__{name}__": _calling(function) for name, function in unary.items()}
     methods |= {name: _fetching(name) for name in ["dump", "dumps", "tobytes", "tofile", "tolist"]}
+    methods["shape"] = vars(Value)["shape"].setter(lambda x, new: become(x, xp.reshape(x, new)))
     for name, symbol in (arithmetic | comparisons).items():
         host = getattr(operator, f"__{name}__")
         methods[f"__{name}__"] = elementwise.operator(symbol, host)

@@ -24,6 +24,7 @@ from gpuferry.numpy._core.value import (
     SPELLINGS,
     Value,
     emit,
+    fetch,
     remote,
     remotes,
     session_for,
@@ -68,6 +69,10 @@ def _defers(other: Any) -> bool:
     return getattr(other, "__array_ufunc__", True) is None
 
 
+def _repeats(x: Value, other: Any) -> bool:
+    return x._spec.is_scalar and x.dtype.kind in "iu" and isinstance(other, list | tuple)
+
+
 def operator(symbol: str, host: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Value, other: Any) -> Any:
         session = self._session
@@ -75,11 +80,15 @@ def operator(symbol: str, host: Any, reflected: bool = False) -> Callable[[Any, 
             text, key = other._name, other._spec
         elif type(other) is not float and _defers(other):
             return NotImplemented
+        elif symbol == "*" and _repeats(self, other):
+            return other * fetch(self).item()
         else:
             try:
                 text, key, other = _operand(other, session)
-            except NoRemoteForm:
-                return NotImplemented
+            except NoRemoteForm as error:
+                if symbol not in ("==", "!="):  # for which Python would compare the objects
+                    return NotImplemented
+                return run_locally("equal", host, (self, other), {}, str(error))
         a, b = (key, self._spec) if reflected else (self._spec, key)
         try:
             spec = _result(host, a, b)
@@ -207,6 +216,7 @@ class ufunc:
     def at(self, a: Any, indices: Any, *values: Any) -> None:
         if isinstance(a, Value) and self.__name__ in ("add", "subtract") and len(values) == 1:
             change = remote(values[0], a._session)
-            add_at(a, indices, change if self.__name__ == "add" else -change.astype(a.dtype))
-        else:
-            self._locally("at", a, indices, *values)
+            if a.dtype.kind in "fc" or change.dtype.kind not in "fc":
+                change = change.astype(a.dtype, copy=False)
+                return add_at(a, indices, change if self.__name__ == "add" else -change)
+        self._locally("at", a, indices, *values)

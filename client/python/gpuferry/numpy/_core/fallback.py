@@ -45,19 +45,26 @@ def run_locally(
     operands = [*args, *kwargs.values()]
 
     def warn() -> None:
-        if name not in _LOCAL_BY_NATURE and name not in _warned:
+        strict = any(one[0] == "error" and one[2] is FallbackWarning for one in warnings.filters)
+        if name not in _LOCAL_BY_NATURE and (strict or name not in _warned):
             message = f"numpy.{name} runs on this machine, and not on the GPU: {why}"
             warnings.warn(message, FallbackWarning, stacklevel=places.stack_level())
             _warned.add(name)
 
     downloads: list[tuple[Any, Array, bytes]] = []
+    may_write = (
+        name not in _LOCAL_BY_NATURE and name != "nditer"
+    )  # whose writes would come too late
 
     def download(obj: Any) -> Any:
         if not isinstance(obj, Value):
             return obj
         warn()
         copy = fetch(obj)
-        downloads.append((obj, copy, copy.tobytes()))
+        if may_write:
+            downloads.append((obj, copy, copy.tobytes()))
+        else:
+            copy.flags.writeable = False
         return copy[()] if obj._spec.is_scalar else copy
 
     def local(obj: Any) -> Any:
@@ -66,11 +73,11 @@ def run_locally(
     def send_back(obj: Any) -> Any:
         if type(obj) is not np.ndarray:
             return obj
-        warn()
         try:
             remote_dtype(obj.dtype)
         except NoRemoteForm:
             return obj
+        warn()
         own = next((value for value, copy, _ in downloads if copy is obj), None)
         return upload(session_for(operands), obj) if own is None else own
 
@@ -81,17 +88,33 @@ def run_locally(
     return _mapped(result, send_back)
 
 
+def _local_form(name: str, host: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(host, updated=())
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return run_locally(name, host, args, kwargs)
+
+    return function
+
+
+def _vectorize(*args: Any, **kwargs: Any) -> Any:
+    if not args and "pyfunc" not in kwargs:  # a decorator with options
+        return functools.partial(_vectorize, **kwargs)
+    return _local_form("vectorize", np.vectorize(*args, **kwargs))
+
+
 def missing(module: types.ModuleType, name: str) -> Any:
     """For the __getattr__ of our modules. Constants, classes and submodules are NumPy's own."""
     if name.startswith("_"):
         raise AttributeError(f"module 'gpuferry.{module.__name__}' has no attribute {name!r}")
     host = getattr(module, name)
-    if not callable(host) or isinstance(host, type):
+    if host is np.vectorize:
+        return _vectorize
+    if not callable(host) or (isinstance(host, type) and host is not np.nditer):
         return host
     full_name = f"{module.__name__}.{name}".removeprefix("numpy.")
 
-    @functools.wraps(host)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return run_locally(full_name, host, args, kwargs)
-
+    function = _local_form(full_name, host)
+    if isinstance(host, np.ufunc):
+        for method in ("accumulate", "at", "outer", "reduce", "reduceat"):
+            vars(function)[method] = _local_form(f"{full_name}.{method}", getattr(host, method))
     return function

@@ -16,13 +16,26 @@ from gpuferry.numpy._core.specs import (
     spec_of,
     spec_of_view,
 )
-from gpuferry.numpy._core.value import NUMBERS, Value, emit, holds_remote, literal, remote, spell
+from gpuferry.numpy._core.value import (
+    NUMBERS,
+    Value,
+    become,
+    emit,
+    holds_remote,
+    literal,
+    remote,
+    spell,
+)
 
 _BASIC = frozenset({int, slice, NoneType, EllipsisType})
+_BOUNDS = frozenset({int, NoneType})
+_MAX_VIEWS = 4096
 _NO_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
     "arrays are valid indices"
 )
+
+_views: dict[tuple[Spec, str], tuple[Spec, str]] = {}  # by the source and the index's repr
 
 
 def _spell_bound(bound: Any) -> str:
@@ -86,8 +99,13 @@ class Selection:
             items = tuple(i if type(i) in _BASIC else remote(i, x._session) for i in items)
         else:
             self._rest = spec_of_view(x._spec.ghost[items])
-        self._held = items
+        self.items = items
         self.text = ",".join(map(_spell_item, items)) or "()"
+
+    @property
+    def is_view_in_numpy(self) -> bool:
+        """Though it has arrays, since they all stand for NumPy's integer scalars."""
+        return bool(self._arrays) and all(map(_is_computed_integer, self._arrays))
 
     def as_tuple(self) -> str:
         """The items as they are spelled outside brackets."""
@@ -95,7 +113,7 @@ class Selection:
             f"slice{literal([i.start, i.stop, i.step])},"
             if type(i) is slice
             else f"{_spell_item(i)},"
-            for i in self._held
+            for i in self.items
         )
 
     def _place_arrays(self, items: tuple[Any, ...]) -> None:
@@ -171,7 +189,7 @@ class Selection:
             value = remote(value, x._session, None if is_array(value) else x.dtype)
         shape = getattr(value, "shape", ())
         if len(self._arrays) == 1 and self._arrays[0].dtype.kind == "b":
-            if self._arrays[0].ndim == x.ndim > 0 and len(self._held) == 1 and len(shape) > 1:
+            if self._arrays[0].ndim == x.ndim > 0 and len(self.items) == 1 and len(shape) > 1:
                 raise TypeError("assignment through a mask takes a 0-d or 1-d array")
             if fits(shape, self.spec(mask_count=1).shape):  # and so fits any count
                 return value
@@ -182,16 +200,35 @@ class Selection:
         return value
 
 
+def _is_plain(item: Any) -> bool:
+    return type(item) is not slice or _BOUNDS.issuperset(map(type, item.__reduce__()[1]))
+
+
+def _is_computed_integer(item: Any) -> bool:
+    return isinstance(item, Value) and item._spec.is_scalar and item.dtype.kind in "iu"
+
+
 def get_item(x: Value, index: Any) -> Any:
-    selection = Selection(x, index)
-    return emit(x._session, selection.spec(), f"{x._name}[{selection.text}]")
+    items = index if isinstance(index, tuple) else (index,)
+    basic = _BASIC.issuperset(map(type, items))
+    if basic and (known := _views.get(key := (x._spec, repr(index)))):
+        return emit(x._session, known[0], x._name + known[1])
+    selection = Selection(x, items)
+    spec, text = selection.spec(), f"[{selection.text}]"
+    if basic and all(map(_is_plain, items)):
+        if len(_views) >= _MAX_VIEWS:
+            _views.clear()
+        _views[key] = spec, text
+    elif not spec.is_scalar and selection.is_view_in_numpy:  # which needs the integers' values
+        return get_item(
+            x, tuple(i if type(i) in _BASIC else operator.index(i) for i in selection.items)
+        )
+    return emit(x._session, spec, x._name + text)
 
 
 def set_item(x: Value, index: Any, value: Any) -> None:
     if x._spec.is_scalar:  # Code for any array library cannot tell it from a 0-d array.
-        array = xp.asarray(x)
-        x._name, x._spec, x._known = array._name, array._spec, None
-        x._on_collect, array._on_collect = array._on_collect, x._on_collect
+        become(x, xp.asarray(x))
     selection = Selection(x, index)
     value = selection.checked_value(value)
     x._session.write(f"{x._name}[{selection.text}]={spell(value)}")

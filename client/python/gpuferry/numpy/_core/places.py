@@ -4,7 +4,6 @@ import itertools
 import linecache
 import os
 import sys
-from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -12,23 +11,18 @@ _labels: dict[tuple[str, int], int] = {}
 _unused = itertools.count(1)
 
 
-def _user_frame(frame: FrameType) -> FrameType:
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
-        frame = frame.f_back
-    return frame
-
-
 def current_label() -> int:
-    frame = _user_frame(sys._getframe(2))
-    place = frame.f_code.co_filename, frame.f_lineno
+    frame = sys._getframe(4)  # The nearer ones are always ours, and each takes time to look at.
+    while (file := frame.f_code.co_filename).startswith(_PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    place = file, frame.f_lineno
     return _labels.get(place) or _labels.setdefault(place, next(_unused))
 
 
 def stack_level() -> int:
     """For a warning that the caller gives."""
     frame, level = sys._getframe(1), 1
-    user = _user_frame(frame)
-    while frame is not user and frame.f_back:
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
         frame, level = frame.f_back, level + 1
     return level
 

@@ -29,9 +29,10 @@ def printed(x: Any, show: Callable[[Array], str]) -> str:
 
 def elements(x: Any) -> Iterator[Any]:
     """Those of a 1-d array. Reading one fetches its neighbours too."""
-    session, spec, start = x._session, spec_of((), x.dtype, True), 0
+    session, spec, start, length = x._session, spec_of((), x.dtype, True), 0, _BLOCK
     while start < len(x):
-        block, writes = x[start : start + _BLOCK].copy(), session.writes
+        block, writes = x[start : start + length].copy(), session.writes
+        length = min(8 * length, _BLOCK)
         values = functools.cache(functools.partial(fetch, block))
         for i in range(len(block)):
             element = object.__new__(Value.public)
@@ -41,6 +42,7 @@ def elements(x: Any) -> Iterator[Any]:
             yield element
             start += 1
             if session.writes != writes:  # The rest may have changed.
+                length = 1
                 break
 
 
@@ -59,6 +61,12 @@ class Flat:
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.base.ravel())
+
+    def __eq__(self, other: object) -> Any:
+        return self.base.ravel() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.base.ravel() != other
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.base.ravel(), dtype, copy=copy)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import types
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -27,7 +28,8 @@ from gpuferry.numpy._core.value import (
 Rule = Callable[..., Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-FUNCTIONS: dict[str, Any] = {}  # by a name such as "linalg.norm"
+xp: Any = types.SimpleNamespace()  # the table, for functions that are written in terms of others
+FUNCTIONS: dict[str, Any] = vars(xp)  # by a name such as "linalg.norm"
 BY_HOST: dict[Any, Any] = {}  # by NumPy's function
 
 # The parameters besides the first that take arrays.
@@ -35,6 +37,8 @@ _ARRAYS = frozenset(
     """a_max a_min append b bins fp indices max mean min prepend q sorter test_elements v weights
     where x2 xp y""".split()  # noqa: SIM905
 )
+_PLAIN = frozenset({bool, int, str, type(None)})
+_MAX_REMEMBERED = 512
 _TAKES_ANY = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _WITHOUT_EFFECT = frozenset({"assume_unique", "kind", "overwrite_input", "sorted", "subok"})
 
@@ -78,16 +82,6 @@ def register(*names: str) -> Callable[[Function], Function]:
         return function
 
     return decorate
-
-
-class _Functions:
-    """The table by attribute, for functions that are written in terms of others."""
-
-    def __getattr__(self, name: str) -> Any:
-        return FUNCTIONS[name]
-
-
-xp: Any = _Functions()
 
 
 def store(out: Any, result: Any) -> Any:
@@ -160,6 +154,7 @@ def daemon_function(
             return rule(host, *args, **kwargs)
 
     cached = functools.lru_cache(512, typed=True)(infer)
+    plain_calls: dict[Any, tuple[Any, str]] = {}
 
     def prepared(parameter: str, obj: Any, session: Session) -> Any:
         if parameter in arrays:
@@ -172,6 +167,22 @@ def daemon_function(
         return typical(obj) if any_number and type(obj) in NUMBERS and parameter in arrays else obj
 
     def function(*args: Any, **kwargs: Any) -> Any:
+        """Remembers the commonest kind of call: on one array, with options such as an axis."""
+        first, options = args[0] if args else None, args[1:]
+        kinds = (*map(type, options), *map(type, kwargs.values()))
+        if not (isinstance(first, Value) and _PLAIN.issuperset(kinds)) or "out" in kwargs:
+            session, specs, text, out, _held = prepare(args, kwargs)
+            result = emit_all(session, specs, text)
+            return result if out is None else store(out, result)
+        if not (known := plain_calls.get(call := (first._spec, options, kinds, *kwargs.items()))):
+            specs, text = prepare(args, kwargs)[1:3]
+            if len(plain_calls) >= _MAX_REMEMBERED:
+                plain_calls.clear()
+            known = plain_calls[call] = specs, text.removeprefix(f"{name}({first._name}")
+        return emit_all(first._session, known[0], f"{name}({first._name}{known[1]}")
+
+    def prepare(args: Any, kwargs: Any) -> tuple[Session, Any, str, Any, list[Any]]:
+        """The session, the results' Specs, the text, `out`, and what must be held meanwhile."""
         if len(args) > positional:
             if len(args) > len(names):
                 raise TypeError(f"{name} takes at most {len(names)} positional arguments")
@@ -200,8 +211,7 @@ def daemon_function(
                 held.append(obj := prepared(parameter, obj, session))
                 keywords[parameter] = key(parameter, obj)
                 texts.append(f"{parameter}={spell(obj)}")
-        result = emit_all(session, cached(*keys, **keywords), f"{name}({','.join(texts)})")
-        return result if out is None else store(out, result)
+        return session, cached(*keys, **keywords), f"{name}({','.join(texts)})", out, held
 
     return function
 

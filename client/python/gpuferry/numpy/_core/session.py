@@ -170,6 +170,10 @@ class Session:
         message = error.message
         if error.kind == pb.ERROR_KIND_NAME and self.stream.loss:
             return failure(Code.NOT_FOUND, f"the array was lost: {self.stream.loss}; make it again")
+        if _CODES[error.code] == Code.ABORTED:
+            message = (
+                "its result was lost, as an interrupt, a timeout or a broken connection stopped it"
+            )
         if error.kind == pb.ERROR_KIND_NAME and self._refusal:  # The session had no room for it.
             message = self._refusal
         elif error.label:

@@ -17,6 +17,7 @@ from gpuferry.numpy._core.specs import Spec, remote_dtype, spec_of
 
 NUMBERS = frozenset({bool, int, float, complex})
 _MAX_NESTING = 64
+_MAX_LISTED = 2048  # arrays in one statement
 
 
 class Value:
@@ -71,6 +72,12 @@ def emit(session: Session, spec: Spec, expression: str) -> Any:
         expression = f"asarray({expression})"
     session.record(f"{value._name}={expression}")
     return value
+
+
+def become(value: Value, other: Value) -> None:
+    """Makes an object stand for the array of `other`, which must not be used again."""
+    value._name, value._spec, value._known = other._name, other._spec, None
+    value._on_collect, other._on_collect = other._on_collect, value._on_collect
 
 
 def fetch(value: Value) -> Array:
@@ -135,8 +142,7 @@ def remote(obj: Any, session: Session, dtype: Dtype | None = None) -> Any:
         parts = [remote(item, session, dtype) for item in obj]
         if len({part.shape for part in parts}) > 1:
             raise ValueError("setting an array element with a sequence of an inhomogeneous shape")
-        spec = spec_of((len(parts), *parts[0].shape), np.result_type(*{x.dtype for x in parts}))
-        return emit(session, spec, f"stack({spell(parts)})")
+        return _stacked(parts, np.result_type(*{x.dtype for x in parts}))
     viewed = is_array(obj) and not isinstance(obj, bytes)
     array = np.asarray(view_of(obj) if viewed else obj, dtype)
     if array.ndim > 0:
@@ -144,8 +150,17 @@ def remote(obj: Any, session: Session, dtype: Dtype | None = None) -> Any:
     return emit(session, spec_of((), remote_dtype(array.dtype)), spell(array[()]))
 
 
+def _stacked(parts: list[Any], dtype: Dtype) -> Any:
+    spec, join = spec_of((len(parts), *parts[0].shape), dtype), "stack"
+    if len(parts) > _MAX_LISTED:
+        starts, join = range(0, len(parts), _MAX_LISTED), "concat"
+        parts = [_stacked(parts[at : at + _MAX_LISTED], dtype) for at in starts]
+    return emit(parts[0]._session, spec, f"{join}({spell(parts)},dtype={dtype.name})")
+
+
 def remotes(*operands: Any, device: Any = None) -> list[Any]:
-    session = session_for(operands, device)
+    known = device is None and operands and isinstance(operands[0], Value)
+    session = operands[0]._session if known else session_for(operands, device)
     return [remote(operand, session) for operand in operands]
 
 
@@ -159,6 +174,11 @@ def _spell_word(word: str) -> str:
     if not word.isprintable() or '"' in word or "\\" in word:
         raise ValueError(f"{word!r} is not a valid option")
     return f'"{word}"'
+
+
+@functools.cache  # NumPy works a name out anew each time.
+def _dtype_name(dtype: Dtype) -> str:
+    return remote_dtype(dtype).name
 
 
 SPELLINGS: dict[type, Callable[[Any], str]] = {
@@ -180,9 +200,9 @@ def spell(obj: Any) -> str:
     if spelling := SPELLINGS.get(type(obj)):
         return spelling(obj)
     if isinstance(obj, np.generic):
-        return f"{remote_dtype(obj.dtype).name}({spell(obj.item())})"
+        return f"{_dtype_name(obj.dtype)}({spell(obj.item())})"
     if isinstance(obj, np.dtype):
-        return remote_dtype(obj).name
+        return _dtype_name(obj)
     raise TypeError(f"an argument cannot be a {type(obj).__name__}")
 
 

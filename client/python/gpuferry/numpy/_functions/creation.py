@@ -12,7 +12,7 @@ from gpuferry.device_array import DeviceArray
 from gpuferry.numpy._core import rules
 from gpuferry.numpy._core.registry import add, define, register, xp
 from gpuferry.numpy._core.session import Session
-from gpuferry.numpy._core.specs import broadcast, fits, remote_dtype, spec_of
+from gpuferry.numpy._core.specs import NoRemoteForm, broadcast, fits, remote_dtype, spec_of
 from gpuferry.numpy._core.value import (
     NUMBERS,
     Value,
@@ -58,8 +58,10 @@ def asarray(
     if dtype is None:
         dtype = x.dtype
     if dtype == x.dtype and not x._spec.is_scalar and not (copy and exists):
+        if order in ("C", "F") and x.ndim > 0 and copy is None:
+            return ascontiguousarray(x) if order == "C" else asfortranarray(x)
         return x
-    return emit(session, spec_of(x.shape, dtype), f"array({x._name},{dtype.name})")
+    return emit(session, spec_of(x.shape, dtype), f"array({x._name},{spell(dtype)})")
 
 
 def _is_on(array: Any, session: Session) -> bool:
@@ -82,14 +84,22 @@ def array(
     return x if x.ndim >= ndmin else x[(None,) * (ndmin - x.ndim)]
 
 
-@register("ascontiguousarray", "asfortranarray")
+@register()
 def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
-    return array(a, dtype, copy=None, ndmin=1, like=like)
+    x = array(a, dtype, copy=None, ndmin=1, like=like)
+    if not x._spec.writeable:
+        return copy(x)
+    return emit(x._session, x._spec, f"ascontiguousarray({x._name})")
+
+
+@register()
+def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return ascontiguousarray(asarray(a, dtype, like=like).T).T
 
 
 @register()
 def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
-    return a if isinstance(a, Value) and a._spec.is_scalar else asarray(a, copy=True)
+    return asarray(a, copy=True)
 
 
 @register()
@@ -103,7 +113,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
 def _filled(name: str, shape: Any, dtype: Any = None, order: Any = "C", **where: Any) -> Any:
     spec = spec_of(shape_of(shape), remote_dtype(dtype))
-    return emit(_session(**where), spec, f"{name}({spec.shape},{spec.dtype.name})")
+    return emit(_session(**where), spec, f"{name}({spec.shape},{spell(spec.dtype)})")
 
 
 def _session(*operands: Any, device: Any = None, like: Any = None) -> Session:
@@ -119,7 +129,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **whe
     if not fits(value.shape, shape):
         raise ValueError(f"could not broadcast input array from shape {value.shape} into {shape}")
     spec = spec_of(shape, value.dtype if dtype is None else remote_dtype(dtype))
-    return emit(session, spec, f"full({shape},{value._name},{spec.dtype.name})")
+    return emit(session, spec, f"full({shape},{value._name},{spell(spec.dtype)})")
 
 
 def _like(
@@ -178,7 +188,7 @@ def arange(
         math.ceil(steps), int(steps == 0 and start != stop and (stop > start) == (step > 0))
     )
     np.arange(start, start + step if count else start, step, dtype=dtype)
-    text = f"arange({spell(start)},{spell(stop)},{spell(step)},{dtype.name})"
+    text = f"arange({spell(start)},{spell(stop)},{spell(step)},{spell(dtype)})"
     return emit(session, spec_of((count,), dtype), text)
 
 
@@ -226,6 +236,8 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
+    if xp.ndim(base):
+        raise NoRemoteForm("the daemon's takes only one base")
     return _cast(xp.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpuferry.numpy._core import places
 from gpuferry.numpy._core.registry import host_of, register, xp
 from gpuferry.numpy._core.specs import remote_dtype, spec_of
-from gpuferry.numpy._core.value import Value, emit, holds_remote, remotes
+from gpuferry.numpy._core.value import Value, emit, holds_remote, remotes, spell
 
 
 @register()
@@ -22,7 +22,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
         message = "Casting complex values to real discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=places.stack_level())
     spec = spec_of(x.shape, dtype, x._spec.is_scalar)
-    cast = f"astype({x._name},{dtype.name})"
+    cast = f"astype({x._name},{spell(dtype)})"
     return emit(x._session, spec, cast + "[()]" if spec.is_scalar else cast)
 
 

@@ -68,7 +68,7 @@ def _part(name: str, val: Any) -> Any:
     if name == "real" and z.dtype.kind != "c":
         return z
     dtype = getattr(z._spec.ghost, name).dtype
-    spec = spec_of(z.shape, dtype, z._spec.is_scalar, writeable=False)
+    spec = spec_of(z.shape, dtype, z._spec.is_scalar, z._spec.writeable and z.dtype.kind == "c")
     return emit(z._session, spec, f"{name}({z._name})")
 
 
@@ -112,6 +112,8 @@ def _device(arrays: Any) -> Any:
 @register()
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     a, *choices = xp.broadcast_arrays(a, *choices)
+    if mode == "raise":  # which take would not do for a negative one
+        a = xp.where(a < 0, len(choices), a)
     positions = xp.take(xp.arange(len(choices), device=a.device), a, mode=mode)
     return store(out, xp.take_along_axis(xp.stack(choices), positions[None], 0)[0])
 

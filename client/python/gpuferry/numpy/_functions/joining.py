@@ -173,7 +173,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     x, axis = flat_unless(arr, axis)
     kept = xp.ones_like(x, bool, shape=x.shape[axis])
-    kept[obj] = False
+    kept[list(obj) if isinstance(obj, tuple) else obj] = False
     return along(x, axis, kept)
 
 

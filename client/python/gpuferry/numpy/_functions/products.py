@@ -40,7 +40,12 @@ def _contracted(host: Any, a: Spec, b: Spec, axes: Any = 2) -> Spec:
     return spec_of(tuple(kept), np.result_type(a.dtype, b.dtype))
 
 
-define("matmul matvec vecdot vecmat", rules.miniature, parameters="x1 x2 out")
+define(
+    "matmul matvec vecdot vecmat",
+    rules.miniature,
+    parameters="x1 x2 out",
+    refused=["axes", "casting", "dtype", "keepdims", "order"],
+)
 define("dot inner", rules.miniature, parameters="a b out")
 define("cross linalg.cross linalg.matmul linalg.trace linalg.vecdot trace", rules.miniature)
 define("linalg.outer outer", _outer)
@@ -100,6 +105,8 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = False, **options: An
     subscripts, arrays = subscripts.replace(" ", ""), remotes(*arrays)
     result = np.einsum(subscripts, *(np.ones((1,) * x.ndim, x.dtype) for x in arrays), **options)
     spec = spec_like(result, _einsum_shape(subscripts, [x.shape for x in arrays]))
+    if not arrays[0]._spec.writeable:  # The result could be a view of it.
+        arrays[0] = arrays[0].copy()
     if options.get("dtype") is not None:
         arrays = [x.astype(spec.dtype, copy=False) for x in arrays]
     return store(out, emit(arrays[0]._session, spec, f"einsum{spell((subscripts, *arrays))}"))

@@ -9,11 +9,17 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gpuferry.numpy._core import rules
 from gpuferry.numpy._core.registry import daemon_function, define, register, xp
 from gpuferry.numpy._core.specs import Spec, broadcast, spec_of
-from gpuferry.numpy._core.value import literal, remotes
+from gpuferry.numpy._core.value import Value, emit, literal, remotes
 
 
 def _reshaped(host: Any, x: Spec, shape: Any, **options: Any) -> Spec:
-    return spec_of(host(x.ghost, shape, **options).shape, x.dtype)
+    writeable = x.writeable or bool(options.get("copy"))
+    return spec_of(host(x.ghost, shape, **options).shape, x.dtype, False, writeable)
+
+
+def _is_read_only(a: Any) -> bool:
+    """Only the daemon knows whether a view of it is possible, so its results are copies."""
+    return isinstance(a, Value) and not a._spec.writeable
 
 
 define("transpose permute_dims matrix_transpose swapaxes moveaxis squeeze flip", rules.view)
@@ -24,6 +30,8 @@ _reshape = daemon_function("reshape", _reshaped, parameters="a shape")
 
 @register()
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
+    if copy is None and _is_read_only(a):
+        copy = True
     if order in ("C", "A", None) and copy is None:
         return _reshape(a, shape)
     return _reshape(a, shape, order="C" if order in ("A", None) else order, copy=copy)
@@ -32,7 +40,10 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None
 @register()
 def ravel(a: Any, order: Any = "C") -> Any:
     (a,) = remotes(a)
-    return reshape(a, a.size, "C" if order == "K" else order)
+    order = "C" if order in ("K", "A", None) else order
+    if order != "C" or _is_read_only(a):
+        return reshape(a, a.size, order, copy=True)
+    return emit(a._session, spec_of((a.size,), a.dtype), f"ravel({a._name})")
 
 
 @register()

@@ -18,6 +18,10 @@ _SINGLES = 256  # drawn at once, for those who ask for one number at a time
 _CHECKER = np.random.default_rng(0)  # refuses bad parameters as NumPy does
 
 
+def _stays_local(a: Any) -> bool:
+    return not isinstance(a, Value | int) and np.asarray(a).dtype.kind not in "biufc"
+
+
 class Generator:
     """As numpy.random.Generator. Each call has a stream of its own, so its state is a count."""
 
@@ -43,7 +47,8 @@ class Generator:
         return self._seeds, self._key, calls, {k: v.copy() for k, v in self._singles.items()}
 
     def __setstate__(self, state: Any) -> None:
-        self._seeds, self._key, calls, self._singles = state
+        self._seeds, self._key, calls, singles = state
+        self._singles = {key: values.copy() for key, values in singles.items()}
         self._device, self._calls = None, itertools.count(calls)
 
     def __getattr__(self, name: str) -> Any:
@@ -63,6 +68,7 @@ class Generator:
 
     def _draw(self, method: str, parameters: tuple[Any, ...], size: Any, **options: Any) -> Any:
         session = session_for(parameters, self._device)
+        parameters = tuple(x.item() if isinstance(x, np.generic) else x for x in parameters)
         local = [x for x in parameters if not isinstance(x, Value)]
         if len(local) == len(parameters):
             getattr(_CHECKER, method)(*local, **options)
@@ -84,6 +90,8 @@ class Generator:
             return record(size)
         if shape:
             return record(shape)
+        if any(isinstance(x, Value) for x in held):  # which may change
+            return record((1,))[0]
         if len(self._singles) > _SINGLES:
             self._singles.clear()
         singles = self._singles.setdefault(f"{method}{arguments}", [])
@@ -143,6 +151,8 @@ class Generator:
         )
 
     def permutation(self, x: Any, axis: int = 0) -> Any:
+        if _stays_local(x):
+            return self._local().permutation(x, axis)
         x = self._population(x)
         axis = normalize_axis_index(axis, x.ndim)
         return self._record(
@@ -164,7 +174,7 @@ class Generator:
         axis: int = 0,
         shuffle: bool = True,
     ) -> Any:
-        if not isinstance(a, Value | int) and np.asarray(a).dtype.kind not in "biufc":
+        if _stays_local(a):
             return np.take(a, np.asarray(self.choice(np.shape(a)[axis], size, replace, p)), axis)
         x = self._population(a, p)
         count, shape = (
