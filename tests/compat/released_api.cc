@@ -269,6 +269,7 @@ void UseBenchmarks(const Client& client) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): one fails the test
 int main(int argc, char** argv) {
   Expect(argc == 2);
   UseDtypes();

@@ -72,6 +72,9 @@ absl::StatusOr<BufferRef> BufferTable::Adopt(Account& account, const ArraySpec& 
                                              Allocation& allocation) {
   GF_ASSIGN_OR_RETURN(auto buffer, NewBuffer(account, spec, MemoryKind::kDevice));
   buffer->allocation = std::move(allocation);
+  // A tiny array of a session counts as a page, but buffers are limited in number instead.
+  buffer->allocation.share.ShrinkTo(buffer->size());
+  buffer->allocation.account_share.ShrinkTo(buffer->size());
   return buffer;
 }
 

@@ -24,6 +24,11 @@ class Budget {
       if (budget_ != nullptr) budget_->used_ -= amount_;
     }
 
+    void ShrinkTo(uint64_t amount) {
+      if (budget_ != nullptr && amount < amount_)
+        budget_->used_ -= std::exchange(amount_, amount) - amount;
+    }
+
    private:
     friend class Budget;
     Share(Budget* budget, uint64_t amount) : budget_(budget), amount_(amount) {}

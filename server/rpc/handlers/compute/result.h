@@ -60,8 +60,9 @@ class Result {
     absl::StatusOr<Resident> output = request.has_output_view()
                                           ? buffer_.OpenPart(request.output_view())
                                           : buffer_.OpenWhole(request.output_buffer_id());
-    if (output.ok()) output_ = *std::move(output);
-    return Annotate(output.status(), "output");
+    if (!output.ok()) return Annotate(output.status(), "output");
+    output_ = *std::move(output);
+    return absl::OkStatus();
   }
   const std::optional<Resident>& output() const { return output_; }
 
