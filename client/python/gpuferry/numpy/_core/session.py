@@ -41,6 +41,7 @@ class Session:
         self.append = self.stream.items.append
         self.numbers = itertools.count()
         self.writes = 0  # grows with each statement that changes an array
+        self.has_large_work = False  # unsent, and worth a pause to get the GPU started on
         # While profiling: is given the round trips, and the bytes up and down.
         self.meter: Callable[[int, int, int], None] | None = None
         self._batch = self._credit = _FIRST_BATCH
@@ -118,7 +119,7 @@ class Session:
     def ask(self, question: Question) -> tuple[pb.RunSessionResponse, list[Buffer]]:
         self.client._check_open()
         self._batch = self._credit = _FIRST_BATCH
-        self._batches = 0
+        self._batches, self.has_large_work = 0, False
         self.append(question)
         response = self._await(question)
         buffers, question.buffers = question.buffers, []
@@ -135,7 +136,11 @@ class Session:
         """
         self._batches += 1 - self._credit // _BATCH
         self._batch = self._credit = min(2 * self._batch, _BATCH)
-        self.stream.hand_over()
+        if self.has_large_work:
+            self.has_large_work = False
+            self.stream.hand_over()
+        else:
+            self.stream.send()
         if self._batches >= _BATCHES_PER_RECEIPT:
             self.client._check_open()
             self._batches, receipt = 0, Question()

@@ -16,6 +16,7 @@ from gpuferry.numpy._core.session import Session
 from gpuferry.numpy._core.specs import Spec, remote_dtype, spec_of
 
 NUMBERS = frozenset({bool, int, float, complex})
+_LARGE = 1 << 18  # elements
 _MAX_NESTING = 64
 _MAX_LISTED = 2048  # arrays in one statement
 
@@ -61,6 +62,8 @@ def declare(session: Session, spec: Spec) -> Any:
     value._on_collect = tuple  # in case of Ctrl-C
     value._name = name = f"v{next(session.numbers)}"
     value._spec, value._session = spec, session
+    if spec.size >= _LARGE:
+        session.has_large_work = True
     value._on_collect = functools.partial(session.append, ("del " + name, 0))
     return value
 
