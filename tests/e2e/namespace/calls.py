@@ -225,6 +225,7 @@ np.fft.rfftfreq(10)
 
 # Each leaves its result in `x`, or in the operand that it names last.
 WRITES = """
+x.T.ravel("F")[3] = 9; x.ravel("F")[5] = 8; x.T.flatten("F")[7] = 7; x, x.flatten("F")
 r = x[x[:, 0].argmax()]; r *= 0; x[k[0], 1:][0] = 9; r = x[k[1]]; x += 1; x, r
 x[:, 0].ravel()[:] = 9; x[1:3].ravel()[:] = 8; x.flatten()[0] = 7; x.T.ravel()[:] = 6; x
 c = np.ascontiguousarray(x.T); c.reshape(-1)[0] = 9; np.ascontiguousarray(x[1])[0] = 8; x, c

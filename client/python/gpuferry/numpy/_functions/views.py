@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gpuferry.numpy._core import rules
 from gpuferry.numpy._core.registry import daemon_function, define, register, xp
 from gpuferry.numpy._core.specs import Spec, broadcast, spec_of
-from gpuferry.numpy._core.value import Value, emit, literal, remotes
+from gpuferry.numpy._core.value import Value, emit, literal, remotes, spell
 
 
 def _reshaped(host: Any, x: Spec, shape: Any, **options: Any) -> Spec:
@@ -41,9 +41,9 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None
 def ravel(a: Any, order: Any = "C") -> Any:
     (a,) = remotes(a)
     order = "C" if order in ("K", "A", None) else order
-    if order != "C" or _is_read_only(a):
+    if order not in ("C", "F") or _is_read_only(a):
         return reshape(a, a.size, order, copy=True)
-    return emit(a._session, spec_of((a.size,), a.dtype), f"ravel({a._name})")
+    return emit(a._session, spec_of((a.size,), a.dtype), f"ravel({a._name},{spell(order)})")
 
 
 @register()
