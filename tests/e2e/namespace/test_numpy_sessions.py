@@ -37,7 +37,8 @@ def endless():
 
 
 def test_importing_connects_to_nothing():
-    text = "import gpuferry.numpy as np, threading; np.pi; assert threading.active_count() == 1"
+    text = "import gpuferry.numpy as np, threading; np.float32, np.pi\n"
+    text += "assert threading.active_count() == 1"
     assert script(text, "unix:nobody-is-here").wait(60) == 0
 
 

@@ -43,7 +43,6 @@ def test_threads_share_a_client(client):
 def test_ctrl_c_cancels_and_the_client_goes_on(daemon, transport):
     script = f"""
         import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         signal.alarm(60)
         client = gpuferry.Client(transport="{transport}")
         try:
@@ -117,8 +116,6 @@ def test_ctrl_c_at_any_moment_is_raised_and_leaks_nothing(start, transport):
 
 def test_ctrl_c_in_a_small_call_is_raised_even_if_the_daemon_is_frozen(start):
     script = """
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         x = np.ones(100)
         while True:
             try:
@@ -150,8 +147,6 @@ def test_ctrl_c_in_a_small_call_is_raised_even_if_the_daemon_is_frozen(start):
 
 def test_ctrl_c_ends_a_long_unary_call(start):
     script = """
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             gpuferry.default_client().measure_overlap(arrays=99, array_bytes=64, kernel_ms=900)
         except KeyboardInterrupt:

@@ -108,7 +108,7 @@ class ndarray(Value):
         return xp.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
-        return xp.reshape(self, -1, "C" if order == "K" else order, copy=True)
+        return xp.ravel(self, order).copy()
 
     def view(self, dtype: Any = None) -> Any:
         if dtype is None or dtype is ndarray or np.dtype(dtype) == self.dtype:

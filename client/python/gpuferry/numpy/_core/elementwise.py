@@ -143,13 +143,12 @@ class ufunc:
             if self.nin == 1 and isinstance(first, Value):
                 spec = _result(self._host, first._spec)
                 return emit(first._session, spec, f"{self.__name__}({first._name})")
-            return self._record(args, first._session if isinstance(first, Value) else None)
+            return self._record(args, session_for(args))
         except NoRemoteForm as error:
             why = str(error)
         return run_locally(self.__name__, self._host, args, kwargs, why)
 
-    def _record(self, args: Any, session: Session | None, **options: Any) -> Any:
-        session = session or session_for(args)
+    def _record(self, args: Any, session: Session, **options: Any) -> Any:
         texts, keys, held = zip(*[_operand(x, session) for x in args], strict=True)
         try:
             spec = _result(self._host, *keys, **options)

@@ -52,9 +52,8 @@ def run_locally(
             _warned.add(name)
 
     downloads: list[tuple[Any, Array, bytes]] = []
-    may_write = (
-        name not in _LOCAL_BY_NATURE and name != "nditer"
-    )  # whose writes would come too late
+    # The writes of an nditer would come after the check for them.
+    may_write = name not in _LOCAL_BY_NATURE and name != "nditer"
 
     def download(obj: Any) -> Any:
         if not isinstance(obj, Value):

@@ -201,7 +201,8 @@ class Selection:
 
 
 def _is_plain(item: Any) -> bool:
-    return type(item) is not slice or _BOUNDS.issuperset(map(type, item.__reduce__()[1]))
+    bounds = (item.start, item.stop, item.step) if type(item) is slice else ()
+    return _BOUNDS.issuperset(map(type, bounds))
 
 
 def _is_computed_integer(item: Any) -> bool:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -118,9 +118,11 @@ def holds_remote(obj: Any) -> bool:
     return isinstance(obj, list | tuple) and any(Value.public in t for _, t in _levels(obj))
 
 
-def session_for(operands: Iterable[Any], device: Any = None) -> Session:
+def session_for(operands: Sequence[Any], device: Any = None) -> Session:
     """That of `device`; or else of the first operand that has one; or else the default."""
     if device is None:
+        if operands and isinstance(operands[0], Value):  # the usual case, with no search
+            return operands[0]._session
         for level, types in _levels(operands):
             if Value.public in types or DeviceArray in types:
                 first = next(x for x in level if isinstance(x, Value | DeviceArray))
@@ -158,12 +160,11 @@ def _stacked(parts: list[Any], dtype: Dtype) -> Any:
     if len(parts) > _MAX_LISTED:
         starts, join = range(0, len(parts), _MAX_LISTED), "concat"
         parts = [_stacked(parts[at : at + _MAX_LISTED], dtype) for at in starts]
-    return emit(parts[0]._session, spec, f"{join}({spell(parts)},dtype={dtype.name})")
+    return emit(parts[0]._session, spec, f"{join}({spell(parts)},dtype={spell(dtype)})")
 
 
 def remotes(*operands: Any, device: Any = None) -> list[Any]:
-    known = device is None and operands and isinstance(operands[0], Value)
-    session = operands[0]._session if known else session_for(operands, device)
+    session = session_for(operands, device)
     return [remote(operand, session) for operand in operands]
 
 
