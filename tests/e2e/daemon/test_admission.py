@@ -89,6 +89,30 @@ def test_connections_beyond_the_limit_are_closed_until_there_is_room(start):
         eventually(is_served)
 
 
+def test_a_connection_that_never_speaks_is_closed_after_20_seconds(start):
+    host, port = start().address.split(":")
+    began = time.monotonic()
+    with socket.create_connection((host, int(port)), timeout=60) as silent:
+        silent.makefile("rb").read()
+    assert 19 < time.monotonic() - began < 40
+
+
+def test_the_health_port_takes_256_connections(start):
+    daemon = start("--health-listen=127.0.0.1:0")
+    host, port = re.search("serving health on (.*):(.*)", daemon.log()).groups()
+    with contextlib.ExitStack() as held:
+
+        def is_greeted():
+            probe = held.enter_context(socket.create_connection((host, int(port)), timeout=20))
+            return bool(probe.recv(1))
+
+        assert all(is_greeted() for _ in range(256))
+        assert not is_greeted()
+        assert daemon.usage().streams == 0
+        held.close()
+        eventually(is_greeted)
+
+
 def test_idle_identities_are_forgotten(start):
     ca = Authority(".", "ca")
     cert, key = ca.issue("daemon", "IP:127.0.0.1")
