@@ -25,17 +25,23 @@ set_source_files_properties(device/codegen_test.cc PROPERTIES
   INCLUDE_DIRECTORIES "${CUDAToolkit_INCLUDE_DIRS}")
 add_library(visible_locks OBJECT support/visible_locks.cc)
 target_link_libraries(visible_locks PRIVATE gpuferry_core)
+add_library(mutex_destructor OBJECT support/mutex_destructor.cc)
+target_link_libraries(mutex_destructor PRIVATE gpuferry_core)
 if(GPUFERRY_SANITIZE STREQUAL thread)
-  target_link_libraries(engine_tests PRIVATE visible_locks)
-  # Abseil's own libraries must keep their own locks.
-  file(CONFIGURE OUTPUT private.map CONTENT "{ local: *absl*; };")
-  target_link_options(engine_tests PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/private.map)
+  target_link_libraries(engine_tests PRIVATE visible_locks mutex_destructor)
 
   # The client's threads, with the daemons in processes of their own. It has no visible locks: the
   # client uses the standard library's, and gRPC's headers share Abseil's with its library.
   add_executable(fleet_tests client/routing/router_test.cc support/daemon_process.cc)
-  target_link_libraries(fleet_tests PRIVATE test_support gpuferry_client absl::check GTest::gmock_main)
+  target_link_libraries(fleet_tests PRIVATE
+    test_support mutex_destructor gpuferry_client absl::check GTest::gmock_main)
   set_target_properties(fleet_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fleet)
+
+  # The libraries of Abseil and gRPC must keep their own locks and uninstrumented hash tables.
+  file(CONFIGURE OUTPUT private.map CONTENT "{ local: *absl*; };")
+  foreach(program engine_tests fleet_tests)
+    target_link_options(${program} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/private.map)
+  endforeach()
 endif()
 
 add_executable(service_tests

@@ -23,6 +23,8 @@ DaemonProcess::DaemonProcess(const std::string& listen) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, writing.get(), STDERR_FILENO);
+    // If a test crashed, ctest would wait for whoever still held its output.
+    posix_spawn_file_actions_adddup2(&actions, writing.get(), STDOUT_FILENO);
     CHECK_EQ(posix_spawn(&pid_, words[0], &actions, nullptr, const_cast<char**>(words), environ),
              0);
     posix_spawn_file_actions_destroy(&actions);

@@ -21,10 +21,6 @@ bool Expired(KernelTimeout timeout) {
 
 }  // namespace
 
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-void Mutex::Dtor() { ABSL_TSAN_MUTEX_DESTROY(this, __tsan_mutex_not_static); }
-#endif
-
 void Mutex::lock() {
   while (mu_.exchange(1, std::memory_order_acquire) != 0) std::this_thread::yield();
 }
