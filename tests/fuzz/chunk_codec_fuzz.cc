@@ -14,6 +14,10 @@
 #include "tests/fuzz/fuzz_input.h"
 #include "tests/support/fragmented_cord.h"
 
+// Cord's headers poison bytes that Abseil's library then fills.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __asan_default_options() { return "allow_user_poisoning=0"; }
+
 namespace gpuferry {
 namespace {
 
