@@ -87,6 +87,9 @@ class Daemon:
     def log(self):
         return Path(self._log.name).read_text()
 
+    def health_address(self):
+        return re.search(r"serving health on (.*)\n", self.log())[1]
+
     def metrics_page(self):
         address = re.search(r"serving metrics on (.*)\n", self.log())[1]
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

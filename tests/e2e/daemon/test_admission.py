@@ -99,7 +99,7 @@ def test_a_connection_that_never_speaks_is_closed_after_20_seconds(start):
 
 def test_the_health_port_takes_256_connections(start):
     daemon = start("--health-listen=127.0.0.1:0")
-    host, port = re.search("serving health on (.*):(.*)", daemon.log()).groups()
+    host, port = daemon.health_address().split(":")
     with contextlib.ExitStack() as held:
 
         def is_greeted():

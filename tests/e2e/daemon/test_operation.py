@@ -91,7 +91,7 @@ def test_the_log_level_hides_what_is_below_it(start):
 
 def test_the_health_port_serves_only_health_and_follows_a_drain(start):
     daemon = start(METRICS, "--health-listen=127.0.0.1:0")
-    probe = ["--server", re.search("serving health on (.*)", daemon.log())[1]]
+    probe = ["--server", daemon.health_address()]
     assert json.loads(run("gpuferry", *probe, "health", "--json").stdout) == {"serving": True}
     assert "not gpuferry" in run("gpuferry", *probe, "list", status=1).stderr
     call = OpenUpload(daemon.stub)

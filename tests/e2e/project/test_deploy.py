@@ -49,9 +49,9 @@ def launch(start, tmp_path):
 
 def assert_passes_the_health_check(daemon):
     _, *arguments = json.loads(re.search(r"^ +CMD (\[.*)", IMAGE, re.M)[1])
-    arguments[arguments.index(variables_in(IMAGE)["GPUFERRY_HEALTH_LISTEN"])] = re.search(
-        r"serving health on (.*)", daemon.log()
-    )[1]
+    arguments[arguments.index(variables_in(IMAGE)["GPUFERRY_HEALTH_LISTEN"])] = (
+        daemon.health_address()
+    )
     run("gpuferry", *arguments)
 
 
