@@ -19,6 +19,9 @@ add_library(gpuferry_client
   cpp/src/transport/call_context.cc
   cpp/src/transport/carrier.cc
   cpp/src/transport/credentials.cc
+  cpp/src/transport/direct/dial.cc
+  cpp/src/transport/direct/direct_calls.cc
+  cpp/src/transport/direct/direct_carrier.cc
   cpp/src/transport/endpoint.cc
   cpp/src/transport/grpc/grpc_calls.cc
   cpp/src/transport/grpc/grpc_carrier.cc
@@ -50,22 +53,30 @@ target_link_libraries(gpuferry_cli PUBLIC gpuferry_client nlohmann_json::nlohman
 
 add_executable(gpuferry
   cli/commands/bench_command.cc
+  cli/commands/bench_together.cc
   cli/commands/buffer_commands.cc
   cli/commands/check_command.cc
   cli/commands/destination.cc
   cli/commands/eval_command.cc
   cli/commands/eval_each.cc
   cli/commands/fma_command.cc
+  cli/commands/identity_commands.cc
   cli/commands/info_command.cc
   cli/commands/operands.cc
   cli/commands/overlap_command.cc
   cli/commands/program_text.cc
+  cli/commands/servers.cc
   cli/completion.cc
   cli/main.cc
+  cli/report/baseline.cc
   cli/report/bench_html.cc
   cli/report/bench_report.cc
+  cli/report/fleet_html.cc
+  cli/report/fleet_report.cc
+  cli/report/html.cc
   cli/report/output.cc
   cli/report/progress_bar.cc
+  cli/report/readings.cc
   cli/shell.cc)
 target_link_libraries(gpuferry PRIVATE gpuferry_cli CLI11::CLI11)
 gpuferry_precompile(wire gpuferry_cli gpuferry)

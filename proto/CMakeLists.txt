@@ -51,10 +51,14 @@ add_library(gpuferry_wire
   gpuferry/wire/address.cc
   gpuferry/wire/chunk_codec.cc
   gpuferry/wire/conversions.cc
+  gpuferry/wire/direct/frame.cc
+  gpuferry/wire/direct/frame_socket.cc
+  gpuferry/wire/direct/socket.cc
+  gpuferry/wire/direct/tls.cc
   gpuferry/wire/grpc_types.cc
   gpuferry/wire/transport.cc)
 target_link_libraries(gpuferry_wire
-  PUBLIC gpuferry_core absl::cord gRPC::grpc++ protobuf::libprotobuf)
+  PUBLIC gpuferry_core absl::cord gRPC::grpc++ OpenSSL::SSL protobuf::libprotobuf)
 
 gpuferry_install_library(core)
 gpuferry_install_library(wire)

@@ -32,7 +32,7 @@ STACKS = [
         (RPC + "handlers/",),
         (RPC + "method_table", RPC + "monitoring/"),
         (RPC + "dispatched_call",),
-        (RPC + "grpc/", RPC + "shm/"),
+        (RPC + "direct/", RPC + "grpc/", RPC + "shm/"),
         (RPC + "server",),
         ("server/",),
     ],
@@ -40,7 +40,7 @@ STACKS = [
         ("proto/",),
         ("client/cpp/include/",),
         (CPP + "transport/",),
-        (CPP + "transport/grpc/", CPP + "transport/shm/"),
+        (CPP + "transport/direct/", CPP + "transport/grpc/", CPP + "transport/shm/"),
         (CPP + "transport/carrier.cc",),  # chooses a carrier
         (CPP + "routing/",),
         (CPP + "ops/",),

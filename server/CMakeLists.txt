@@ -123,11 +123,13 @@ add_library(gpuferry_device
   device/host_memory.cc
   device/libraries/product_pieces.cc
   device/libraries/shared_library.cc
+  device/numa.cc
+  device/nvml.cc
   device/watchdog.cc)
 target_include_directories(gpuferry_device PUBLIC ${PROJECT_SOURCE_DIR})
 # The static runtime opens the driver on demand, so the daemon also starts without one.
 target_link_libraries(gpuferry_device
-  PUBLIC gpuferry_expr PRIVATE gpuferry_kernels absl::linked_hash_map absl::log CUDA::cudart_static CUDA::nvrtc)
+  PUBLIC gpuferry_expr PRIVATE gpuferry_kernels absl::linked_hash_map absl::log CUDA::cudart_static)
 
 add_library(gpuferry_engine
   engine/bench/benchmark_turn.cc
@@ -135,6 +137,7 @@ add_library(gpuferry_engine
   engine/bench/transfer_benchmark.cc
   engine/engine.cc
   engine/exec/bulk_scheduler.cc
+  engine/exec/gpu_scheduler.cc
   engine/exec/job.cc
   engine/exec/kernel_cache.cc
   engine/exec/pipeline.cc
@@ -149,7 +152,9 @@ add_library(gpuferry_engine
   engine/program/loop_builder.cc
   engine/program/planner.cc
   engine/program/session_table.cc
-  engine/program/verdict.cc)
+  engine/program/verdict.cc
+  engine/quota/accounts.cc
+  engine/sensors.cc)
 target_link_libraries(gpuferry_engine PUBLIC gpuferry_device absl::check absl::flat_hash_map
   absl::flat_hash_set absl::linked_hash_map absl::log)
 
@@ -164,18 +169,23 @@ add_custom_command(
   VERBATIM)
 set_source_files_properties(${health}.pb.cc ${reflection}.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 
-find_package(OpenSSL 3 REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 add_library(gpuferry_rpc
   ${health}.pb.cc
   ${reflection}.pb.cc
   janitor.cc
   logging.cc
+  rpc/acceptor.cc
   rpc/admission.cc
   rpc/auth/certificates.cc
+  rpc/auth/limits_file.cc
   rpc/auth/security.cc
   rpc/auth/tokens.cc
   rpc/call_log.cc
+  rpc/direct/direct_connection.cc
+  rpc/direct/direct_server.cc
+  rpc/direct/direct_stream.cc
+  rpc/direct/link.cc
   rpc/dispatched_call.cc
   rpc/grpc/grpc_metadata.cc
   rpc/grpc/grpc_server.cc
@@ -196,10 +206,12 @@ add_library(gpuferry_rpc
   rpc/handlers/compute/number_lists.cc
   rpc/handlers/compute/operands.cc
   rpc/handlers/compute/result.cc
+  rpc/handlers/identities.cc
   rpc/handlers/server_info.cc
   rpc/handlers/stream_job.cc
   rpc/handlers/transfers.cc
   rpc/listen.cc
+  rpc/lobby.cc
   rpc/method_table.cc
   rpc/monitoring/metrics.cc
   rpc/server.cc
@@ -207,7 +219,7 @@ add_library(gpuferry_rpc
   supervise.cc)
 target_link_libraries(gpuferry_rpc
   PUBLIC gpuferry_engine gpuferry_wire prometheus-cpp::pull
-  PRIVATE absl::log_initialize OpenSSL::SSL)
+  PRIVATE absl::log_initialize)
 
 add_executable(gpuferryd flags.cc main.cc)
 target_link_libraries(gpuferryd PRIVATE gpuferry_rpc CLI11::CLI11)

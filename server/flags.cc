@@ -49,19 +49,24 @@ void DefineBasics(CLI::App& app, Flags& flags) {
   AddSize(app, "--host-memory-limit", flags.engine.host_memory_limit_bytes,
           "For host and shared buffers, and benchmarks [a quarter of the RAM]");
   AddDuration(app, "--buffer-ttl", flags.engine.buffer_ttl, "How long an idle buffer lives");
+  AddDuration(app, "--max-buffer-ttl", flags.server.max_buffer_ttl,
+              "The most that a client may ask for instead");
   app.add_option("--max-streams", flags.server.max_streams, "The most streaming calls at a time")
       ->check(CLI::Range(1, 65536).description(""))
       ->capture_default_str();
   app.add_option("--max-connections", flags.server.max_connections,
-                 "The most connections to each address")
+                 "The most gRPC connections to each address, and the most direct ones")
       ->check(CLI::Range(1, 1 << 20).description(""))
       ->capture_default_str();
+  app.add_flag("--no-direct", flags.no_direct, "Take only gRPC, and no direct connections");
   AddDuration(app, "--device-timeout", flags.device_timeout,
               "How long a wait for the device may take before it counts as lost [2m on a GPU]");
   AddDuration(app, "--stall-timeout", flags.server.service.stall_timeout,
               "How long a stream may stand still");
   AddDuration(app, "--drain-timeout", flags.drain_timeout,
               "How long open calls may go on after SIGTERM");
+  app.add_flag("--check-config", flags.check_config,
+               "Check the flags and their files, and end without opening a GPU or a port");
 }
 
 void DefineSecurity(CLI::App& app, Flags& flags) {
@@ -72,6 +77,10 @@ void DefineSecurity(CLI::App& app, Flags& flags) {
   AddFile(app, "--tls-client-ca", files.tls_client_ca,
           "Require client certificates that this CA signed");
   AddFile(app, "--token-file", files.token_file, "Require a token from these lines of NAME TOKEN");
+  app.add_option("--admin", files.admins,
+                 "An identity that may list and evict others; may be repeated")
+      ->type_name("NAME")
+      ->check(NotEmpty);
   app.add_flag("--insecure", flags.server.insecure,
                "Listen beyond this machine without both TLS and authentication");
 
@@ -84,6 +93,8 @@ void DefineSecurity(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(1, 65536).description(""));
   app.add_option("--identity-max-calls", quota.calls, "Calls at a time")
       ->check(CLI::Range(1, 65536).description(""));
+  AddFile(app, "--limits-file", files.limits_file,
+          "Other limits for some, in lines like: alice memory-limit=16GiB max-calls=8");
 }
 
 void DefineMonitoring(CLI::App& app, Flags& flags) {
@@ -94,6 +105,10 @@ void DefineMonitoring(CLI::App& app, Flags& flags) {
   AddParsed(app, "--health-listen", flags.server.health_listen, ParseTcpAddress,
             "Also serve gRPC health alone, without TLS")
       ->type_name("HOST:PORT");
+  app.add_flag("--expose-monitoring", flags.server.expose_monitoring,
+               "Those two ports are meant to be open to other machines");
+  app.add_flag("--metrics-identities", flags.server.metrics_identities,
+               "Add metrics for each identity, with its name");
   AddParsed(app, "--log-level", flags.log_level, ParseLogLevel, "debug logs every call")
       ->type_name("debug|info|warning|error")
       ->default_str("info");
@@ -109,6 +124,13 @@ void CheckTogether(const Flags& flags) {
   }
   if (!files.tls_client_ca.empty() && !files.encrypts()) {
     throw CLI::ValidationError("--tls-client-ca needs --tls-cert and --tls-key");
+  }
+  if (!files.authenticates() && (!files.admins.empty() || !files.limits_file.empty())) {
+    throw CLI::ValidationError(files.admins.empty() ? "--limits-file" : "--admin",
+                               "callers have names only with --token-file or --tls-client-ca");
+  }
+  if (flags.server.metrics_identities && !flags.server.metrics_listen) {
+    throw CLI::ValidationError("--metrics-identities needs --metrics-listen");
   }
 }
 
@@ -133,6 +155,7 @@ std::optional<int> ReadFlags(int argc, char** argv, Flags& flags) {
         SetFromEnvironment(*option, "GPUFERRY_");
     }
     CheckTogether(flags);
+    flags.server.service.accepts_direct = !flags.no_direct;
   });
   return ParseCommandLine(app, argc, argv);
 }

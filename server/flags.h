@@ -11,6 +11,8 @@
 namespace gpuferry::server {
 
 struct Flags {
+  bool check_config = false;
+  bool no_direct = false;
   std::string backend = "auto";
   std::optional<int> device;
   absl::Duration drain_timeout = absl::Seconds(10);

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <iostream>
+#include <set>
 #include <thread>
 
 #include "absl/log/log.h"
@@ -38,6 +39,28 @@ void RaiseDescriptorLimit() {
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
   }
+}
+
+absl::Status CheckAddressesDiffer(const Server::Options& options) {
+  std::vector<std::optional<Address>> all = {options.metrics_listen, options.health_listen};
+  all.insert(all.end(), options.listen.begin(), options.listen.end());
+  std::set<std::string> seen;
+  for (const std::optional<Address>& address : all) {
+    if (address && (address->is_unix() || address->port != 0) &&
+        !seen.insert(address->ToString()).second)
+      return absl::InvalidArgumentError(address->ToString() + " is given twice to listen on");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> CheckConfig(const Flags& flags) {
+  GF_RETURN_IF_ERROR(CheckAddressesDiffer(flags.server));
+  GF_RETURN_IF_ERROR(StagingPool::CheckSize(flags.engine.pinned_pool_bytes));
+  GF_RETURN_IF_ERROR(Server::CheckExposure(flags.server));
+  Accounts accounts(flags.engine.quota);
+  GF_RETURN_IF_ERROR(Security::Load(flags.server.security, accounts).status());
+  std::cout << "the configuration is valid\n";
+  return 0;
 }
 
 // Returns the exit status, or why the daemon could not start.
@@ -80,7 +103,8 @@ int main(int argc, char** argv) try {
   if (const auto exit_status = gpuferry::server::ReadFlags(argc, argv, flags)) return *exit_status;
   gpuferry::server::StartLogging(flags.log_level);
   gpuferry::KeepGrpcUntilExit();
-  const absl::StatusOr<int> outcome = gpuferry::server::Run(std::move(flags));
+  const absl::StatusOr<int> outcome = flags.check_config ? gpuferry::server::CheckConfig(flags)
+                                                         : gpuferry::server::Run(std::move(flags));
   LOG_IF(ERROR, !outcome.ok()) << outcome.status().message();
   return outcome.value_or(1);
 } catch (const std::exception& error) {

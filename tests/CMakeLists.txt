@@ -11,9 +11,11 @@ add_executable(engine_tests
   device/device_test.cc
   device/expression_test.cc
   device/loop_test.cc
+  device/readings_test.cc
   device/scan_sort_test.cc
   engine/bench/benchmark_test.cc
   engine/memory/buffer_table_test.cc
+  engine/exec/gpu_scheduler_test.cc
   engine/exec/job_test.cc
   engine/exec/kernel_cache_test.cc
   engine/memory/staging_pool_test.cc
@@ -23,6 +25,10 @@ add_executable(engine_tests
 target_link_libraries(engine_tests PRIVATE test_support GTest::gmock_main)
 set_source_files_properties(device/codegen_test.cc PROPERTIES
   INCLUDE_DIRECTORIES "${CUDAToolkit_INCLUDE_DIRS}")
+add_library(fake_nvml MODULE support/fake_nvml.cc)
+add_dependencies(engine_tests fake_nvml)
+set_source_files_properties(device/readings_test.cc PROPERTIES
+  COMPILE_DEFINITIONS FAKE_NVML="$<TARGET_FILE:fake_nvml>" SKIP_PRECOMPILE_HEADERS ON)
 add_library(visible_locks OBJECT support/visible_locks.cc)
 target_link_libraries(visible_locks PRIVATE gpuferry_core)
 add_library(mutex_destructor OBJECT support/mutex_destructor.cc)
@@ -85,7 +91,8 @@ endforeach()
 
 # Only so that they keep compiling; scripts/fuzz links them.
 add_library(fuzz_targets OBJECT
-  fuzz/chunk_codec_fuzz.cc fuzz/expression_fuzz.cc fuzz/local_socket_fuzz.cc fuzz/npy_fuzz.cc)
+  fuzz/chunk_codec_fuzz.cc fuzz/expression_fuzz.cc fuzz/frames_fuzz.cc
+  fuzz/local_socket_fuzz.cc fuzz/npy_fuzz.cc)
 target_link_libraries(fuzz_targets PRIVATE gpuferry_expr gpuferry_cli)
 
 # The end-to-end tests speak to the daemon through stock Python stubs.

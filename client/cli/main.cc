@@ -12,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 
 #include "client/cli/commands/commands.h"
@@ -48,6 +49,13 @@ absl::StatusOr<double> ParseRate(const std::string& text) {
   if (double rate = 0; absl::SimpleAtod(text, &rate) && rate > 0 && std::isfinite(rate))
     return rate;
   return absl::InvalidArgumentError(Quote(text) + " is not a positive number");
+}
+
+absl::StatusOr<double> ParsePercent(const std::string& text) {
+  if (double percent = 0;
+      absl::SimpleAtod(absl::StripSuffix(text, "%"), &percent) && percent >= 0 && percent < 100)
+    return percent;
+  return absl::InvalidArgumentError(Quote(text) + " is not a percentage from 0 to below 100");
 }
 
 absl::StatusOr<absl::Duration> ParseRetryTime(const std::string& text) {
@@ -88,6 +96,7 @@ class CommandLine {
     AddBench();
     AddOverlap();
     AddCheck();
+    AddIdentityCommands();
     AddCompletion();
     app_.footer(
         "All but --server and --json have a variable like GPUFERRY_CLIENT_TLS_CA for --tls-ca.\n\n"
@@ -157,11 +166,12 @@ class CommandLine {
             "--transport",
             [this](const std::string& name) {
               shell_.client.transport = name == "grpc"     ? Transport::kGrpc
+                                        : name == "direct" ? Transport::kDirect
                                         : name == "shared" ? Transport::kShared
                                                            : Transport::kAuto;
             },
-            "auto uses shared memory if the daemon is on this host [auto]")
-        ->check(CLI::IsMember({"auto", "grpc", "shared"}));
+            "auto takes the first that works of shared memory, direct connections and gRPC [auto]")
+        ->check(CLI::IsMember({"auto", "direct", "grpc", "shared"}));
     app_.add_flag("--json", shell_.json, "Print the result as JSON");
     AddDuration(app_, "--timeout", shell_.timeout, "Give up after this long, such as 30s");
     app_.add_option("--connections", shell_.client.connections, "The most connections to use")
@@ -171,6 +181,9 @@ class CommandLine {
               "How long to retry what is safe to repeat; 0 for never")
         ->type_name("TIME")
         ->default_str(absl::FormatDuration(shell_.client.retry_time));
+    AddParsed(app_, "--buffer-ttl", shell_.client.buffer_ttl, ParseDuration,
+              "Keep new buffers for this long when idle, such as 8h [the daemon's TTL]")
+        ->type_name("TIME");
 
     ClientSecurity& security = shell_.client.security;
     AddFile(app_, "--tls-ca", security.tls_ca, "Use TLS, and trust daemons that this CA signed");
@@ -217,7 +230,7 @@ class CommandLine {
   }
 
   void AddInfo() {
-    Add("info", "Show the device, its link, and the pool and memory in use",
+    Add("info", "Show the device, its state and link, and the memory in use",
         "  gpuferry info\n  gpuferry info --json", [this] { return RunInfo(shell_); });
     Add("health", "Succeed if the daemon is serving; needs no token",
         "  gpuferry --server 127.0.0.1:7456 health", [this] { return RunHealth(shell_); });
@@ -300,8 +313,14 @@ class CommandLine {
     auto [command, flags] =
         Add("bench", "Time transfers and name the bottleneck",
             "  gpuferry bench --html report.html\n"
-            "  gpuferry bench --size 256MiB --memory pinned --direction to-device",
+            "  gpuferry bench --size 256MiB --memory pinned --direction to-device\n"
+            "  gpuferry bench gpu1:7455 gpu1:7456 gpu2:7455 --together\n"
+            "  gpuferry bench --baseline old.json --max-regression 10",
             RunBench);
+    command
+        .add_option("SERVER", flags.servers,
+                    "The daemon; or several, for a row each [the home daemon of --server]")
+        ->check(NotEmpty);
     CLI::Option* size =
         AddParsed(command, "--size", flags.sizes, ParseSizes, "One size, or several")
             ->type_name("SIZE,...");
@@ -320,6 +339,13 @@ class CommandLine {
                      "Leave out the transfers from this client");
     command.add_flag("--csv", flags.csv, "Print the results as CSV");
     command.add_option("--html", flags.html, "Also write a page with charts")->type_name("FILE");
+    command.add_flag("--together", flags.together, "Also run each host's daemons at the same time");
+    CLI::Option* baseline = AddFile(command, "--baseline", flags.baseline,
+                                    "Show the change since this output of --json");
+    AddParsed(command, "--max-regression", flags.max_regression, ParsePercent,
+              "Fail if anything is slower than there by more than this")
+        ->type_name("PERCENT")
+        ->needs(baseline);
   }
 
   void AddOverlap() {
@@ -337,7 +363,7 @@ class CommandLine {
   }
 
   void AddCheck() {
-    auto [command, flags] = Add("check", "Judge the health of each server's link",
+    auto [command, flags] = Add("check", "Judge each server's GPU and link, and name likely causes",
                                 "  gpuferry check\n"
                                 "  gpuferry check gpu1:7455 gpu2:7455 --min-gbps 20",
                                 RunCheck);
@@ -345,6 +371,14 @@ class CommandLine {
     command.add_flag("--strict", flags.strict, "Also fail if a rule is unknown");
     AddParsed(command, "--min-gbps", flags.min_gbps, ParseRate, "Also fail below this, either way")
         ->type_name("GB/S");
+  }
+
+  void AddIdentityCommands() {
+    Add("usage", "Show what you hold; or for an admin, what each identity holds",
+        "  gpuferry usage\n  gpuferry usage --json", [this] { return RunUsage(shell_); });
+    auto [evict, name] = Add("evict", "End an identity's calls and free its arrays; for admins",
+                             "  gpuferry evict alice", RunEvict);
+    evict.add_option("NAME", name, "As `usage` shows it")->required();
   }
 
   void AddCompletion() {

@@ -44,7 +44,8 @@ void Shell::NoteFallback(const Report& report) const {
   if (report.fallback_reason.empty() || !address.ok() ||
       !std::ranges::all_of(*address, &Address::IsLocal))
     return;
-  std::cerr << "gpuferry: used gRPC, not shared memory: " << report.fallback_reason << '\n';
+  std::cerr << "gpuferry: used " << (report.carrier == "grpc" ? "gRPC" : "a direct connection")
+            << ", not shared memory: " << report.fallback_reason << '\n';
 }
 
 std::stop_token StartWatchdog(absl::Time deadline) {

@@ -17,7 +17,7 @@ struct Shell {
   absl::StatusOr<Client> ConnectToHome() const;
   // `client`, as Connect uses it.
   ClientOptions Options() const;
-  // Tells the user if a daemon that seems local had to be reached over gRPC.
+  // Tells the user if a daemon that seems local could share no memory.
   void NoteFallback(const Report& report) const;
 
   ClientOptions client;

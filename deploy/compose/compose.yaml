@@ -18,6 +18,7 @@ services:
     environment:
       - GPUFERRY_LISTEN=0.0.0.0:7455
       - GPUFERRY_METRICS_LISTEN=0.0.0.0:7457
+      - GPUFERRY_EXPOSE_MONITORING=1
       - GPUFERRY_TLS_CERT=/etc/gpuferry/credentials/tls.crt
       - GPUFERRY_TLS_KEY=/etc/gpuferry/credentials/tls.key
       - GPUFERRY_TOKEN_FILE=/etc/gpuferry/credentials/tokens

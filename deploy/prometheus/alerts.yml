@@ -62,7 +62,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has used {{ $value | humanizePercentage }} of its {{ $labels.kind }} memory."
-          action: Have clients free buffers, or set --identity-memory-limit and --identity-host-memory-limit.
+          action: See who holds it with gpuferry usage. Set --identity-memory-limit and --identity-host-memory-limit.
+
+      # Only with --metrics-identities.
+      - alert: GpuferryIdentityHoldsMost
+        expr: gpuferry_identity_memory_bytes / ignoring (identity) group_left gpuferry_memory_limit_bytes > 0.8
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "One identity holds {{ $value | humanizePercentage }} of the {{ $labels.kind }} memory of {{ $labels.instance }}."
+          action: gpuferry usage shows who. Give it a line in --limits-file, or evict it.
 
       - alert: GpuferryStreamsNearlyFull
         expr: avg_over_time(gpuferry_open_streams[5m]) / gpuferry_stream_limit > 0.9
@@ -109,6 +118,61 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} measured {{ $value | humanizePercentage }} of the week's best speed."
           action: Run gpuferry check while the GPU is idle.
+
+      # A GPU under full load normally reaches its power limit.
+      - alert: GpuferryGpuThrottled
+        expr: avg_over_time(gpuferry_gpu_throttled{reason!="power_cap"}[10m]) > 0.3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The GPU of {{ $labels.instance }} is slowed down: {{ $labels.reason }}."
+          action: Check the fans, the airflow and the power supply.
+
+      - alert: GpuferryGpuMemoryErrors
+        expr: gpuferry_gpu_ecc_errors_total{kind="uncorrected"} > 0 or gpuferry_gpu_remap_pending == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The GPU of {{ $labels.instance }} has had a memory error that it could not correct."
+          action: Stop its work and reset the GPU. Replace it if this returns.
+
+      - alert: GpuferryGpuRemapFailed
+        expr: gpuferry_gpu_remap_failed == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The GPU of {{ $labels.instance }} has a bad row of memory that it cannot replace."
+          action: Replace the GPU.
+
+      - alert: GpuferryLinkReplays
+        expr: rate(gpuferry_link_replays_total[10m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The link of {{ $labels.instance }} keeps resending packets."
+          action: Reseat the card, and check its riser or cable.
+
+      - alert: GpuferryPoolOnWrongNode
+        expr: gpuferry_pool_numa_node != gpuferry_gpu_numa_node
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "The pinned pool of {{ $labels.instance }} is not on its GPU's NUMA node."
+          action: Let the daemon use that node's cores and memory, and restart it.
+
+      - alert: GpuferryGpuShared
+        expr: gpuferry_gpu_other_processes > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Other processes compute on the GPU of {{ $labels.instance }}."
+          action: nvidia-smi on that host names them. They take time and memory that the daemon counts on.
+
+      - alert: GpuferryNvmlDown
+        expr: gpuferry_nvml_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read its GPU's state."
+          action: gpuferry info says why.
 
   - name: gpuferry-credentials
     rules:

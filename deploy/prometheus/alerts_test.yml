@@ -124,6 +124,45 @@ tests:
         eval_time: 75m
         exp_samples: []
 
+  - name: a sick GPU, and a greedy identity
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'gpuferry_gpu_throttled{instance="bad", reason="thermal"}', values: 1x40}
+      - {series: 'gpuferry_gpu_throttled{instance="ok", reason="thermal"}', values: 0x30 1 1 0x10}
+      - {series: 'gpuferry_gpu_throttled{instance="ok", reason="power_cap"}', values: 1x40}
+      - {series: 'gpuferry_gpu_ecc_errors_total{instance="bad", kind="uncorrected"}', values: 0x20 1x20}
+      - {series: 'gpuferry_gpu_ecc_errors_total{instance="ok", kind="uncorrected"}', values: 0x40}
+      - {series: 'gpuferry_gpu_ecc_errors_total{instance="ok", kind="corrected"}', values: 5x40}
+      - {series: 'gpuferry_gpu_remap_failed{instance="bad"}', values: 1x40}
+      - {series: 'gpuferry_gpu_remap_failed{instance="ok"}', values: 0x40}
+      - {series: 'gpuferry_link_replays_total{instance="bad"}', values: 0+600x40}
+      - {series: 'gpuferry_link_replays_total{instance="ok"}', values: 0+6x40}
+      - {series: 'gpuferry_pool_numa_node{instance="bad"}', values: 0x40}
+      - {series: 'gpuferry_pool_numa_node{instance="ok"}', values: 1x40}
+      - {series: 'gpuferry_gpu_numa_node{instance="bad"}', values: 1x40}
+      - {series: 'gpuferry_gpu_numa_node{instance="ok"}', values: 1x40}
+      - {series: 'gpuferry_gpu_other_processes{instance="bad"}', values: 1x40}
+      - {series: 'gpuferry_gpu_other_processes{instance="ok"}', values: 0x20 1x20}
+      - {series: 'gpuferry_nvml_up{instance="bad"}', values: 0x40}
+      - {series: 'gpuferry_nvml_up{instance="ok"}', values: 1x30 0x10}
+      - {series: 'gpuferry_identity_memory_bytes{instance="bad", identity="a", kind="device"}', values: 85x40}
+      - {series: 'gpuferry_identity_memory_bytes{instance="ok", identity="a", kind="device"}', values: 75x40}
+      - {series: 'gpuferry_memory_limit_bytes{instance="bad", kind="device"}', values: 100x40}
+      - {series: 'gpuferry_memory_limit_bytes{instance="ok", kind="device"}', values: 100x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 38m
+        exp_samples:
+          - {labels: '{alertname="GpuferryGpuThrottled", instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuferryGpuMemoryErrors", instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuferryGpuRemapFailed", instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuferryLinkReplays", instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuferryPoolOnWrongNode", instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuferryGpuShared", instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuferryNvmlDown", instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuferryIdentityHoldsMost", instance="bad"}', value: 1}
+
   - name: credentials, where a certificate ends after 26 hours
     interval: 1m
     input_series:

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -39,6 +40,7 @@ struct DeviceInfo {
   std::string compute_capability;
   std::string cuda_driver_version;
   std::string pci_address;
+  std::optional<uint32_t> numa_node;
   uint64_t memory_bytes = 0;
   uint64_t spare_memory_bytes = 0;  // what buffers can safely take, judged at start
 };
@@ -62,13 +64,20 @@ struct BusyKernel {
   absl::Duration duration;
 };
 
+// For benchmarks: out[i] = inputs[0][i] on bytes that are aligned to 16.
+struct CopyKernel {};
+
+// For benchmarks: follows a chain through the uint32 of inputs[0], each of which is the index of
+// the next, for `count` reads from index 0 and past every cache. Writes the last to the output.
+struct ChaseKernel {};
+
 // Runs a program. One that reduces writes PartialsFor(args) values of its output type, for the
 // caller to combine in order. Getting such a kernel compiles it, which is slow.
 struct ExpressionKernel {
   const Program& program;
 };
 
-using KernelSpec = std::variant<FmaKernel, BusyKernel, ExpressionKernel>;
+using KernelSpec = std::variant<FmaKernel, BusyKernel, CopyKernel, ChaseKernel, ExpressionKernel>;
 
 // Pointers are to device or pinned memory and aligned to their element type. The output may equal
 // an input, but not overlap it in part.
@@ -96,6 +105,8 @@ class Kernel {
 
   // The most elements for one launch, which cannot be cancelled. A multiple of 16.
   uint64_t max_elements = 256 * kMiB;
+  // Roughly, for each element.
+  uint64_t operations = 1;
 };
 
 // A point in a stream. Recording it again moves it, without affecting earlier waits.
@@ -144,6 +155,10 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<Memory>> Pin(Mapping mapping) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;
+  // For heavy work. Even in the middle of its kernels, those of other streams get room first.
+  virtual absl::StatusOr<std::unique_ptr<Stream>> CreateBackgroundStream() {
+    return CreateStream();
+  }
   virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent() = 0;
   virtual absl::StatusOr<std::shared_ptr<const Kernel>> GetKernel(const KernelSpec& spec) = 0;
 };

@@ -126,6 +126,10 @@ struct WatchedDevice final : Device {
     GF_ASSIGN_OR_RETURN(auto stream, real->CreateStream());
     return std::make_unique<WatchedStream>(std::move(stream), dog);
   }
+  absl::StatusOr<std::unique_ptr<Stream>> CreateBackgroundStream() override {
+    GF_ASSIGN_OR_RETURN(auto stream, real->CreateBackgroundStream());
+    return std::make_unique<WatchedStream>(std::move(stream), dog);
+  }
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override {
     GF_ASSIGN_OR_RETURN(auto event, real->CreateEvent());
     return std::make_unique<WatchedEvent>(std::move(event), dog);

@@ -16,6 +16,12 @@ uint64_t DefaultMemoryLimit(const DeviceInfo& device, uint64_t pool_bytes) {
   return device.spare_memory_bytes - std::min(device.spare_memory_bytes, pool_bytes);
 }
 
+// Heavy is what takes some tens of microseconds on a GPU, or a millisecond on a core.
+GpuScheduler::Rules SharingRules(const DeviceInfo& device) {
+  if (device.backend == "cpu") return {1e6, static_cast<size_t>(UsableCpus()), /*mixes=*/true};
+  return {2.5e8, 2};  // One call's work hides the other's pause between two turns.
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Device> device,
@@ -36,6 +42,8 @@ Engine::Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool
                  options.host_memory_limit_bytes.value_or(HostMemoryBytes() / 4)),
       buffers_(allocator_, options.buffer_ttl),
       // Eight is one client's stripes. Half of the cores leaves the rest for the network stack.
-      scheduler_(std::max(8, UsableCpus() / 2), std::chrono::milliseconds(50)) {}
+      scheduler_(std::max(8, UsableCpus() / 2), std::chrono::milliseconds(50)),
+      gpu_scheduler_(SharingRules(device_->info())),
+      sensors_(device_->info(), pool_->numa_node()) {}
 
 }  // namespace gpuferry::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "server/device/device.h"
 #include "server/engine/exec/bulk_scheduler.h"
+#include "server/engine/exec/gpu_scheduler.h"
 #include "server/engine/exec/job_counts.h"
 #include "server/engine/exec/kernel_cache.h"
 #include "server/engine/exec/pipeline.h"
@@ -18,7 +20,8 @@
 #include "server/engine/meters.h"
 #include "server/engine/program/session_table.h"
 #include "server/engine/program/verdict.h"
-#include "server/engine/quota/account.h"
+#include "server/engine/quota/accounts.h"
+#include "server/engine/sensors.h"
 
 namespace gpuferry::server {
 
@@ -43,12 +46,14 @@ class Engine {
   BufferTable& buffers() { return buffers_; }
   KernelCache& kernels() { return kernels_; }
   BulkScheduler& bulk_scheduler() { return scheduler_; }
+  GpuScheduler& gpu_scheduler() { return gpu_scheduler_; }
   FlagPages& flag_pages() { return flag_pages_; }
   SessionTable& sessions() { return sessions_; }
   JobCounts& jobs() { return jobs_; }
   Budget& benchmarks() { return benchmarks_; }
   Accounts& accounts() { return accounts_; }
   Meters& meters() { return meters_; }
+  Sensors& sensors() { return sensors_; }
 
  private:
   Engine(std::unique_ptr<Device> device, std::unique_ptr<StagingPool> pool, const Options& options);
@@ -61,18 +66,28 @@ class Engine {
   BufferTable buffers_;
   KernelCache kernels_{*device_};
   BulkScheduler scheduler_;
+  GpuScheduler gpu_scheduler_;
   JobCounts jobs_;
   Budget benchmarks_{1};
   Meters meters_;
+  Sensors sensors_;
   FlagPages flag_pages_{*device_};
-  SessionTable sessions_{buffers_.ttl()};
+  SessionTable sessions_;
 };
 
 // On whose behalf the engine works, and for how long.
 struct Caller {
+  // How long what it leaves in the daemon may be idle.
+  absl::Duration Ttl() const { return std::max(asked_ttl, engine.buffers().ttl()); }
+  BufferInfo Publish(const BufferRef& buffer, bool pending = false) const {
+    buffer->ExtendTtl(asked_ttl);
+    return engine.buffers().Publish(buffer, pending);
+  }
+
   Engine& engine;
   Account& account;
   Interrupt interrupt;
+  absl::Duration asked_ttl = absl::ZeroDuration();
 };
 
 }  // namespace gpuferry::server

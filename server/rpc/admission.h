@@ -37,12 +37,25 @@ class Admission {
     Budget::Share call;
     Budget::Share account_call;
     Budget::Share of_its_kind;
+    absl::Duration asked_ttl;
+    // As they were when it was last found good.
+    uint64_t evictions = 0;
+    uint64_t token_generation = 0;
   };
 
-  Admission(Engine& engine, const Security& security, uint32_t max_streams)
-      : engine_(engine), security_(security), streams_(max_streams) {}
+  Admission(Engine& engine, const Security& security, uint32_t max_streams, absl::Duration max_ttl)
+      : engine_(engine),
+        security_(security),
+        max_ttl_(std::max(max_ttl, engine.buffers().ttl())),
+        streams_(max_streams) {}
 
   absl::StatusOr<Pass> Admit(CallMetadata& call, Kind kind);
+
+  // Errors once the call's identity has been evicted; and once its token has been revoked.
+  static absl::Status CheckEviction(const Pass& pass);
+  absl::Status CheckToken(const CallMetadata& call, Pass& pass) const;
+  bool HasToken(const Account& account) const;
+  bool IsAdmin(const Account& account) const;
 
   // Held while a kSession call works.
   absl::StatusOr<Budget::Share> AdmitRequest();
@@ -55,10 +68,14 @@ class Admission {
   // No call is open, and no series seems to be between two calls.
   bool IsQuiet() const;
   const Budget& streams() const { return streams_; }
+  absl::Duration max_ttl() const { return max_ttl_; }
 
  private:
+  absl::StatusOr<absl::Duration> AskedTtl(const CallMetadata& call) const;
+
   Engine& engine_;
   const Security& security_;
+  const absl::Duration max_ttl_;
   Budget calls_{Quota::kNone};
   Budget unary_calls_{kMaxUnaryCalls};
   Budget streams_;

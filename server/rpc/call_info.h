@@ -18,6 +18,7 @@ struct Facilities {
   struct Options {
     absl::Duration stall_timeout = absl::Seconds(60);
     std::string fallback_reason;
+    bool accepts_direct = true;
   };
 
   Engine& engine;

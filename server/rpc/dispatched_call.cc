@@ -25,22 +25,45 @@ absl::StatusOr<Admission::Pass> DispatchedCall::Admit() const {
   return pass;
 }
 
-absl::StatusOr<absl::Cord> DispatchedCall::Serve(const absl::Cord& request, Interrupt interrupt) {
+absl::Status DispatchedCall::CheckPass() {
+  GF_RETURN_IF_ERROR(Admission::CheckEviction(*pass_));
+  return daemon_.admission.CheckToken(metadata_, *pass_);
+}
+
+CallInfo DispatchedCall::Describe(Interrupt interrupt) const {
+  return {{daemon_.engine, *pass_->account, std::move(interrupt), pass_->asked_ttl},
+          metadata_,
+          daemon_};
+}
+
+absl::StatusOr<absl::Cord> DispatchedCall::Serve(const absl::Cord& request,
+                                                 const Interrupt& interrupt) {
+  const auto poll = [&] {
+    GF_RETURN_IF_ERROR(CheckPass());
+    return interrupt();
+  };
   absl::StatusOr<absl::Cord> response =
-      pass_.ok()
-          ? method_->unary(
-                {{daemon_.engine, *pass_->account, std::move(interrupt)}, metadata_, daemon_},
-                request)
-          : admitted();
+      pass_.ok() ? method_->unary(Describe(poll), request) : admitted();
   Record(response.status(), request.size(), response.ok() ? response->size() : 0);
   return response;
 }
 
 absl::Status DispatchedCall::Serve(MessageStream& stream) {
   if (!pass_.ok()) return Refuse(admitted());
-  const CallInfo call = {
-      {daemon_.engine, *pass_->account, [&stream] { return stream.Poll(); }}, metadata_, daemon_};
-  absl::Status status = stream.Flush(method_->stream(call, stream));
+  const auto poll = [&] {
+    const absl::Status pass = CheckPass();
+    if (method_->kind != Admission::kSession || !absl::IsUnauthenticated(pass)) {
+      GF_RETURN_IF_ERROR(pass);
+    } else if (!daemon_.admission.HasToken(*pass_->account)) {
+      // With another token, the request is finished, so that the session is whole when resumed.
+      return absl::AbortedError(pass.message());
+    }
+    return stream.Poll();
+  };
+  stream.Guard([this] { return CheckPass(); });
+  absl::Status status = method_->stream(Describe(poll), stream);
+  stream.Guard(nullptr);  // The status has to get out.
+  status = stream.Flush(std::move(status));
   Record(status, stream.traffic().bytes_in, stream.traffic().bytes_out);
   return status;
 }

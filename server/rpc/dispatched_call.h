@@ -23,12 +23,15 @@ class DispatchedCall {
   const absl::Status& admitted() const { return pass_.status(); }
 
   // Each logs the call before its client can learn of its end.
-  absl::StatusOr<absl::Cord> Serve(const absl::Cord& request, Interrupt interrupt);
+  absl::StatusOr<absl::Cord> Serve(const absl::Cord& request, const Interrupt& interrupt);
   absl::Status Serve(MessageStream& stream);
   absl::Status Refuse(absl::Status why) const;
 
  private:
   absl::StatusOr<Admission::Pass> Admit() const;
+  // An error once the caller has lost its right to go on.
+  absl::Status CheckPass();
+  CallInfo Describe(Interrupt interrupt) const;
   void Record(const absl::Status& status, uint64_t bytes_in, uint64_t bytes_out) const;
 
   const Facilities& daemon_;
@@ -36,7 +39,7 @@ class DispatchedCall {
   const std::string_view path_;
   const Method* const method_;
   const Stopwatch watch_;
-  const absl::StatusOr<Admission::Pass> pass_ = Admit();
+  absl::StatusOr<Admission::Pass> pass_ = Admit();
 };
 
 }  // namespace gpuferry::server

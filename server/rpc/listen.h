@@ -1,13 +1,44 @@
 #pragma once
 
-#include "absl/status/status.h"
+#include <string>
+#include <vector>
 
+#include "absl/status/statusor.h"
+
+#include "gpuferry/base/unique_fd.h"
 #include "gpuferry/wire/address.h"
 
 namespace gpuferry::server {
 
-// Says why the daemon could not listen on `address`, which gRPC does not. gRPC would also unlink
-// the Unix socket of a live daemon; this refuses one, and lets a stale one pass.
-absl::Status CheckCanListen(const Address& address);
+// The non-blocking sockets that listen on one address.
+class Listener {
+ public:
+  // Refuses the Unix socket of a live daemon, and replaces a stale one.
+  static absl::StatusOr<Listener> Open(const Address& address);
+
+  Listener(Listener&&) = default;
+  Listener& operator=(Listener&&) = delete;
+  ~Listener();
+
+  // With a port of 0 replaced by the one chosen.
+  const Address& address() const { return address_; }
+  const std::vector<UniqueFd>& sockets() const { return sockets_; }
+
+ private:
+  explicit Listener(Address address) : address_(std::move(address)) {}
+  absl::Status OpenUnix();
+  absl::Status OpenTcp();
+
+  Address address_;
+  std::vector<UniqueFd> sockets_;
+};
+
+// Says why something else could not listen there, and removes a stale Unix socket.
+inline absl::Status CheckCanListen(const Address& address) {
+  return Listener::Open(address).status();
+}
+
+// The other end of a connection, as gRPC writes it. Empty for anything but an IP socket.
+std::string PeerOf(int fd);
 
 }  // namespace gpuferry::server

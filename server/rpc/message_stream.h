@@ -3,11 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "absl/time/time.h"
+
+#include "server/engine/memory/staging_pool.h"
 
 namespace gpuferry::server {
 
@@ -21,6 +24,9 @@ class MessageStream {
     absl::Duration waited;  // for the client
   };
 
+  // See OnIdle.
+  static constexpr absl::Duration kIdleAfter = absl::Milliseconds(5);
+
   virtual ~MessageStream() = default;
 
   // True if Read would not wait.
@@ -28,6 +34,8 @@ class MessageStream {
   // The next message, or nothing after the last. It gives up a stall timeout after the last
   // progress, however many messages have come since.
   virtual absl::StatusOr<std::optional<absl::Cord>> Read() = 0;
+  // The lent slot that the last message's payloads were received into, if any.
+  virtual std::shared_ptr<const Slot> filled_slot() const { return nullptr; }
   // Says that the last message brought payload or work.
   virtual void MarkProgress() = 0;
 
@@ -44,12 +52,21 @@ class MessageStream {
 
   // `undo` runs if the client is known to have missed the call's successful end.
   virtual void OnUndelivered(std::function<void()> undo) = 0;
-  // `idle` runs whenever a wait for the client has gone on for a few milliseconds.
+  // `idle` runs whenever a wait for the client has gone on for kIdleAfter.
   virtual void OnIdle(std::function<void()> idle) = 0;
   // Read then waits this long, instead of the stall timeout.
   virtual void LetClientIdle(absl::Duration patience) = 0;
 
-  virtual const Traffic& traffic() const = 0;
+  virtual Traffic traffic() const = 0;
+
+  // `guard` is asked before and during each wait for the client, which its error ends.
+  void Guard(Interrupt guard) { guard_ = std::move(guard); }
+
+ protected:
+  absl::Status CheckGuard() const { return guard_ ? guard_() : absl::OkStatus(); }
+
+ private:
+  Interrupt guard_;
 };
 
 }  // namespace gpuferry::server

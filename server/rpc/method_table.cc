@@ -8,6 +8,7 @@
 #include "server/rpc/handlers/benchmarks.h"
 #include "server/rpc/handlers/buffers.h"
 #include "server/rpc/handlers/compute/compute.h"
+#include "server/rpc/handlers/identities.h"
 #include "server/rpc/handlers/program/session_stream.h"
 #include "server/rpc/handlers/server_info.h"
 #include "server/rpc/handlers/transfers.h"
@@ -61,6 +62,8 @@ std::span<const Method> MethodTable() {
       Streaming<ServeMeasureTransfers>("MeasureTransfers"),
       Unary<ServeMeasureOverlap>("MeasureOverlap"),
       Streaming<ServeMeasureNetwork>("MeasureNetwork"),
+      Unary<ServeListIdentities>("ListIdentities", Admission::kHousekeeping),
+      Unary<ServeEvictIdentity>("EvictIdentity", Admission::kHousekeeping),
   };
   return table;
 }

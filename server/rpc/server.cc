@@ -1,5 +1,6 @@
 #include "server/rpc/server.h"
 
+#include "absl/log/log.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -11,7 +12,7 @@
 namespace gpuferry::server {
 namespace {
 
-absl::Status CheckExposure(const Address& address, const Server::Options& options) {
+absl::Status CheckServiceAddress(const Address& address, const Server::Options& options) {
   const Security::Options& security = options.security;
   if (address.IsLocal() || options.insecure || (security.encrypts() && security.authenticates())) {
     return absl::OkStatus();
@@ -27,7 +28,26 @@ absl::Status CheckExposure(const Address& address, const Server::Options& option
 
 }  // namespace
 
+absl::Status Server::CheckExposure(const Options& options) {
+  for (const Address& address : options.listen)
+    GF_RETURN_IF_ERROR(CheckServiceAddress(address, options));
+  for (const auto* address : {&options.metrics_listen, &options.health_listen}) {
+    if (!*address || (*address)->IsLocal() || options.insecure || options.expose_monitoring)
+      continue;
+    const bool metrics = address == &options.metrics_listen;
+    const std::string complaint = absl::StrCat(
+        metrics ? "--metrics-listen " : "--health-listen ", (*address)->ToString(),
+        " can be reached from other machines, and has neither encryption nor authentication; use "
+        "127.0.0.1, or pass --expose-monitoring if the network is trusted");
+    if (metrics && options.metrics_identities)
+      return absl::InvalidArgumentError("with --metrics-identities, " + complaint);
+    LOG(WARNING) << complaint;  // A refusal would break command lines that are in use.
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const Options& options) {
+  GF_RETURN_IF_ERROR(CheckExposure(options));
   std::vector<std::string> sockets = options.shared_sockets;
   for (const Address& address : options.listen) {
     // A path with no room for the suffix still serves gRPC.
@@ -35,19 +55,22 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const Opti
         address.is_unix() && SocketName::Of(path).ok()) {
       sockets.push_back(path);
     }
-    GF_RETURN_IF_ERROR(CheckExposure(address, options));
-    GF_RETURN_IF_ERROR(CheckCanListen(address));
   }
-  GF_ASSIGN_OR_RETURN(auto security, Security::Load(options.security));
+  GF_ASSIGN_OR_RETURN(auto security, Security::Load(options.security, engine.accounts()));
+  std::vector<Listener> listeners;
+  for (const Address& address : options.listen) {
+    GF_ASSIGN_OR_RETURN(Listener listener, Listener::Open(address));
+    listeners.push_back(std::move(listener));
+  }
   GF_ASSIGN_OR_RETURN(auto shm, ShmServer::Start(engine.buffers(), sockets));
   auto server = absl::WrapUnique(new Server(engine, std::move(security), std::move(shm), options));
-  GF_RETURN_IF_ERROR(server->grpc_.Listen(server->addresses_, server->security_->credentials(),
-                                          options.max_connections));
+  GF_RETURN_IF_ERROR(server->Listen(std::move(listeners), options.max_connections));
   if (options.metrics_listen) {
     GF_RETURN_IF_ERROR(Annotate(CheckCanListen(*options.metrics_listen), "--metrics-listen"));
-    GF_ASSIGN_OR_RETURN(server->metrics_, MetricsServer::Start(*options.metrics_listen,
-                                                               {engine, server->admission_,
-                                                                *server->security_, server->log_}));
+    GF_ASSIGN_OR_RETURN(server->metrics_,
+                        MetricsServer::Start(*options.metrics_listen,
+                                             {engine, server->admission_, *server->security_,
+                                              server->log_, options.metrics_identities}));
   }
   if (std::optional<Address>& address = server->health_address_) {
     GF_RETURN_IF_ERROR(Annotate(CheckCanListen(*address), "--health-listen"));
@@ -58,12 +81,27 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const Opti
 
 Server::Server(Engine& engine, std::unique_ptr<Security> security, std::unique_ptr<ShmServer> shm,
                const Options& options)
-    : addresses_(options.listen),
-      health_address_(options.health_listen),
+    : health_address_(options.health_listen),
       security_(std::move(security)),
-      admission_(engine, *security_, options.max_streams),
+      admission_(engine, *security_, options.max_streams, options.max_buffer_ttl),
       shm_(std::move(shm)),
       facilities_{engine, admission_, log_, *shm_, options.service} {}
+
+Server::~Server() {
+  if (lobby_) lobby_->Close();
+}
+
+absl::Status Server::Listen(std::vector<Listener> listeners, int max_connections) {
+  for (const Listener& listener : listeners) addresses_.push_back(listener.address());
+  GF_RETURN_IF_ERROR(grpc_.Start(listeners.size(), security_->credentials(), max_connections));
+  GF_ASSIGN_OR_RETURN(lobby_, Lobby::Start());
+  direct_.emplace(facilities_, *security_, *lobby_, listeners.size(), max_connections);
+  acceptor_.emplace(std::move(listeners), max_connections, *lobby_, [this](Arrival arrival) {
+    DirectServer::Recognizes(arrival) ? direct_->Take(std::move(arrival))
+                                      : grpc_.Take(std::move(arrival));
+  });
+  return absl::OkStatus();
+}
 
 std::optional<Address> Server::metrics_address() const {
   return metrics_ ? std::optional(metrics_->address()) : std::nullopt;

@@ -10,6 +10,7 @@
 #include "gpuferry/wire/address.h"
 #include "server/engine/engine.h"
 #include "server/rpc/admission.h"
+#include "server/rpc/direct/direct_server.h"
 #include "server/rpc/grpc/grpc_server.h"
 #include "server/rpc/monitoring/metrics.h"
 #include "server/rpc/shm/shm_server.h"
@@ -23,17 +24,23 @@ class Server {
     std::vector<Address> listen;
     bool insecure = false;  // allows addresses beyond this machine that `security` leaves open
     uint32_t max_streams = 512;
-    int max_connections = 8192;  // on each address
+    int max_connections = 8192;  // of each carrier, on each address
     Facilities::Options service;
     // More places for the local socket, besides the one next to each Unix address.
     std::vector<std::string> shared_sockets;
     Security::Options security;
     std::optional<Address> metrics_listen;
     std::optional<Address> health_listen;  // for probes that cannot do TLS
+    bool expose_monitoring = false;        // like `insecure`, for those two alone
+    bool metrics_identities = false;
+    absl::Duration max_buffer_ttl = absl::Hours(24);
   };
 
+  // Refuses, or warns of, addresses that are open to other machines.
+  static absl::Status CheckExposure(const Options& options);
   // The engine must outlive the server.
   static absl::StatusOr<std::unique_ptr<Server>> Start(Engine& engine, const Options& options);
+  ~Server();
 
   // As in the options, with each port 0 replaced by the one chosen.
   const std::vector<Address>& addresses() const { return addresses_; }
@@ -50,6 +57,7 @@ class Server {
  private:
   Server(Engine& engine, std::unique_ptr<Security> security, std::unique_ptr<ShmServer> shm,
          const Options& options);
+  absl::Status Listen(std::vector<Listener> listeners, int max_connections);
 
   std::vector<Address> addresses_;
   std::optional<Address> health_address_;
@@ -60,6 +68,9 @@ class Server {
   const Facilities facilities_;
   GrpcServer grpc_{facilities_};
   std::unique_ptr<MetricsServer> metrics_;
+  std::unique_ptr<Lobby> lobby_;
+  std::optional<Acceptor> acceptor_;
+  std::optional<DirectServer> direct_;
 };
 
 }  // namespace gpuferry::server

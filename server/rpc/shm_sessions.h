@@ -26,6 +26,8 @@ class ShmSessions {
   // Closes the descriptor of a freed buffer, if it was never fetched.
   virtual void Forget(const Account& account, const std::string& session_id,
                       const std::string& buffer_id) = 0;
+  // Closes the account's sessions, as if their clients had gone.
+  virtual void EndAllOf(const Account& account) = 0;
   // How many rings have called lately, this one included; see kRingHeader.
   virtual size_t CountBusyRings(std::string_view ring) = 0;
 };

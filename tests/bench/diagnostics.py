@@ -4,35 +4,36 @@ from collections.abc import Iterator
 from typing import Any
 
 from report import Row, compare
-from rig import SIZE, Daemon, peer
+from rig import PEERS, SIZE, Daemon, output, parse
 
 
 def diagnostics(daemon: Daemon) -> Iterator[Row]:
     size = SIZE
     flags = ["--size", size, "--memory", "pinned", "--daemon-only"]
-    ours = {
-        result["direction"]: result["gbps"] for result in daemon.cli("bench", *flags)["results"]
-    }
-    for direction, seconds in peer("cupy-pinned", size).items():
-        rate = size / seconds / 1e9
-        yield compare(
-            f"`bench`, pinned, {direction}",
-            ours[direction],
-            "CuPy's events",
-            rate,
-            "GB/s",
-            0.97,
-            1.03,
-        )
+    # Other users of the host only ever slow a copy, so the two take turns and the fastest counts.
+    ours: dict[str, list[float]] = {}
+    printed = ""
+    for _ in range(2):
+        record = daemon.cli("bench", *flags, "--iterations", 30)
+        for one in record["results"] + record["probes"]:
+            ours.setdefault(f"{one['path']},{one['direction']}", []).append(one["min_ms"] / 1e3)
+        printed += output(*PEERS, "cupy-pinned", size)
+    for name, samples in parse(printed).items():
+        pair, unit = [1e6 * min(ours[name]), 1e6 * min(samples)], "µs"
+        if "host-read" not in name:
+            pair, unit = [size / microseconds / 1e3 for microseconds in pair], "GB/s"
+        mine, theirs = pair
+        work = f"`bench`, {name.replace(',', ', ')}"
+        yield compare(work, mine, "CuPy's events", theirs, unit, 0.97, 1.03)
 
     arrays = 500
-    six_ms = int(ours["to-device"] * 6e6)
+    six_ms = int(size / min(ours["pinned,to-device"]) * 6e-3)
     run = daemon.cli("overlap", "--arrays", arrays, "--size", six_ms, "--kernel", "8ms")
     stages = [run["copy_in_ms"], run["kernel_ms"], run["copy_out_ms"]]
     each = {name: run[name]["total_ms"] / arrays for name in ["pipelined", "serial"]}
-    yield compare(
-        "`overlap`, pipelined", each["pipelined"], "slowest stage", max(stages), "ms", at_most=1.03
-    )
+    ideal = run["ideal_ms"] / arrays
+    yield compare("`overlap`, pipelined", each["pipelined"], "its ideal", ideal, "ms", at_most=1.03)
+    yield compare("`overlap`, pipelined", each["pipelined"], "slowest stage", max(stages), "ms")
     yield compare(
         "`overlap`, serial", each["serial"], "sum of stages", sum(stages), "ms", 0.97, 1.03
     )

@@ -60,7 +60,7 @@ void ArrayStreams(const Settings& settings) {
   const HostArray inputs(settings, first, kInputs * count, 1);
   const HostArray outputs(settings, first, std::max(items, kInputs) * count, 2);
   float k = 1;
-  for (const std::string path : {"ring", "grpc"}) {
+  for (const std::string path : {"ring", "direct"}) {
     Settings own = settings;
     own.path = path;
     const Client client = own.Connect();

@@ -43,8 +43,8 @@ def expressions(daemon: Daemon) -> Iterator[Row]:
 
 def streams(_: Daemon) -> Iterator[Row]:
     with start_daemon() as fresh:
-        ours = fresh.bench("streams", MIB, "grpc", "--repeats", 30_000, "--daemon-pid", fresh.pid)
-    for path in ["ring", "grpc"]:
+        ours = fresh.bench("streams", MIB, "direct", "--repeats", 30_000, "--daemon-pid", fresh.pid)
+    for path in ["ring", "direct"]:
         rates = [gbps(2 * MIB, ours[f"{path}_{name}"]) for name in ["stream", "bulk"]]
         yield compare(
             f"30,000 arrays of 1 MiB, {PATHS[path]}",

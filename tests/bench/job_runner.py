@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy
 from job_sources import JOBS, Job, Library
+from rig import peak_mib
 
 SECONDS, LEAST_RUNS, MOST_RUNS = 0.5, 5, 25  # for each job
 COMPILING_SECONDS = 1  # The daemon compiles in the background, and the peers in their first run.
@@ -96,7 +96,7 @@ def long_loop() -> Iterator[tuple[Any, ...]]:
         for _ in range(steps):
             y = y * 0.99 + x
         float(y[0])
-        yield name, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        yield name, peak_mib(os.getpid())
 
 
 def far_away(address: str) -> Iterator[tuple[Any, ...]]:
@@ -106,7 +106,10 @@ def far_away(address: str) -> Iterator[tuple[Any, ...]]:
     library, prepare = eager("gpuferry.numpy")
     job = next(job for job in JOBS if job.run.__name__ == "small_steps")
     for name, delay in [("near", 0), ("far", 0.01)]:
-        with relay.Relay(address, delay=delay) as link, gpuferry.Client(link.address, "grpc") as at:
+        with (
+            relay.Relay(address, delay=delay) as link,
+            gpuferry.Client(link.address, "direct") as at,
+        ):
             x = library.np.ones(job.shapes[0], numpy.float32, device=at)
             yield name, *(timed(functools.partial(prepare(job), x))[0] for _ in range(15))
 
@@ -117,7 +120,7 @@ def main(case: str, address: str = "", *chosen: str) -> None:
     kind, _, name = case.partition(":")
     if name == "gpuferry.numpy":  # With no shared memory, as from another machine.
         gpuferry = importlib.import_module("gpuferry")
-        importlib.import_module(name).set_default_device(gpuferry.Client(address, "grpc"))
+        importlib.import_module(name).set_default_device(gpuferry.Client(address, "direct"))
     cases: dict[str, Callable[[], Iterator[tuple[Any, ...]]]] = {
         "jobs": lambda: jobs(name, list(chosen)),
         "recording": lambda: recording(name),

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 
 import cupy as cp
-import cupyx
 import numpy as np
+from link_peers import cupy_pinned
 from peer_tools import Samples, random_floats, timed, verify_fma
 from program_cases import CASES as PROGRAMS
 from program_cases import CHECKSUM, SETUP
@@ -23,32 +23,11 @@ def local(size: int) -> Samples:
             row.set(values)
         fused(*device).get(out=out)
 
-    samples = {"cupy": timed(5, with_cupy)}
+    samples = {"cupy": timed(5 if size > 1 << 20 else 1000, with_cupy)}
     verify_fma(a, b, c, out)
     out[:] = 0
     samples["numpy"] = timed(5, lambda: np.add(np.multiply(a, b, out=out), c, out=out))
     verify_fma(a, b, c, out)
-    return samples
-
-
-def cupy_pinned(size: int) -> Samples:
-    source, target = (cupyx.empty_pinned(size // 4, np.float32) for _ in range(2))
-    source[:] = random_floats(size, 1)
-    device = cp.empty(size // 4, np.float32)
-    stream, start, end = cp.cuda.Stream(non_blocking=True), cp.cuda.Event(), cp.cuda.Event()
-    copies: dict[str, Callable[[], object]] = {
-        "to-device": lambda: device.set(source, stream),
-        "from-device": lambda: device.get(stream, out=target, blocking=False),
-    }
-    samples: Samples = {name: [] for name in copies}
-    for name, copy in copies.items():
-        for _ in range(50):
-            start.record(stream)
-            copy()
-            end.record(stream)
-            end.synchronize()
-            samples[name].append(cp.cuda.get_elapsed_time(start, end) / 1e3)
-    assert np.array_equal(source, target)
     return samples
 
 

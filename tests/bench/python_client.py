@@ -1,4 +1,7 @@
-"""Times the Python package, for run.py. Usage: python_client.py ADDRESS BYTES"""
+"""Times the Python package, for run.py.
+
+Usage: python_client.py ADDRESS CASE TRANSPORT BYTES
+"""
 
 import sys
 
@@ -13,7 +16,7 @@ def fma(client: gpuferry.Client, size: int, optimized: bool) -> list[float]:
     a, b, c, out = arrays = [allocate(size // 4, np.float32) for _ in range(4)]
     for seed, array in enumerate(arrays):
         array[:] = random_floats(size, seed)
-    seconds = timed(11 if size > 1 << 20 else 300, lambda: client.fused_multiply_add(a, b, c, out))
+    seconds = timed(11 if size > 1 << 20 else 1000, lambda: client.fused_multiply_add(a, b, c, out))
     verify_fma(a, b, c, out)
     return seconds
 
@@ -30,17 +33,27 @@ def step(client: gpuferry.Client) -> list[float]:
     return seconds
 
 
-def measure(address: str, size: int) -> Samples:
-    with gpuferry.Client(address, "shared") as near, gpuferry.Client(address, "grpc") as far:
-        return {
-            "shared": fma(near, size, optimized=True),
-            "ring": fma(near, size, optimized=False),
-            "grpc": fma(far, size, optimized=False),
-            "small": fma(far, 4000, optimized=False),
-            "step": step(far),
-        }
+def transfers(client: gpuferry.Client, size: int) -> Samples:
+    source, target = random_floats(size, 1), random_floats(size, 2)
+    device = client.zeros(source.shape)
+    samples = {
+        "upload": timed(15, lambda: client.copy_from_numpy(device, source)),
+        "download": timed(15, lambda: client.copy_to_numpy(device, target)),
+    }
+    assert np.array_equal(source, target)
+    return samples
+
+
+def measure(client: gpuferry.Client, case: str, size: int) -> Samples:
+    if case == "transfers":
+        return transfers(client, size)
+    ordinary = fma(client, size, optimized=False)
+    if case == "shared":
+        return {"shared": fma(client, size, optimized=True), "ring": ordinary}
+    return {"fma": ordinary, "small": fma(client, 4000, optimized=False), "step": step(client)}
 
 
 if __name__ == "__main__":
-    for label, samples in measure(sys.argv[1], int(sys.argv[2])).items():
-        print(label, *samples)
+    with gpuferry.Client(sys.argv[1], sys.argv[3]) as connected:
+        for label, values in measure(connected, sys.argv[2], int(sys.argv[4])).items():
+            print(label, *values)

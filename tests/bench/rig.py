@@ -39,13 +39,15 @@ def medians(*command: object) -> dict[str, float]:
     return {name: statistics.median(values) for name, values in parse(output(*command)).items()}
 
 
-def python_script(name: str, *args: object) -> dict[str, float]:
+def python_script(name: str, *args: object, on: "Daemon | None" = None) -> dict[str, float]:
     """Gives it the checkout's package with the build's stubs, so nothing need be installed."""
     script = Path(__file__).with_name(name)
     with tempfile.TemporaryDirectory() as folder:
         for part in [ROOT / "client/python", BIN.parent / "python"]:
             shutil.copytree(part, folder, dirs_exist_ok=True)
-        return medians("env", f"PYTHONPATH={folder}", sys.executable, script, *args)
+        return medians(
+            *(on.prefix if on else ()), "env", f"PYTHONPATH={folder}", sys.executable, script, *args
+        )
 
 
 @functools.cache
@@ -79,8 +81,13 @@ class Daemon:
         return medians(*self.command(case, size, path, *flags))
 
     def peak_mib(self) -> float:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return max(map(int, re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status))) / KIB
+        return peak_mib(self.pid)
+
+
+def peak_mib(pid: int) -> float:
+    """Not ru_maxrss, which a child inherits from its parent."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return max(map(int, re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status))) / KIB
 
 
 @contextlib.contextmanager
@@ -100,7 +107,7 @@ def start_daemon(*prefix: str, flags: Sequence[str] = ()) -> Iterator[Daemon]:
 
 def need_openssl() -> None:
     if not shutil.which("openssl"):
-        raise SystemExit("the TLS rows of `network` need the program openssl on PATH")
+        raise SystemExit("the section `tls` needs the program openssl on PATH")
 
 
 @contextlib.contextmanager

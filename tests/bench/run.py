@@ -12,8 +12,9 @@ from jobs import job_bars, job_targets, jobs
 from programs import programs
 from report import chart, table
 from rig import ROOT, need_openssl, start_daemon
+from sharing import sharing
 from stress import clients, defaults, growth
-from transfers import fma_bars, network, python, same_host, sizes
+from transfers import fma_bars, network, python, same_host, sizes, tls
 
 SECTIONS = {
     section.__name__: section
@@ -22,9 +23,11 @@ SECTIONS = {
         job_targets,
         same_host,
         network,
+        tls,
         python,
         sizes,
         clients,
+        sharing,
         growth,
         defaults,
         expressions,
@@ -51,7 +54,7 @@ def main() -> None:
     choice.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     choice.add_argument("--write", action="store_true", help="update docs/performance.md")
     flags = parser.parse_args()
-    if "network" in flags.only:
+    if "tls" in flags.only:
         need_openssl()
     with start_daemon() as daemon:
         device = daemon.cli("info")["device"]

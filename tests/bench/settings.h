@@ -19,12 +19,13 @@ struct Settings {
     ClientOptions options = client;
     options.connect_timeout = absl::Seconds(30);
     if (path == "grpc") options.transport = Transport::kGrpc;
+    if (path == "direct") options.transport = Transport::kDirect;
     if (path == "ring" || path == "shared") options.transport = Transport::kShared;
     return Client::Connect(options).value();
   }
 
   ClientOptions client;
-  std::string path = "grpc";  // or "ring", "shared", or "auto" for ordinary memory
+  std::string path = "direct";  // or "grpc", "ring", "shared", or "auto" for ordinary memory
   uint64_t bytes = 256 * kMiB;
   int repeats = 7;
   std::string daemon_pid;

@@ -32,7 +32,7 @@ def together(commands: list[list[str]]) -> list[list[float]]:
 
 
 def clients(daemon: Daemon) -> Iterator[Row]:
-    for path, counts in [("grpc", [4, 16, 64]), ("ring", [16]), ("shared", [16])]:
+    for path, counts in [("direct", [4, 16, 64]), ("grpc", [16]), ("ring", [16]), ("shared", [16])]:
         load = daemon.command("load", SIZE, path)
         alone = gbps(SIZE, statistics.mean(together([load])[0]))
         for count in counts:
@@ -47,14 +47,14 @@ def clients(daemon: Daemon) -> Iterator[Row]:
                 "A small call's p99 meanwhile",
                 p99,
                 "a bound",
-                10,
+                5,
                 "ms",
                 at_most=1 if target else None,
             )
 
 
 def growth(_: Daemon) -> Iterator[Row]:
-    for path in ["ring", "grpc"]:
+    for path in ["ring", "direct"]:
         with start_daemon() as fresh:
             one = 1e3 * fresh.bench("fma", SIZE, path, "--repeats", 21)["fma"], fresh.peak_mib()
             ten = 1e3 * fresh.bench("fma", 10 * SIZE, path, "--repeats", 3)["fma"], fresh.peak_mib()
@@ -66,22 +66,22 @@ def defaults(daemon: Daemon) -> Iterator[Row]:
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     with start_daemon("taskset", "--cpu-list", cores) as small:
         runs = {
-            count: small.bench("transfers", SIZE, "grpc", "--connections", count, "--repeats", 3)
+            count: small.bench("transfers", SIZE, "direct", "--connections", count, "--repeats", 3)
             for count in [1, 2, 8]
         }
         ring = 1e3 * small.bench("fma", SIZE, "ring", "--repeats", 3)["fma"]
-        tcp = 1e3 * small.bench("fma", SIZE, "grpc", "--repeats", 3)["fma"]
-    yield compare("2 cores, FMA, ordinary memory", ring, "TCP", tcp, "ms")
+        tcp = 1e3 * small.bench("fma", SIZE, "direct", "--repeats", 3)["fma"]
+    yield compare("2 cores, FMA, ordinary memory", ring, "direct", tcp, "ms")
     for name, seconds in runs[8].items():
         best = gbps(SIZE, min(runs[1][name], runs[2][name]))
         yield compare(
-            f"2 cores, TCP {name}", gbps(SIZE, seconds), "1 or 2 connections", best, "GB/s"
+            f"2 cores, direct {name}", gbps(SIZE, seconds), "1 or 2 connections", best, "GB/s"
         )
-    near, far = (
-        daemon.bench("transfers", SIZE, "grpc", "--delay-ms", ms, "--repeats", 3) for ms in (0, 10)
-    )
-    for name, seconds in far.items():
-        rate = gbps(SIZE, near[name])
-        yield compare(
-            f"20 ms round trip, {name}", gbps(SIZE, seconds), "the relay alone", rate, "GB/s"
+    for path, target in [("direct", 0.6), ("grpc", None)]:
+        near, far = (
+            daemon.bench("transfers", SIZE, path, "--delay-ms", ms, "--repeats", 5)
+            for ms in (0, 10)
         )
+        for name, seconds in far.items():
+            work, rate = f"20 ms round trip, {PATHS[path]}, {name}", gbps(SIZE, near[name])
+            yield compare(work, gbps(SIZE, seconds), "the relay alone", rate, "GB/s", target)

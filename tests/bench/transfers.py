@@ -17,7 +17,7 @@ from rig import (
     start_tls_daemon,
 )
 
-PATHS = {"shared": "shared buffers", "ring": "ordinary memory", "grpc": "TCP"}
+PATHS = {"shared": "shared buffers", "ring": "ordinary memory", "direct": "direct", "grpc": "gRPC"}
 
 
 @functools.cache
@@ -26,8 +26,8 @@ def fma_ms(daemon: Daemon, path: str) -> float:
 
 
 @functools.cache
-def small_calls(daemon: Daemon) -> dict[str, float]:
-    times = daemon.bench("small", 0, "auto", "--repeats", 200)
+def small_calls(daemon: Daemon, path: str = "auto") -> dict[str, float]:
+    times = daemon.bench("small", 0, path, "--repeats", 200)
     return {name: 1e6 * seconds for name, seconds in times.items()}
 
 
@@ -52,7 +52,7 @@ def same_host(daemon: Daemon) -> Iterator[Row]:
     for name, limit in [("upload", "pinned_in"), ("download", "pinned_out")]:
         rates = gbps(SIZE, ours[name]), gbps(SIZE, copies[limit])
         yield compare(
-            f"Shared buffer, {name}", rates[0], "pinned `cudaMemcpy`", rates[1], "GB/s", 0.95
+            f"Shared buffer, {name}", rates[0], "pinned `cudaMemcpy`", rates[1], "GB/s", 0.97
         )
     ms = {
         name: 1e3 * seconds
@@ -67,7 +67,7 @@ def same_host(daemon: Daemon) -> Iterator[Row]:
     yield compare(work, ring, "CuPy", ms["cupy"], "ms")
     yield compare(work, ring, "NumPy, one core", ms["numpy"], "ms")
     first = 1e3 * daemon.bench("fma", SIZE, "ring", "--repeats", 1)["first"]
-    yield compare("The same, a client's first call", first, "its later ones", ring, "ms")
+    yield compare("The same, a client's first call", first, "its later ones", ring, "ms", at_most=2)
 
     rate = gbps(2 * GIB, cuda("copies", GIB)["device_copy"])
     ours = daemon.bench("resident", GIB, "ring", "--repeats", 21)
@@ -76,55 +76,65 @@ def same_host(daemon: Daemon) -> Iterator[Row]:
         yield compare(f"FMA, resident, 1 GiB, {name}", moved, "device copy", rate, "GB/s", target)
 
 
-def tls(daemon: Daemon) -> Iterator[Row]:
-    case = "transfers", SIZE, "grpc", "--repeats", 11
-    with start_tls_daemon() as encrypted:
-        ours, plain = encrypted.bench(*case), daemon.bench(*case)
-    for name, seconds in ours.items():
-        rates = gbps(SIZE, seconds), gbps(SIZE, plain[name])
-        yield compare(f"TLS {name}", rates[0], "plain TCP", rates[1], "GB/s")
-
-
 def network(daemon: Daemon) -> Iterator[Row]:
-    raw = gbps(SIZE, min(daemon.bench("raw-tcp", SIZE, "grpc", "--repeats", 21).values()))
-    ours = daemon.bench("transfers", SIZE, "grpc", "--repeats", 21)
-    fma = fma_ms(daemon, "grpc")
+    raw = gbps(SIZE, min(daemon.bench("raw-tcp", SIZE, "direct", "--repeats", 21).values()))
+    ours = daemon.bench("transfers", SIZE, "direct", "--repeats", 21)
+    from_python = python_client(daemon, "transfers", "direct")
+    over_grpc = daemon.bench("transfers", SIZE, "grpc", "--repeats", 21)
+    fma = fma_ms(daemon, "direct")
     for name, seconds in ours.items():
-        work, rate = f"TCP {name}", gbps(SIZE, seconds)
-        yield compare(work, rate, "raw TCP", raw, "GB/s", 0.55)
+        work, rate = f"{name.title()}, C++", gbps(SIZE, seconds)
+        yield compare(work, rate, "raw TCP", raw, "GB/s", 0.75)
+        yield compare(work, rate, "gRPC", gbps(SIZE, over_grpc[name]), "GB/s")
         flight = min(time for key, time in peer("flight", SIZE).items() if key.startswith(name))
         yield compare(work, rate, "Arrow Flight + CuPy", gbps(SIZE, flight), "GB/s", 1.5)
-    work = "FMA over TCP"
+        rate = gbps(SIZE, from_python[name])
+        yield compare(f"{name.title()}, Python", rate, "raw TCP", raw, "GB/s", 0.7)
+    work = "FMA, C++"
     yield compare(work, fma, "uploading its inputs", 3e3 * ours["upload"], "ms", at_most=1.4)
     yield compare(work, fma, "grpcio + CuPy", 1e3 * peer("grpcio", SIZE)["fma"], "ms")
 
-    yield from tls(daemon)
+    raw = gbps(GIB, min(daemon.bench("raw-tcp", GIB, "direct").values()))
+    for name, seconds in daemon.bench("transfers", GIB, "direct").items():
+        yield compare(f"{name.title()}, 1 GiB", gbps(GIB, seconds), "raw TCP", raw, "GB/s", 0.45)
 
-    raw = gbps(GIB, min(daemon.bench("raw-tcp", GIB, "grpc").values()))
-    for name, seconds in daemon.bench("transfers", GIB, "grpc").items():
-        yield compare(f"TCP {name}, 1 GiB", gbps(GIB, seconds), "raw TCP", raw, "GB/s", 0.45)
-
-    us = small_calls(daemon)
-    work = "FMA of 1000 floats"
-    yield compare(work, us["fma"], "an empty call", us["empty"], "µs", at_most=1.3)
+    us, work = small_calls(daemon), "FMA of 1000 floats, C++"
+    yield compare(work, us["fma"], "gRPC", small_calls(daemon, "grpc")["fma"], "µs", at_most=0.25)
+    yield compare(work, us["fma"], "an empty call", us["empty"], "µs")
     yield compare(work, us["fma"], "grpcio + CuPy", 1e6 * peer("grpcio", SIZE)["small"], "µs")
 
 
-def python_client(daemon: Daemon, size: int) -> dict[str, float]:
-    return python_script("python_client.py", daemon.address, size)
+def tls(_: Daemon) -> Iterator[Row]:
+    paths = "direct", "grpc"
+    with start_tls_daemon() as daemon:
+        cpp = [daemon.bench("transfers", SIZE, path, "--repeats", 11) for path in paths]
+        python = [python_client(daemon, "transfers", path) for path in paths]
+    for client, runs, targets in [("C++", cpp, (2, 2)), ("Python", python, (3, 1))]:
+        for name, target in zip(["upload", "download"], targets, strict=True):
+            direct, grpc = (gbps(SIZE, run[name]) for run in runs)
+            yield compare(f"{name.title()}, {client}", direct, "gRPC", grpc, "GB/s", target)
+
+
+def python_client(daemon: Daemon, case: str, transport: str) -> dict[str, float]:
+    return python_script("python_client.py", daemon.address, case, transport, SIZE, on=daemon)
 
 
 def python(daemon: Daemon) -> Iterator[Row]:
-    ours = python_client(daemon, SIZE)
-    cupy, grpcio = peer("local", SIZE)["cupy"], peer("grpcio", SIZE)
-    for work, name, other, seconds, target in [
-        ("FMA, optimized buffers", "shared", "CuPy", cupy, 0.125),
-        ("FMA, ordinary arrays", "ring", "CuPy", cupy, 0.333),
-        ("FMA over TCP", "grpc", "grpcio + CuPy", grpcio["fma"], 0.125),
-        ("FMA of 1000 floats", "small", "grpcio + CuPy", grpcio["small"], None),
-        ("A resident step on 1000 floats", "step", "CuPy", peer("cupy-step", 4000)["step"], None),
+    near = python_client(daemon, "shared", "shared")
+    direct, grpc = (python_client(daemon, "remote", path) for path in ["direct", "grpc"])
+    cupy, small = (peer("local", size)["cupy"] for size in (SIZE, 4000))
+    step = peer("cupy-step", 4000)["step"]
+    for work, seconds, other, theirs, target in [
+        ("FMA, optimized buffers", near["shared"], "CuPy", cupy, 0.125),
+        ("FMA, ordinary arrays", near["ring"], "CuPy", cupy, 0.333),
+        ("FMA over TCP", direct["fma"], "CuPy", cupy, 1),
+        ("FMA over TCP", direct["fma"], "gRPC", grpc["fma"], None),
+        ("FMA of 1000 floats", direct["small"], "CuPy", small, 1.7),
+        ("FMA of 1000 floats", direct["small"], "gRPC", grpc["small"], None),
+        ("A resident step on 1000 floats", direct["step"], "CuPy", step, 6),
+        ("A resident step on 1000 floats", direct["step"], "gRPC", grpc["step"], None),
     ]:
-        yield compare(work, 1e3 * ours[name], other, 1e3 * seconds, "ms", at_most=target)
+        yield compare(work, 1e3 * seconds, other, 1e3 * theirs, "ms", at_most=target)
 
 
 def sizes(daemon: Daemon) -> Iterator[Row]:

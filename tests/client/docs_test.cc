@@ -32,7 +32,7 @@ TEST_P(DocsTest, TheExamplesRun) {
   EXPECT_NEAR(pages::LargestEigenvalue(*client_, {diagonal, {2, 2}}).value(), 3, 1e-9);
 }
 
-ON_BACKENDS(DocsTest, "cpu", "cuda");
+ON_BACKENDS_AND_CARRIERS(DocsTest);
 
 }  // namespace
 }  // namespace gpuferry

@@ -1,12 +1,15 @@
 """Today's clients against the released daemon. scripts/check-old-daemon runs this."""
 
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import harness
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from relay import Relay
 from release import source_tree
 from released_tests import BIN, RELEASED_DAEMON
 from system import output_of
@@ -17,16 +20,19 @@ import gpuferry.numpy as xp
 PROGRAM = Path(os.environ["GPUFERRY_OLD_DAEMON"]).resolve()
 
 
+def start_old(folder, **options):
+    (folder / "gpuferryd").symlink_to(PROGRAM)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(harness, "BIN", folder)
+        return harness.Daemon("--pinned-pool", "32MiB", **options)
+
+
 @pytest.fixture(scope="module")
 def daemons(tmp_path_factory):
     """Today's, and the released one."""
-    folder = tmp_path_factory.mktemp("bin")
-    (folder / "gpuferryd").symlink_to(PROGRAM)
     today = harness.Daemon("--pinned-pool", "32MiB")
     try:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(harness, "BIN", folder)
-            old = harness.Daemon("--pinned-pool", "32MiB")
+        old = start_old(tmp_path_factory.mktemp("bin"))
         yield today, old
         old.stop()
     finally:
@@ -213,3 +219,65 @@ def test_a_reduction_can_be_kept(old):
 def test_the_daemon_really_is_old(old):
     error = old.cli("eval", "x << 2", "x=1,2", "--dtype", "int32", status=1).stderr
     assert "too old" in error
+
+
+def test_both_clients_take_grpc_and_say_why(old):
+    with gpuferry.Client(old.address) as client:
+        assert client.fused_multiply_add(2, 3, 1) == 7
+        report = client.last_report
+    assert (report.carrier, "too old" in report.carrier_reason) == ("grpc", True)
+    assert "too old" in old.cli("fma", 2, 3, 1, "--json").stdout
+    assert "too old" in old.cli("--transport=direct", "fma", 2, 3, 1, status=1).stderr
+
+
+def test_identities_and_a_longer_ttl_say_too_old(old):
+    for command in ["usage"], ["evict", "alice"], ["list", "--buffer-ttl=1h"]:
+        assert "too old" in old.cli(*command, status=1).stderr
+    with pytest.raises(gpuferry.Error, match="too old"):
+        gpuferry.Client(old.address, buffer_ttl="1h")
+
+
+def test_a_fleet_may_have_old_daemons(daemons):
+    servers = [daemon.address for daemon in daemons]
+    done = harness.run("gpuferry", "bench", *servers, "--size=1MiB", "--together", "--json")
+    records = json.loads(done.stdout)["servers"]
+    assert [(len(one["probes"]), len(one["together"])) for one in records] == [(5, 2), (0, 2)]
+
+
+@pytest.fixture
+def rollback(tmp_path):
+    """The address of today's daemon, and a function that puts the released one in its place."""
+    daemons = [harness.Daemon("--pinned-pool", "32MiB")]
+
+    def roll_back():
+        daemons[0].process.kill()
+        daemons[0].process.wait()
+        daemons.append(start_old(tmp_path, listen=daemons[0].address))
+
+    yield daemons[0].address, roll_back
+    for daemon in daemons:
+        daemon.stop()
+
+
+@pytest.mark.parametrize("transport", ["auto", "grpc"])
+def test_a_rollback_between_calls_does_not_drop_the_ttl_in_silence(rollback, transport):
+    address, roll_back = rollback
+    with gpuferry.Client(address, transport, buffer_ttl="1h") as client:
+        client.zeros(4).free()
+        roll_back()
+        for _ in range(2):
+            with pytest.raises(gpuferry.Error, match="too old to be asked for a TTL"):
+                client.zeros(4)
+
+
+def test_a_rollback_during_a_call_does_not_drop_the_ttl_in_silence(rollback, tmp_path):
+    address, roll_back = rollback
+    np.save(file := tmp_path / "x.npy", np.zeros(4 * harness.MIB))
+    with Relay(address, lambda passed, _: passed > harness.MIB) as link:
+        flags = ["--server", link.address, "--transport=grpc", "--buffer-ttl=1h", "--retry-time=1m"]
+        command = [harness.BIN / "gpuferry", *flags, "eval", "x + 1", f"x={file}", "--keep"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as cli:
+            assert link.stopped.wait(20)
+            roll_back()
+            link.drop()
+            assert "too old to be asked for a TTL" in cli.communicate(timeout=60)[1]

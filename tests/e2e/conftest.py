@@ -35,7 +35,7 @@ def daemon(shared_daemon):
     shared_daemon.assert_idle()
 
 
-@pytest.fixture(params=["auto", "grpc"])
+@pytest.fixture(params=["auto", "direct", "grpc"])
 def client(daemon, request):
     """The Python package's, as on the daemon's host and as on another."""
     with gpuferry.Client(daemon.address, request.param) as client:

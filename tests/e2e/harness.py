@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -38,6 +39,16 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return value
+
+
+def status_of(process, field):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+)", status)[1])
+
+
+def peak_memory(process):
+    """Not ru_maxrss, which a child inherits from the far larger pytest."""
+    return 1024 * status_of(process, "Vm(?:HWM|RSS)")
 
 
 class _Bearer(
@@ -115,9 +126,17 @@ class Daemon:
             for buffer in buffers:
                 self.stub.FreeBuffer(pb.FreeBufferRequest(buffer_id=buffer.id))
 
+    def freeze(self):
+        """Returns once every thread has stopped; until then, a quick call could get through."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOWAIT)
+
     def peak_memory(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return 1024 * int(re.search(r"Vm(?:HWM|RSS):\s*(\d+)", status)[1])
+        return peak_memory(self.process)
+
+    def is_sanitized(self):
+        """ASan pads allocations and keeps freed ones, so bounds on memory do not hold."""
+        return "libasan" in Path(f"/proc/{self.process.pid}/maps").read_text()
 
     def stop(self):
         self.channel.close()

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import queue
 import socket
+import struct
 import threading
 import time
 
@@ -12,13 +13,15 @@ class Relay:
     """Passes bytes both ways, each `delay` seconds late and at most `rate` of them a second.
 
     It stands still once `stop_at(bytes so far, next block)`. Once `cut()` holds, it drops all
-    connections instead of passing a reply. While `refuse` is set, it accepts none.
+    connections instead of passing a reply. While `refuse` is set, it accepts none. It reads
+    only a few megabytes ahead, unless it has a delay or is `bottomless`.
     """
 
-    def __init__(self, address, stop_at=None, *, delay=0, rate=None):
+    def __init__(self, address, stop_at=None, *, delay=0, rate=None, bottomless=False):
         host, port = address.rsplit(":", 1)
         self._target = (host, int(port))
         self._stop_at, self._delay, self._rate = stop_at, delay, rate
+        self._blocks_ahead = 0 if bottomless or delay else 16
         self.cut, self.refuse = None, False
         self._free_at = collections.defaultdict(float)  # each way, for all connections together
         self._passed = 0
@@ -37,6 +40,9 @@ class Relay:
     def __exit__(self, *_):
         self.close()
 
+    def target_for(self, _connection):
+        return self._target
+
     def resume(self):
         self._resumed.set()
 
@@ -51,7 +57,7 @@ class Relay:
         self._acceptor.join()
         self.drop()
         for end in [self._listener, *self._sockets]:
-            end.close()
+            reset(end)
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -60,7 +66,7 @@ class Relay:
                 try:
                     if self.refuse:
                         raise ConnectionRefusedError
-                    far = socket.create_connection(self._target)
+                    far = socket.create_connection(self.target_for(near))
                 except OSError:
                     near.close()
                     continue
@@ -71,7 +77,7 @@ class Relay:
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, sink, replies):
-        with contextlib.suppress(OSError):
+        try:
             for due, block in self._paced(source, replies) if self._rate else self._eager(source):
                 if (early := due + self._delay - time.monotonic()) > 0:
                     time.sleep(early)
@@ -85,11 +91,15 @@ class Relay:
                 if self.stopped.is_set():
                     self._resumed.wait()
                 sink.sendall(block)
-        hang_up(source, sink)
+        except OSError:
+            hang_up(source, sink)
+            reset(source)
+        else:
+            hang_up(source, sink)
 
     def _eager(self, source):
-        """Reading never stops, so only gRPC's flow control holds a sender back, on any system."""
-        blocks = queue.SimpleQueue()
+        source.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 18)
+        blocks = queue.Queue(self._blocks_ahead)
 
         def read_all():
             with contextlib.suppress(OSError):
@@ -114,3 +124,10 @@ def hang_up(*sockets):
     for end in sockets:
         with contextlib.suppress(OSError):
             end.shutdown(socket.SHUT_RDWR)
+
+
+def reset(end):
+    """As a dead program's kernel does. A peer that is stuck in a write notices nothing less."""
+    with contextlib.suppress(OSError):
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    end.close()

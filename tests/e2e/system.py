@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import BIN, ROOT
 
 # An environment without the toolchain.
 SYSTEM = {"PATH": "/usr/bin:/bin", "HOME": str(Path.home())}
@@ -30,3 +31,15 @@ def need_debian_packages(packages):
     installed = set(listing.splitlines())
     if missing := [name for name in packages.split() if f"{name} installed" not in installed]:
         pytest.skip(f"needs apt-get install {' '.join(missing)}")
+
+
+def alone_on_a_network(recipe, seconds=60):
+    """Runs a script that starts a daemon, where nobody else can reach it."""
+    need_programs("ip", "openssl", "hostname")
+    alone = ["unshare", "--map-root-user", "--net"]
+    if subprocess.run([*alone, "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs user namespaces")
+    script = f"ip link set lo up; trap 'kill $!; wait' EXIT\n{recipe}"
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    env["PYTHONPATH"] = str(ROOT / "client/python")
+    return output_of(*alone, "timeout", seconds, "bash", "-ec", script, env=env)

@@ -16,7 +16,7 @@ from pathlib import Path
 import gpuferry
 from soak import cli_jobs, python_jobs
 
-WAYS = ("grpc", "ring", "shared", "cli")
+WAYS = ("direct", "grpc", "ring", "shared", "cli")
 PATIENCE = 120  # seconds, after which a call counts as hung
 
 
@@ -56,7 +56,7 @@ class SoakClient:
         hasty = rng.random() < 0.15
         with gpuferry.Client(
             self._assignment.address,
-            "grpc" if self._way == "grpc" else "shared",
+            self._way if self._way in ("direct", "grpc") else "shared",
             connections=rng.choice([1, 2, 8]),
             timeout=10 ** rng.uniform(-2.5, 0) if hasty else PATIENCE,
             connect_timeout=PATIENCE,
@@ -70,7 +70,12 @@ class SoakClient:
     def _cli_session(self) -> None:
         rng = self._rng
         command = [self._assignment.cli, "--server", self._assignment.address]
-        command += ["--transport", rng.choice(["grpc", "auto"]), "--timeout", f"{PATIENCE}s"]
+        command += [
+            "--transport",
+            rng.choice(["direct", "grpc", "auto"]),
+            "--timeout",
+            f"{PATIENCE}s",
+        ]
         name, job = rng.choice(list(cli_jobs.JOBS.items()))
         with tempfile.TemporaryDirectory(dir=".") as folder:
             self._attempt(name, partial(job, cli_jobs.Cli(command, Path(folder), rng)))

@@ -19,7 +19,7 @@ bool Eventually(const std::function<bool()>& condition) {
 }
 
 void BackendTest::SetUp() {
-  if (GetParam() == "cpu") {
+  if (backend() == "cpu") {
     device_ = server::OpenCpuDevice();
     return;
   }

@@ -37,6 +37,8 @@ bool Eventually(const std::function<bool()>& condition);
 class BackendTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
+  // The parameter may go on with an underscore and more.
+  static std::string backend() { return GetParam().substr(0, GetParam().find('_')); }
 
   std::unique_ptr<server::Device> device_;
 };

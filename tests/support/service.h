@@ -14,10 +14,16 @@ namespace gpuferry {
 // A server in this process, and a client that reaches it over loopback TCP.
 class ServiceTest : public BackendTest {
  protected:
+  // The one that all calls take, whatever the transport.
+  static Transport carrier() {
+    return GetParam().ends_with("_direct") ? Transport::kDirect : Transport::kGrpc;
+  }
+
   void Start(const server::Engine::Options& engine = {.pinned_pool_bytes = 16 * kMiB},
              server::Server::Options options = {}) {
     engine_ = server::Engine::Create(InjectFaults(std::move(device_), faults_), engine).value();
     options.listen = {*Address::Parse("127.0.0.1:0")};
+    options.service.accepts_direct = carrier() == Transport::kDirect;
     server_ = server::Server::Start(*engine_, options).value();
     client_ = Connect();
   }
@@ -53,11 +59,14 @@ class ServiceTest : public BackendTest {
     return values;
   }
 
-  Transport transport_ = Transport::kGrpc;
+  Transport transport_ = carrier();
   Faults faults_;
   std::unique_ptr<server::Engine> engine_;
   std::unique_ptr<server::Server> server_;
   std::optional<Client> client_;
 };
+
+#define ON_BACKENDS_AND_CARRIERS(suite) \
+  ON_BACKENDS(suite, "cpu_direct", "cpu_grpc", "cuda_direct", "cuda_grpc")
 
 }  // namespace gpuferry

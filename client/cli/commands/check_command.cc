@@ -1,15 +1,14 @@
 #include <algorithm>
-#include <atomic>
 #include <iostream>
-#include <map>
-#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/servers.h"
 #include "client/cli/report/output.h"
+#include "client/cli/report/readings.h"
 #include "client/cli/report/verdict.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/address.h"
@@ -20,12 +19,12 @@ namespace {
 // Large enough to hide a copy's fixed cost, and small enough for a GPU that is in use.
 constexpr uint64_t kProbeBytes = 64 * kMiB;
 constexpr absl::Duration kServerTimeout = absl::Seconds(40);
-constexpr size_t kMaxThreads = 32;
 
 struct Checkup {
   std::string server;
   std::string device;
   std::optional<v1::MeasureTransfersResponse> measured;
+  std::optional<v1::GpuReadings> readings;
   std::vector<Finding> findings;
 };
 
@@ -34,7 +33,7 @@ absl::Status Examine(Shell shell, std::optional<double> min_gbps, Checkup& check
   shell.call.deadline = absl::Now() + shell.timeout.value_or(kServerTimeout);
   GF_ASSIGN_OR_RETURN(const Client client, shell.ConnectToHome());
   checkup.server = client.address();
-  GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfo(shell.call));
+  GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfoWithReadings(shell.call));
   checkup.device = info.device().name();
   v1::MeasureTransfersResponse size;
   size.set_backend(info.backend());
@@ -50,30 +49,13 @@ absl::Status Examine(Shell shell, std::optional<double> min_gbps, Checkup& check
     checkup.measured = size;
   }
   checkup.findings = JudgeLink(size, min_gbps);
+  if (info.has_readings()) {
+    GF_ASSIGN_OR_RETURN(const auto after, client.GetServerInfoWithReadings(shell.call));
+    checkup.readings = after.readings();
+    AddFindingsOf(info.readings(), after.readings(), checkup.findings);
+  }
   if (!info.fallback_reason().empty()) checkup.findings[0].message += ": " + info.fallback_reason();
   return absl::OkStatus();
-}
-
-// Hosts are examined at once, but one host's GPUs in turn, since they share its memory and buses.
-void ExamineAll(const Shell& shell, std::optional<double> min_gbps,
-                std::vector<Checkup>& checkups) {
-  std::map<std::string, std::vector<Checkup*>> by_host;
-  for (Checkup& checkup : checkups) {
-    const auto list = Address::ParseList(checkup.server);
-    by_host[!list.ok() || list->front().IsLocal() ? "" : list->front().host].push_back(&checkup);
-  }
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < by_host.size(); i = next++) {
-      for (Checkup* checkup : std::next(by_host.begin(), static_cast<ptrdiff_t>(i))->second) {
-        const absl::Status status = Examine(shell, min_gbps, *checkup);
-        if (!status.ok())
-          checkup->findings = {{"daemon", Grade::kFail, std::string(status.message())}};
-      }
-    }
-  };
-  std::vector<std::jthread> threads(std::min(kMaxThreads, by_host.size()));
-  for (std::jthread& thread : threads) thread = std::jthread(work);
 }
 
 Json ToJson(const Checkup& checkup) {
@@ -81,7 +63,8 @@ Json ToJson(const Checkup& checkup) {
                {"verdict", NameOf(Worst(checkup.findings))},
                {"device", checkup.device},
                {"findings", Json::array()},
-               {"measured", checkup.measured ? cli::ToJson(*checkup.measured) : Json()}};
+               {"measured", checkup.measured ? cli::ToJson(*checkup.measured) : Json()},
+               {"readings", checkup.readings ? cli::ToJson(*checkup.readings) : Json()}};
   for (const Finding& finding : checkup.findings) {
     json["findings"].push_back(
         {{"rule", finding.rule}, {"verdict", NameOf(finding.grade)}, {"message", finding.message}});
@@ -95,15 +78,15 @@ absl::Status RunCheck(const Shell& shell, const CheckFlags& flags) {
   std::vector<std::string> lists = flags.servers;
   if (lists.empty())
     lists = {shell.client.address.empty() ? DefaultAddress() : shell.client.address};
-  std::vector<Checkup> checkups;
-  for (const std::string& list : lists) {
-    if (const auto addresses = Address::ParseList(list); addresses.ok() && addresses->size() > 1) {
-      for (const Address& address : *addresses) checkups.push_back({address.ToString()});
-    } else {
-      checkups.push_back({list});
+  const std::vector<std::string> addresses = SplitServers(lists);
+  std::vector<Checkup> checkups(addresses.size());
+  ForEachHost(addresses, [&](std::span<const size_t> indices) {
+    for (const size_t i : indices) {
+      Checkup& checkup = checkups[i] = {addresses[i]};
+      if (const absl::Status status = Examine(shell, flags.min_gbps, checkup); !status.ok())
+        checkup.findings = {{"daemon", Grade::kFail, std::string(status.message())}};
     }
-  }
-  ExamineAll(shell, flags.min_gbps, checkups);
+  });
 
   Json servers = Json::array();
   int failed = 0;

@@ -15,6 +15,8 @@ namespace gpuferry::cli {
 
 absl::Status RunInfo(const Shell& shell);
 absl::Status RunHealth(const Shell& shell);
+absl::Status RunUsage(const Shell& shell);
+absl::Status RunEvict(const Shell& shell, const std::string& name);
 absl::Status RunList(const Shell& shell);
 absl::Status RunFree(const Shell& shell, const std::vector<std::string>& ids);
 
@@ -63,6 +65,7 @@ struct EvalFlags {
 absl::Status RunEval(const Shell& shell, const EvalFlags& given);
 
 struct BenchFlags {
+  std::vector<std::string> servers;
   std::vector<uint64_t> sizes;
   std::optional<std::pair<uint64_t, uint64_t>> sweep;
   std::vector<std::string> directions;
@@ -72,6 +75,9 @@ struct BenchFlags {
   bool daemon_only = false;
   bool csv = false;
   std::string html;
+  bool together = false;
+  std::string baseline;
+  std::optional<double> max_regression;  // in percent
 };
 absl::Status RunBench(const Shell& shell, const BenchFlags& flags);
 

@@ -1,7 +1,11 @@
+#include <algorithm>
+#include <iterator>
+
 #include "absl/strings/str_cat.h"
 
 #include "client/cli/commands/commands.h"
 #include "client/cli/report/output.h"
+#include "client/cli/report/readings.h"
 #include "client/cli/report/verdict.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
@@ -43,6 +47,7 @@ std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoRes
                                          FormatLink(link.max_generation(), link.max_width()),
                                          ") at ", device.pci_address())});
   }
+  std::ranges::move(DescribeReadings(info.readings()), std::back_inserter(rows));
   rows.push_back({"memory", absl::StrCat(FormatBytes(usage.memory_bytes()), " of ",
                                          FormatBytes(limits.memory_bytes()), " in use")});
   rows.push_back({"host memory", absl::StrCat(FormatBytes(usage.host_memory_bytes()), " of ",
@@ -53,6 +58,8 @@ std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoRes
   rows.push_back(
       {"buffers", absl::StrCat(usage.buffers(), " of ", limits.buffers(),
                                "; idle ones expire after ", Milliseconds(limits.buffer_ttl_ms()))});
+  if (limits.max_buffer_ttl_ms() > limits.buffer_ttl_ms())
+    rows.back()[1] += ", or on request up to " + Milliseconds(limits.max_buffer_ttl_ms());
   rows.push_back({"streams", absl::StrCat(usage.streams(), " of ", limits.streams(),
                                           "; stalled ones end after ",
                                           Milliseconds(limits.stall_timeout_ms()))});
@@ -63,17 +70,29 @@ std::vector<Row> Describe(const std::string& address, const v1::GetServerInfoRes
   return rows;
 }
 
+std::string Because(const std::string& choice, const absl::Status& why) {
+  return absl::StrCat(choice, ", because ", why.message());
+}
+
 }  // namespace
 
 absl::Status RunInfo(const Shell& shell) {
   GF_ASSIGN_OR_RETURN(const Client all, shell.Connect());
   const Client client = shell.HomeOf(all);
-  GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfo(shell.call));
+  GF_ASSIGN_OR_RETURN(const auto info, client.GetServerInfoWithReadings(shell.call));
   const absl::Status local = client.CheckSharedMemory(shell.call);
-  const std::string transport = local.ok() ? "shared" : "grpc";
+  const absl::Status direct = client.CheckDirect(shell.call);
+  const bool insists = shell.client.transport == Transport::kDirect;
+  if (insists) GF_RETURN_IF_ERROR(Annotate(direct, "no direct connections to " + client.address()));
+  const std::string carrier = direct.ok() ? "direct" : "grpc";
   const std::vector<Client::Daemon> daemons = all.daemons();
   if (shell.json) {
-    Json json = {{"server", client.address()}, {"transport", transport}};
+    Json json = {{"server", client.address()},
+                 {"transport", local.ok() ? "shared"
+                               : insists  ? "direct"
+                                          : "grpc"},
+                 {"carrier", carrier},
+                 {"carrier_reason", direct.message()}};
     json.update(ToJson(info));
     for (const Client::Daemon& daemon : daemons) {
       json["daemons"].push_back(
@@ -82,9 +101,8 @@ absl::Status RunInfo(const Shell& shell) {
     PrintJson(json);
   } else {
     std::vector<Row> rows = Describe(client.address(), info);
-    rows.push_back({"transport", local.ok()
-                                     ? transport
-                                     : absl::StrCat(transport, ", because ", local.message())});
+    rows.push_back({"transport", local.ok() ? "shared" : Because(carrier, local)});
+    rows.push_back({"carrier", direct.ok() ? carrier : Because(carrier, direct)});
     for (const Client::Daemon& daemon : daemons) {
       if (daemons.size() == 1) break;
       rows.push_back({"daemon", daemon.address + (daemon.home          ? ", described above"

@@ -53,6 +53,8 @@ void Print(const std::string& server, const Result& result) {
       count, FormatBytes(result.array_bytes()), result.depth(),
       result.backend() == "cuda" ? "" : " (CPU backend: no figure describes a GPU)",
       FormatMs(result.copy_in_ms()), FormatMs(result.kernel_ms()), FormatMs(result.copy_out_ms()));
+  const bool link_bound = result.both_ways_ms() >
+                          std::max({result.copy_in_ms(), result.kernel_ms(), result.copy_out_ms()});
   const auto row = [&](const char* name, double ms) -> Row {
     return {name, FormatMs(ms), FormatMs(ms / count),
             absl::StrFormat("%.3fx", ms / result.ideal_ms())};
@@ -60,8 +62,14 @@ void Print(const std::string& server, const Result& result) {
   PrintTable({{"", "TOTAL", "PER ARRAY", "OF IDEAL"},
               row("serial", result.serial().total_ms()),
               row("pipelined", pipelined.total_ms()),
-              row("ideal (slowest stage)", result.ideal_ms())},
+              row(link_bound ? "ideal (both copies)" : "ideal (slowest stage)", result.ideal_ms())},
              "lrrr");
+  if (link_bound) {
+    std::cout << absl::StrFormat(
+        "\nThe two directions share %.1f GB/s. So a copy in and a copy out take %s side by side,\n"
+        "which is longer than any stage alone and sets the pace.\n",
+        Gbps(2 * result.array_bytes(), result.both_ways_ms()), FormatMs(result.both_ways_ms()));
+  }
 
   const double window_ms = result.serial().arrays(std::min(count, 4) - 1).copy_out().end_ms();
   std::cout << "\nThe first " << FormatMs(window_ms) << ", by array number:\n";

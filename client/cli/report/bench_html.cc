@@ -5,33 +5,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 
 #include "client/cli/report/bench_report.h"
+#include "client/cli/report/html.h"
 #include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 namespace {
-
-constexpr char kStyle[] = R"(
-:root { color-scheme: light dark; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
-h1 { font-size: 1.5rem; margin-bottom: 0; }
-h2 { font-size: 1.15rem; margin: 2rem 0 .25rem; }
-h3 { font-size: .95rem; margin: .5rem 0 0; }
-.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(19rem, 1fr)); gap: 0 1.5rem; }
-svg text { fill: currentColor; font-size: 12px; }
-.legend { display: flex; flex-wrap: wrap; gap: 0 1.25rem; font-size: .85rem; }
-.scroll { overflow-x: auto; margin-top: 1rem; }
-table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums; width: 100%; }
-th, td { text-align: right; padding: .15rem .6rem; white-space: nowrap; border-bottom: 1px solid #8883; }
-summary { cursor: pointer; margin-top: 1rem; }
-)";
-
-std::string Escape(const std::string& text) {
-  return absl::StrReplaceAll(text,
-                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
-}
 
 struct Series {
   std::string name;
@@ -138,47 +118,29 @@ std::string Curves(const char* heading, const std::vector<Measurement>& measurem
   return html + "</div>\n";
 }
 
-std::string Table(const std::vector<Row>& rows) {
-  std::string html = "<div class=scroll><table>\n";
-  for (const Row& row : rows) {
-    html += "<tr>";
-    for (const std::string& cell : row)
-      absl::StrAppend(&html, &row == rows.data() ? "<th>" : "<td>", Escape(cell));
-    html += '\n';
-  }
-  return html + "</table></div>\n";
-}
-
 }  // namespace
 
 std::string ToHtml(const BenchReport& report) {
   std::vector<Measurement> by_daemon;
   std::vector<Measurement> by_client;
-  std::vector<Row> rows = {MeasurementHeading()};
   for (const Measurement& one : report.Measurements()) {
-    rows.push_back(ToRow(one));
     if (one.direction != "upload" && one.direction != "download") {
       by_daemon.push_back(one);
     } else if (!one.path.ends_with("-staging")) {
       by_client.push_back(one);
     }
   }
-  const std::string title = Escape(report.Title());
-  std::string html = absl::StrCat(
-      "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
-      "<meta name=viewport content=\"width=device-width, initial-scale=1\">\n<title>gpuferry "
-      "bench: ",
-      title, "</title>\n<style>", kStyle, "</style>\n<h1>Transfer benchmark</h1>\n<p>", title,
-      "</p>\n<ul>\n");
-  for (const std::string& sentence : report.Conclusions())
-    absl::StrAppend(&html, "<li>", Escape(sentence), "\n");
-  html += "</ul>\n" + Curves("Inside the daemon", by_daemon);
+  std::string html = PageStart("Transfer benchmark", report.Title(), report.Conclusions()) +
+                     Curves("Inside the daemon", by_daemon);
+  if (const std::vector<Measurement> probes = report.Probes(); !probes.empty())
+    html += "<h2>Other ways over the link</h2>" + Table(RowsOf(probes));
   if (!by_client.empty()) {
     html += Curves("From this client", by_client) + "<h2>Stages side by side, GB/s</h2>" +
             Table(report.PathTable());
   }
-  return html + "<details><summary>Every measurement</summary>" + Table(rows) +
-         "</details>\n</html>\n";
+  if (report.baseline != nullptr)
+    html += "<h2>Since the baseline, GB/s</h2>" + Table(report.ChangeTable());
+  return html + Details("Every measurement", Table(RowsOf(report.Measurements()))) + "</html>\n";
 }
 
 }  // namespace gpuferry::cli

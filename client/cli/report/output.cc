@@ -71,6 +71,8 @@ Json ToJson(const BufferInfo& buffer) {
 Json WithReport(Json json, const Report& report) {
   json["transport"] = report.transport;
   json["fallback_reason"] = report.fallback_reason;
+  json["carrier"] = report.carrier;
+  json["carrier_reason"] = report.carrier_reason;
   json["stripes"] = report.stripes;
   json["timing"] = ToJson(ToProto(report.timing));
   return json;

@@ -50,6 +50,10 @@ const char* NameOf(Grade grade) {
   return std::array{"ok", "unknown", "fail"}[static_cast<int>(grade)];
 }
 
+bool IsAboutSpeed(const Finding& finding) {
+  return finding.rule == "bandwidth" || finding.rule == "balance" || finding.rule == "minimum";
+}
+
 Grade Worst(const std::vector<Finding>& findings) {
   Grade worst = Grade::kOk;
   for (const Finding& finding : findings) worst = std::max(worst, finding.grade);
@@ -100,8 +104,8 @@ std::vector<Finding> JudgeLink(const v1::MeasureTransfersResponse& size,
                         absl::StrFormat("%.1f GB/s; at least %g is required", slower, *min_gbps)});
   }
   for (Finding& finding : findings) {
-    const bool about_speed = finding.rule != "data" && finding.rule != "link";
-    if (about_speed && finding.grade == Grade::kFail && (in->disturbed() || out->disturbed())) {
+    if (IsAboutSpeed(finding) && finding.grade == Grade::kFail &&
+        (in->disturbed() || out->disturbed())) {
       finding.message += " (other traffic may be the cause)";
       if (finding.rule != "minimum") finding.grade = Grade::kUnknown;
     }

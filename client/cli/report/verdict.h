@@ -22,6 +22,7 @@ struct Finding {
   std::string message;
 };
 
+bool IsAboutSpeed(const Finding& finding);
 Grade Worst(const std::vector<Finding>& findings);
 
 // "PCIe 5 x16", or "unknown" if either is 0.

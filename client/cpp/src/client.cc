@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 
 #include "client/cpp/src/routing/router.h"
+#include "gpuferry/base/text.h"
 #include "gpuferry/wire/client_health.pb.h"
 #include "gpuferry/wire/conversions.h"
 
@@ -47,7 +48,8 @@ absl::Status Client::CheckHealth(const ClientOptions& options) {
   for (const Address& address : addresses) {
     GF_RETURN_IF_ERROR(credentials->CheckFitFor(address));
     const auto carrier =
-        Carrier::For({address}, credentials, {.connections = 1, .busy_wait = false});
+        Carrier::For({address}, credentials,
+                     {.connections = 1, .transport = Transport::kGrpc, .busy_wait = false});
     const auto state = carrier->Ask<health::HealthCheckResponse>(
         {"/grpc.health.v1.Health/Check"}, health::HealthCheckRequest(),
         {.deadline = absl::Now() + options.connect_timeout});
@@ -75,14 +77,59 @@ Client Client::Home(const CallOptions& options) const {
       std::make_shared<Router>(std::make_unique<Membership>(router_->Home(options).daemon)));
 }
 
+std::vector<absl::StatusOr<Client>> Client::Each(const CallOptions& options) const {
+  if (router_->membership().members()->size() == 1) return {*this};
+  router_->membership().Survey(options);
+  const Membership::Members members = router_->membership().members();
+  std::vector<absl::StatusOr<Client>> all;
+  std::set<std::string> seen;  // Two addresses may lead to one daemon.
+  for (const Membership::Member& member : *members) {
+    if (!member.up()) {
+      all.emplace_back(member.status);
+    } else if (seen.insert(member.daemon->instance_id()).second) {
+      all.emplace_back(
+          Client(std::make_shared<Router>(std::make_unique<Membership>(member.daemon))));
+    }
+  }
+  return all;
+}
+
 absl::StatusOr<v1::GetServerInfoResponse> Client::GetServerInfo(const CallOptions& options) const {
   return router_->Ask<v1::GetServerInfoResponse>({.home = true}, "GetServerInfo",
                                                  v1::GetServerInfoRequest(), options);
 }
 
+absl::StatusOr<v1::GetServerInfoResponse> Client::GetServerInfoWithReadings(
+    const CallOptions& options) const {
+  v1::GetServerInfoRequest request;
+  request.set_with_readings(true);
+  return router_->Ask<v1::GetServerInfoResponse>({.home = true}, "GetServerInfo", request, options);
+}
+
+absl::StatusOr<v1::ListIdentitiesResponse> Client::ListIdentities(
+    const CallOptions& options) const {
+  return router_->Ask<v1::ListIdentitiesResponse>({.home = true}, "ListIdentities",
+                                                  v1::ListIdentitiesRequest(), options);
+}
+
+absl::StatusOr<v1::EvictIdentityResponse> Client::EvictIdentity(const std::string& name,
+                                                                const CallOptions& options) const {
+  if (!IsUtf8(name)) return absl::InvalidArgumentError("the name " + Quote(name) + " is not UTF-8");
+  v1::EvictIdentityRequest request;
+  request.set_name(name);
+  return router_->Ask<v1::EvictIdentityResponse>({.home = true, .once = true}, "EvictIdentity",
+                                                 request, options);
+}
+
 absl::Status Client::CheckSharedMemory(const CallOptions& options) const {
   return router_->Run({.home = true}, options, [&](DaemonConnection& daemon, CallContext&) {
     return daemon.OpenShm(options).status();
+  });
+}
+
+absl::Status Client::CheckDirect(const CallOptions& options) const {
+  return router_->Run({.home = true}, options, [](DaemonConnection& daemon, CallContext& context) {
+    return daemon.carrier().CheckDirect(context);
   });
 }
 

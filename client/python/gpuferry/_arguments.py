@@ -1,5 +1,6 @@
 """Checks what the user passes, and turns it into operands."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
@@ -35,6 +36,9 @@ def unwrapped(obj: Any) -> Any:
 
 
 def operand(obj: Any, name: str, plain_dtype: Dtype | None = None) -> Operand:
+    if type(obj) is np.ndarray:
+        wire_dtype(obj.dtype)
+        return obj
     obj = unwrapped(obj)
     return obj._live() if isinstance(obj, DeviceArray) else as_array(obj, name, plain_dtype)
 
@@ -42,6 +46,10 @@ def operand(obj: Any, name: str, plain_dtype: Dtype | None = None) -> Operand:
 def bind_fma(*objects: Any) -> BoundExpression:
     """Those that are broadcast may have any dtype, and promote as in an expression."""
     named = dict(zip("abc", objects, strict=True))
+    a, b, c = objects
+    plain = type(a) is type(b) is type(c) is np.ndarray and a.dtype in _FMA_DTYPES
+    if plain and a.dtype == b.dtype == c.dtype and a.shape == b.shape == c.shape:
+        return BoundExpression("fma(a, b, c)", named, {})
     typed = {name: operand(obj, name) for name, obj in named.items() if is_array(obj)}
     deciding = [x for x in typed.values() if x.shape]
     if not (deciding or any(isinstance(obj, list | tuple | range) for obj in objects)):
@@ -130,3 +138,16 @@ def copy_pair(device: Any, obj: Any, contiguous: bool, written: bool) -> tuple[R
     if contiguous and not array.flags.c_contiguous:
         raise ValueError("the host array is not C-contiguous")
     return device._live(), array
+
+
+def ttl_text(ttl: float | str | None) -> str:
+    """As the daemon reads it, or empty if none is asked for."""
+    if ttl is None:
+        ttl = os.environ.get("GPUFERRY_CLIENT_BUFFER_TTL", "")
+    text = ttl.strip() if isinstance(ttl, str) else f"{float(ttl):f}s"
+    if not re.fullmatch(r"([0-9.]+(ms|s|m|h))*", text):
+        raise ValueError(
+            f"a TTL (buffer_ttl or GPUFERRY_CLIENT_BUFFER_TTL) is a positive time such as '8h' or "
+            f"'90m', not {ttl!r}"
+        )
+    return text

@@ -1,7 +1,6 @@
 """The client."""
 
 import functools
-import math
 import operator
 import os
 import threading
@@ -34,7 +33,7 @@ from gpuferry.errors import Code, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _MAX_SOLO_BYTES = 32 << 20
-_MAX_BRIEF_ELEMENTS = 4096
+_BRIEF_BYTES = 64 << 10
 _HOME = RoutingHints(home=True)
 
 
@@ -44,8 +43,8 @@ class Client(Finalized):
     Args:
         address: HOST:PORT, unix:PATH or a comma-separated list; by default $GPUFERRY_SERVER, or
             else 127.0.0.1:7455. Each IP address of a host name is one daemon.
-        transport: "auto" shares memory with a daemon on this host, "grpc" never does, and
-            "shared" fails if it cannot.
+        transport: "auto" takes the first that works of shared memory, direct connections and
+            gRPC. "shared", "direct" and "grpc" each insist on one of them.
         connections: The most that one transfer is striped over, from 1 to 64.
         timeout: Seconds for each call; by default no limit.
         connect_timeout: Seconds for the first answer.
@@ -53,13 +52,15 @@ class Client(Finalized):
             are unavailable. 0 turns that off.
         affinity: Of several daemons, clients with the same affinity make their buffers on the
             same one. By default each client picks at random.
+        buffer_ttl: Seconds, or a time such as "8h", for which the daemon keeps this client's arrays
+            after it last heard from it, if that is more than its own TTL.
         tls_ca: The PEM file of the authorities to trust. It turns TLS on.
         tls_cert, tls_key: The client's own certificate and key, for mutual TLS.
         tls_server_name: The name that the daemon's certificate must have, if not the address's.
         token, token_file: A bearer token, or a file that holds only that.
         insecure: Allows a token to go to another host without TLS.
 
-    From `tls_ca` on, each defaults to a variable such as $GPUFERRY_CLIENT_TLS_CA.
+    From `buffer_ttl` on, each defaults to a variable such as $GPUFERRY_CLIENT_TLS_CA.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class Client(Finalized):
         connect_timeout: float = 3,
         retry_time: float = 5,
         affinity: str | None = None,
+        buffer_ttl: float | str | None = None,
         tls_ca: File | None = None,
         tls_cert: File | None = None,
         tls_key: File | None = None,
@@ -83,7 +85,7 @@ class Client(Finalized):
         for name, value in {"the address": address, "affinity": affinity}.items():
             if not isinstance(value, str | None):
                 raise TypeError(f"{name} must be a str, not {type(value).__name__}")
-        _arguments.check_choice("transport", transport, ("auto", "grpc", "shared"))
+        _arguments.check_choice("transport", transport, ("auto", "direct", "grpc", "shared"))
         if not 1 <= operator.index(connections) <= 64:
             raise ValueError(f"a client has 1 to 64 connections, not {connections}")
         if not all(x is None or 0 < x < 1e9 for x in (connect_timeout, timeout)):
@@ -107,10 +109,13 @@ class Client(Finalized):
         )
         for one in addresses:
             credentials.check_safe_for(one)
+        ttl = _arguments.ttl_text(buffer_ttl)
         fork.check()
         self._members = Membership(
             addresses,
-            lambda one: DaemonConnection(one, credentials, transport, connections),
+            lambda one: DaemonConnection(
+                one, credentials, transport, connections, connect_timeout, ttl
+            ),
             connect_timeout,
         )
         self._router = Router(self._members, retry_time, affinity)
@@ -154,7 +159,7 @@ class Client(Finalized):
         one; or else an ndarray.
         """
         bound = _arguments.bind_fma(a, b, c)
-        if all(x.shape == bound.shape for x in bound.arrays.values()):
+        if len({x.shape for x in bound.arrays.values()}) == 1:
             return self._compute(Fma, bound, out)
         given = zip(bound.arrays, (a, b, c), strict=True)
         as_given = {name: x for name, x in given if isinstance(x, int | float | DeviceArray)}
@@ -406,8 +411,9 @@ class Client(Finalized):
         self, operands: Iterable[Operand | None], out: Any = None, home: bool = False
     ) -> RoutingHints:
         buffers = [one.buffer for one in operands if isinstance(one, Resident)]
-        if any(buffer.client is not self for buffer in buffers):
-            raise ValueError("the device array belongs to another client")
+        for buffer in buffers:
+            if buffer.client is not self:
+                raise ValueError("the device array belongs to another client")
         return RoutingHints(buffers, None, home, out if isinstance(out, np.ndarray) else None)
 
     def _computation(
@@ -427,8 +433,8 @@ class Client(Finalized):
 
     def _compute(self, work: type[Fma | Program], bound: BoundExpression, out: Any) -> Any:
         task, hints = self._computation(work, bound, out)
-        small = math.prod(bound.shape) <= _MAX_BRIEF_ELEMENTS and self._transport != "shared"
-        return self._run(task, hints, brief=small and not hints.buffers)
+        small = max(bound.host_bytes, 0 if hints.out is None else hints.out.nbytes) < _BRIEF_BYTES
+        return self._run(task, hints, brief=small and self._transport != "shared")
 
     def _copy(self, source: Operand, target: Operand) -> None:
         self._check_open()
@@ -448,10 +454,14 @@ class Client(Finalized):
         """A Buffer that the task returns becomes a DeviceArray."""
         self._check_open()
         context = context or CallContext(self._timeout)
-        run = context.run_briefly if brief else context.run_shielded
-        result = run(functools.partial(self._router.run, task, hints, context))
+        run = functools.partial(self._router.run, task, hints, context)
+        result = (
+            context.run_briefly(run, bool(hints.buffers)) if brief else context.run_shielded(run)
+        )
         if context.report.timings or context.report.fallback_reason:
             self._last.report = context.report
+            if self._transport == "direct":
+                context.report.transport = "direct"
         return tuple(map(self._adopt, result)) if isinstance(result, tuple) else self._adopt(result)
 
     def _adopt(self, result: Any) -> Any:

@@ -27,6 +27,7 @@ spec:
           restartPolicy: Always # A sidecar: it is up before the program, and stops after it.
           args:
             - --health-listen=0.0.0.0:7456
+            - --expose-monitoring
             - --host-memory-limit=4GiB
             - --max-streams=64
             - --identity-max-calls=64

@@ -23,6 +23,9 @@ class ByteReader {
 
   uint64_t remaining() const { return remaining_; }
 
+  // The next contiguous bytes, which stay unread. Requires remaining() > 0.
+  std::span<const std::byte> Peek() const { return pieces_[next_]; }
+
   // Returns the next contiguous bytes, `limit` at most. Requires remaining() > 0.
   std::span<const std::byte> Next(uint64_t limit) {
     std::span<const std::byte>& piece = pieces_[next_];
@@ -44,7 +47,8 @@ class ByteReader {
   void Read(std::span<std::byte> out) {
     while (!out.empty()) {
       const auto piece = Next(out.size());
-      std::memcpy(out.data(), piece.data(), piece.size());
+      // A carrier may have received them there.
+      if (piece.data() != out.data()) std::memcpy(out.data(), piece.data(), piece.size());
       out = out.subspan(piece.size());
     }
   }

@@ -22,6 +22,8 @@ class UniqueFd {
 
   bool valid() const { return fd_ >= 0; }
   int get() const { return fd_; }
+  // The caller then owns it.
+  int Release() { return std::exchange(fd_, -1); }
 
  private:
   int fd_ = -1;

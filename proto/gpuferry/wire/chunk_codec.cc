@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <deque>
 #include <optional>
 #include <string>
@@ -20,6 +21,8 @@ enum WireType { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
 
 // Protobuf's parser reads no longer ones, though its coded stream does.
 constexpr int kMaxTagOrLengthBytes = 5;
+// A shorter message is copied in less time than it takes to split.
+constexpr size_t kMinBulkBytes = 16 << 10;
 
 // A cord as protobuf's input. Debian's Protobuf has no CordInputStream.
 struct Pieces {
@@ -95,6 +98,38 @@ absl::Cord AsField(int number, absl::Cord payload) {
 absl::Status Parse(const absl::Cord& wire, google::protobuf::MessageLite& message) {
   Pieces pieces(wire);
   return message.ParseFromZeroCopyStream(&pieces.whole) ? absl::OkStatus() : Malformed(message);
+}
+
+SplitMessage SplitMessage::Of(const absl::Cord& wire, uint32_t candidates) {
+  if (candidates == 0 || wire.size() < kMinBulkBytes) return {wire};
+  Pieces pieces(wire);
+  io::CodedInputStream in(&pieces.whole);
+  SplitMessage split;
+  for (uint64_t at = 0; at < wire.size(); at = in.CurrentPosition()) {
+    const std::optional<Field> field = SkipField(in, wire.size() - at);
+    if (!field) return {wire};
+    const uint32_t number = field->tag >> 3;
+    const uint32_t bit = number < 32 && (field->tag & 7) == kLengthDelimited ? 1U << number : 0;
+    if ((bit & candidates) == 0) {
+      split.rest.Append(wire.Subcord(at, field->head_size + field->body_size));
+    } else if (bit > split.fields && field->body_size > 0 &&
+               field->body_size * std::popcount(split.fields) == split.bulk.size()) {
+      split.fields |= bit;
+      split.bulk.Append(wire.Subcord(at + field->head_size, field->body_size));
+    } else {
+      return {wire};
+    }
+  }
+  return split;
+}
+
+absl::Cord SplitMessage::Join() const {
+  absl::Cord wire = rest;
+  const size_t each = fields == 0 ? 0 : bulk.size() / std::popcount(fields);
+  size_t at = 0;
+  for (uint32_t left = fields; left != 0; left &= left - 1, at += each)
+    wire.Append(AsField(std::countr_zero(left), bulk.Subcord(at, each)));
+  return wire;
 }
 
 absl::StatusOr<Chunk> Chunk::Parse(const absl::Cord& wire, std::span<const int> payload_fields,

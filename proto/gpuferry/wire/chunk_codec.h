@@ -4,6 +4,7 @@
 // ("payloads"). The other end may use any generated stub.
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
@@ -30,6 +31,18 @@ absl::Cord AsField(int number, absl::Cord payload);
 
 // Copies every field into `message`.
 absl::Status Parse(const absl::Cord& wire, google::protobuf::MessageLite& message);
+
+// A message in two parts. `bulk` has the values of some of its top-level `bytes` fields, which are
+// equally long, end to end in the order of their numbers. `rest` has every other field.
+struct SplitMessage {
+  // Takes out those of `candidates` that are long enough to be worth it.
+  static SplitMessage Of(const absl::Cord& wire, uint32_t candidates);
+  absl::Cord Join() const;
+
+  absl::Cord rest;
+  uint32_t fields = 0;  // has bit N set for field N
+  absl::Cord bulk;
+};
 
 // The payloads of one received message. It keeps their memory alive.
 class Chunk {

@@ -19,7 +19,7 @@ inline constexpr uint32_t kRevision = 1;
 inline constexpr char kServiceName[] = "gpuferry.v1.GpuFerry";
 
 // "Upload" gives "/gpuferry.v1.GpuFerry/Upload".
-inline std::string MethodPath(const char* method) {
+inline std::string MethodPath(const std::string& method) {
   return std::string("/") + kServiceName + "/" + method;
 }
 

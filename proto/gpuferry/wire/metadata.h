@@ -25,6 +25,9 @@ inline constexpr char kQueueTrailer[] = "gpuferry-queue";
 // A trailer on the refusal of a program that cannot be computed piece by piece.
 inline constexpr char kWholeArraysTrailer[] = "gpuferry-whole-arrays";
 
+// A header with a time, for which the buffers and sessions of this call are to outlast idleness.
+inline constexpr char kTtlHeader[] = "gpuferry-ttl";
+
 // A trailer on a failed Evaluate: the number of its gpuferry.v1.ErrorKind.
 inline constexpr char kErrorKindTrailer[] = "gpuferry-error-kind";
 

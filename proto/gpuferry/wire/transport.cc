@@ -15,9 +15,8 @@ std::vector<std::pair<const char*, int>> TransportArguments() {
       {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, kMaxMessageBytes},
       {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, kMaxMessageBytes},
       // A fixed window: probing starts each connection slowly and lets its memory grow unbounded.
-      // What a waiting stream has sent ahead lies in memory, so a wider one slows a busy daemon.
       {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 2 * kMiB},
+      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWideWindowBytes},
       // Each end pings during calls, and tolerates pings four times as often as it sends them.
       {GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs},
       {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMs},

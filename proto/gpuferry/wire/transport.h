@@ -14,6 +14,9 @@ namespace gpuferry {
 inline constexpr uint64_t kMaxMessageBytes = 4 * kMiB;
 inline constexpr uint64_t kMaxInlineResultBytes = kMaxMessageBytes - 4 * kKiB;
 
+// How much of a gRPC stream may be on its way.
+inline constexpr int kWideWindowBytes = 8 * kMiB;
+
 // gRPC channel arguments for both ends: flow control and keepalive.
 std::vector<std::pair<const char*, int>> TransportArguments();
 

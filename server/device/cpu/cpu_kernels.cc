@@ -83,6 +83,20 @@ CpuKernel MakeCpuKernel(const BusyKernel& spec) {
   });
 }
 
+CpuKernel MakeCpuKernel(const CopyKernel& /*spec*/) {
+  return CpuKernel(
+      [](const KernelArgs& args) { std::copy_n(args.inputs[0], args.count, args.output); });
+}
+
+CpuKernel MakeCpuKernel(const ChaseKernel& /*spec*/) {
+  return CpuKernel([](const KernelArgs& args) {
+    const auto* chain = reinterpret_cast<const uint32_t*>(args.inputs[0]);
+    uint32_t at = 0;
+    for (uint64_t i = 0; i < args.count; ++i) at = chain[at];
+    if (args.count > 0) std::memcpy(args.output, &at, sizeof(at));
+  });
+}
+
 CpuKernel MakeCpuKernel(const ExpressionKernel& spec) {
   const Program& program = spec.program;
   const LoopOutput store = {LoopOutput::kStore, program.OutputType(),
@@ -99,6 +113,7 @@ CpuKernel MakeCpuKernel(const ExpressionKernel& spec) {
     }
   });
   kernel.max_elements = std::bit_floor(16 * kMiB / program.instructions.size());
+  kernel.operations = program.instructions.size();
   return kernel;
 }
 

@@ -14,6 +14,8 @@ struct CpuKernel final : Kernel {
 
 CpuKernel MakeCpuKernel(const FmaKernel& spec);
 CpuKernel MakeCpuKernel(const BusyKernel& spec);
+CpuKernel MakeCpuKernel(const CopyKernel& spec);
+CpuKernel MakeCpuKernel(const ChaseKernel& spec);
 CpuKernel MakeCpuKernel(const ExpressionKernel& spec);
 
 }  // namespace gpuferry::server

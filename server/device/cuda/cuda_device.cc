@@ -16,6 +16,7 @@
 #include "server/device/cuda/pcie_link.h"
 #include "server/device/cuda/routines/scan.h"
 #include "server/device/cuda/routines/sort.h"
+#include "server/device/numa.h"
 
 namespace gpuferry::server {
 namespace {
@@ -76,9 +77,7 @@ class CudaDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
   absl::Status health() const override { return context_.health(); }
 
-  PcieLink ReadLink() const override {
-    return ReadPcieLink("/sys/bus/pci/devices/" + info_.pci_address);
-  }
+  PcieLink ReadLink() const override { return ReadPcieLink(SysfsFolder()); }
 
   absl::StatusOr<std::unique_ptr<Memory>> AllocateDevice(uint64_t size) override {
     return Allocate(size, /*clear=*/true);
@@ -90,6 +89,7 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(uint64_t size) override {
     if (size == 0) return EmptyMemory();
+    const ScopedNumaAffinity near_the_gpu(numa_place_);
     void* data = nullptr;
     GF_RETURN_IF_ERROR(context_.Call(
         "pinning memory", [&] { return cudaHostAlloc(&data, size, cudaHostAllocMapped); }));
@@ -115,6 +115,10 @@ class CudaDevice final : public Device {
     return CudaStream::Create(context_, *runners_);
   }
 
+  absl::StatusOr<std::unique_ptr<Stream>> CreateBackgroundStream() override {
+    return CudaStream::Create(context_, *runners_, /*background=*/true);
+  }
+
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override {
     return CudaEvent::Create(context_);
   }
@@ -125,6 +129,8 @@ class CudaDevice final : public Device {
   }
 
  private:
+  std::string SysfsFolder() const { return "/sys/bus/pci/devices/" + info_.pci_address; }
+
   absl::StatusOr<std::unique_ptr<Memory>> Allocate(uint64_t size, bool clear) {
     if (size == 0) return EmptyMemory();
     cudaStream_t stream = allocator_->handle();
@@ -168,6 +174,18 @@ class CudaDevice final : public Device {
     });
   }
 
+  std::shared_ptr<const Kernel> MakeKernel(const CopyKernel& /*spec*/) {
+    return KernelOf([](const KernelArgs& args, cudaStream_t stream) {
+      return LaunchCopy(args.inputs[0], args.output, args.count, stream);
+    });
+  }
+
+  std::shared_ptr<const Kernel> MakeKernel(const ChaseKernel& /*spec*/) {
+    return KernelOf([](const KernelArgs& args, cudaStream_t stream) {
+      return LaunchChase(args.inputs[0], args.output, args.count, stream);
+    });
+  }
+
   std::shared_ptr<const Kernel> MakeKernel(const ExpressionKernel& spec) {
     return runners_->loops.MakeKernel(spec.program);
   }
@@ -194,6 +212,8 @@ class CudaDevice final : public Device {
              .pci_address = absl::AsciiStrToLower(address.data()),
              .memory_bytes = total,
              .spare_memory_bytes = free / 10 * 9};
+    numa_place_ = ReadNumaPlace(SysfsFolder());
+    if (numa_place_) info_.numa_node = numa_place_->node;
     return absl::OkStatus();
   }
 
@@ -207,8 +227,9 @@ class CudaDevice final : public Device {
             allocator_->Launch(*MakeKernel(FmaKernel{dtype}), {{data, data, data}, data, 1}));
       }
     }
-    GF_RETURN_IF_ERROR(
-        allocator_->Launch(*MakeKernel(BusyKernel{}), {{scratch->data()}, scratch->data(), 1}));
+    for (const auto& kernel :
+         {MakeKernel(BusyKernel{}), MakeKernel(CopyKernel{}), MakeKernel(ChaseKernel{})})
+      GF_RETURN_IF_ERROR(allocator_->Launch(*kernel, {{scratch->data()}, scratch->data(), 1}));
     cudaStream_t stream = allocator_->handle();
     GF_RETURN_IF_ERROR(runners_->loops.WarmUp(scratch->data(), stream));
     GF_RETURN_IF_ERROR(on_cuda::WarmUpScan(context_));
@@ -218,6 +239,7 @@ class CudaDevice final : public Device {
 
   CudaContext context_;
   DeviceInfo info_;
+  std::optional<NumaPlace> numa_place_;
   bool can_pin_ = false;
   bool has_pools_ = false;  // Many vGPUs have none.
   int architecture_ = 0;

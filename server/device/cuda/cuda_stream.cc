@@ -68,10 +68,12 @@ absl::StatusOr<absl::Duration> CudaEvent::Since(Event& start) {
 }
 
 absl::StatusOr<std::unique_ptr<CudaStream>> CudaStream::Create(CudaContext& context,
-                                                               CudaRunners& runners) {
+                                                               CudaRunners& runners,
+                                                               bool background) {
   cudaStream_t stream = nullptr;
-  GF_RETURN_IF_ERROR(
-      context.Call("creating a stream", cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking));
+  const int priority = background ? 0 : -1;  // CUDA's default is its lowest.
+  GF_RETURN_IF_ERROR(context.Call("creating a stream", cudaStreamCreateWithPriority, &stream,
+                                  cudaStreamNonBlocking, priority));
   return std::make_unique<CudaStream>(context, runners, stream);
 }
 

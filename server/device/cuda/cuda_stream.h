@@ -50,7 +50,8 @@ struct CudaRunners {
 class CudaStream final : public Stream {
  public:
   static absl::StatusOr<std::unique_ptr<CudaStream>> Create(CudaContext& context,
-                                                            CudaRunners& runners);
+                                                            CudaRunners& runners,
+                                                            bool background = false);
   CudaStream(CudaContext& context, CudaRunners& runners, cudaStream_t stream)
       : context_(context), runners_(runners), stream_(stream, {&context}) {}
 

@@ -53,7 +53,34 @@ __global__ void __launch_bounds__(kBlockThreads)
   while (i == 0 && Nanoseconds() - start < nanoseconds) __nanosleep(200);
 }
 
+__global__ void __launch_bounds__(kBlockThreads)
+    Copy(const uint8_t* in, uint8_t* out, uint64_t count) {
+  const uint64_t first = uint64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+  const uint64_t vectors = count / sizeof(uint4);
+  for (uint64_t i = first; i < vectors; i += uint64_t{gridDim.x} * kBlockThreads)
+    reinterpret_cast<uint4*>(out)[i] = reinterpret_cast<const uint4*>(in)[i];
+  if (const uint64_t tail = vectors * sizeof(uint4) + first; tail < count) out[tail] = in[tail];
+}
+
+__global__ void Chase(const uint32_t* chain, uint32_t* out, uint64_t count) {
+  uint32_t at = 0;
+  for (uint64_t i = 0; i < count; ++i) at = __ldcv(chain + at);
+  *out = at;
+}
+
 }  // namespace
+
+cudaError_t LaunchCopy(const void* in, void* out, uint64_t count, cudaStream_t stream) {
+  // They keep 512 KiB in flight, several times what the link holds.
+  const unsigned blocks = BlocksFor(count / sizeof(uint4) + 1, 128);
+  void* args[] = {&in, &out, &count};
+  return cudaLaunchKernel(Copy, dim3(blocks), dim3(kBlockThreads), args, 0, stream);
+}
+
+cudaError_t LaunchChase(const void* chain, void* out, uint64_t count, cudaStream_t stream) {
+  void* args[] = {&chain, &out, &count};
+  return cudaLaunchKernel(Chase, dim3(1), dim3(1), args, 0, stream);
+}
 
 cudaError_t LaunchBusy(const void* in, void* out, uint64_t count, uint64_t nanoseconds,
                        cudaStream_t stream) {

@@ -23,4 +23,8 @@ cudaError_t LaunchFma(const T* a, const T* b, const T* c, T* out, uint64_t count
 cudaError_t LaunchBusy(const void* in, void* out, uint64_t count, uint64_t nanoseconds,
                        cudaStream_t stream);
 
+// See CopyKernel and ChaseKernel. Both require count > 0.
+cudaError_t LaunchCopy(const void* in, void* out, uint64_t count, cudaStream_t stream);
+cudaError_t LaunchChase(const void* chain, void* out, uint64_t count, cudaStream_t stream);
+
 }  // namespace gpuferry::server

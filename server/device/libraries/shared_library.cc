@@ -13,7 +13,8 @@ absl::StatusOr<void*> SharedLibrary::FindSymbol(const std::string& name) {
   if (handle == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat(
         "this needs ", product_, ", and the daemon cannot load ", soname_, " (", dlerror(),
-        "); install the full package rather than the slim one, or put the library on its path"));
+        "); install the full package rather than the slim one, or the wheel with its extra `cuda`, "
+        "or put the library on its path"));
   }
   if (void* symbol = dlsym(handle, name.c_str())) return symbol;
   return absl::FailedPreconditionError(

@@ -14,19 +14,20 @@ namespace gpuferry::server {
 class BenchmarkTurn {
  public:
   // Waits a while for an earlier benchmark to end.
-  static absl::StatusOr<BenchmarkTurn> Take(Engine& engine, Interrupt interrupt);
+  static absl::StatusOr<BenchmarkTurn> Take(const Caller& caller);
 
-  // An error once the caller has gone or the time is up.
+  // An error once the caller has gone or the time is up. The time so far counts as its GPU time.
   absl::Status Check() const;
 
  private:
-  BenchmarkTurn(Budget::Share share, JobCounts::Open job, Interrupt interrupt)
-      : share_(std::move(share)), job_(std::move(job)), interrupt_(std::move(interrupt)) {}
+  BenchmarkTurn(Budget::Share share, JobCounts::Open job, const Caller& caller)
+      : share_(std::move(share)), job_(std::move(job)), caller_(&caller) {}
 
   Budget::Share share_;
   JobCounts::Open job_;
-  Interrupt interrupt_;
+  const Caller* caller_;
   Stopwatch watch_;
+  mutable Stopwatch since_check_;
 };
 
 // For the holder of the turn: notices other jobs that are open at any time after its construction.

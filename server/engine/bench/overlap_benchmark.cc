@@ -108,12 +108,41 @@ absl::StatusOr<std::vector<StepTimes>> Run(Engine& engine, const BenchmarkTurn& 
   return timeline;
 }
 
+// The median time that a copy in and a copy out take, with both directions kept busy.
+absl::StatusOr<double> TimeBothWays(Engine& engine, const BenchmarkTurn& turn, const Berth& filled,
+                                    const Berth& emptied) {
+  constexpr int kRounds = 5, kPairs = 4;
+  const uint64_t size = filled.device.memory->bytes().size();
+  GF_ASSIGN_OR_RETURN(const auto stream, engine.device().CreateStream());
+  GF_ASSIGN_OR_RETURN(const auto origin, engine.device().CreateEvent());
+  GF_RETURN_IF_ERROR(stream->Record(*origin));
+  GF_RETURN_IF_ERROR(origin->BlockUntilReached());
+  Pipeline pipeline(engine.lanes());
+  std::vector<absl::Duration> samples;
+  for (int round = 0; round < kRounds; ++round) {
+    GF_RETURN_IF_ERROR(turn.Check());
+    for (int pair = 0; pair < kPairs; ++pair) {
+      GF_RETURN_IF_ERROR(pipeline.Push({.in = {filled.device.data(), filled.in.data(), size}}));
+      GF_RETURN_IF_ERROR(pipeline.Push({.out = {emptied.out.data(), emptied.device.data(), size}}));
+    }
+    absl::Duration first = absl::InfiniteDuration(), last;
+    for (int i = 0; i < 2 * kPairs; ++i) {
+      GF_ASSIGN_OR_RETURN(const Pipeline::Landing landing, pipeline.BlockAndPop(origin.get()));
+      const StageTime& copy = landing.times[i % 2 == 0 ? kCopyIn : kCopyOut];
+      first = std::min(first, copy.start);
+      last = std::max(last, copy.start + copy.duration);
+    }
+    samples.push_back((last - first) / kPairs);
+  }
+  return Statistics::Of(std::move(samples)).median_ms;
+}
+
 }  // namespace
 
 absl::StatusOr<OverlapResult> MeasureOverlap(const Caller& caller, const OverlapPlan& plan) {
   GF_RETURN_IF_ERROR(CheckPlan(plan));
   Engine& engine = caller.engine;
-  GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(engine, caller.interrupt));
+  GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(caller));
   GF_ASSIGN_OR_RETURN(const auto kernel, engine.device().GetKernel(BusyKernel{plan.kernel_time}));
   std::vector<Berth> berths(std::min(plan.depth, plan.arrays));
   for (Berth& berth : berths) {
@@ -127,9 +156,12 @@ absl::StatusOr<OverlapResult> MeasureOverlap(const Caller& caller, const Overlap
     return Run(engine, turn, *kernel, used, arrays, result.verified);
   };
   GF_RETURN_IF_ERROR(run(berths, berths.size()).status());  // warms up
-  for (const Berth& berth : berths) std::ranges::fill(berth.out.memory->bytes(), std::byte{0});
 
   const TrafficWatch traffic(engine);
+  if (berths.size() > 1 && engine.device().info().backend != "cpu") {
+    GF_ASSIGN_OR_RETURN(result.both_ways_ms, TimeBothWays(engine, turn, berths[0], berths[1]));
+  }
+  for (const Berth& berth : berths) std::ranges::fill(berth.out.memory->bytes(), std::byte{0});
   GF_ASSIGN_OR_RETURN(result.serial, run(std::span(berths).first(1), plan.arrays));
   GF_ASSIGN_OR_RETURN(result.pipelined, run(berths, plan.arrays));
   result.disturbed = traffic.disturbed();

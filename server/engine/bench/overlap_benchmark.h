@@ -4,6 +4,7 @@
 // the terms.
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "server/engine/engine.h"
@@ -21,6 +22,7 @@ struct OverlapResult {
   // One entry for each array. Times count from the start of that run's first copy.
   std::vector<StepTimes> serial;
   std::vector<StepTimes> pipelined;
+  std::optional<double> both_ways_ms;
   bool verified = true;
   bool disturbed = false;
 };

@@ -17,6 +17,18 @@ namespace {
 // the time it takes to queue them is not measured.
 constexpr absl::Duration kHoldTime = absl::Microseconds(100);
 
+// Under Mover::kAgainstTraffic, this many copies go the other way, to outlast the timed one.
+constexpr int kOpposingCopies = 3;
+// Odd, so that a chain that goes round several times does not end where it began.
+constexpr uint32_t kChasedReads = 2001;
+
+// What makes a copy to or from the device.
+enum class Mover { kCopyEngine, kKernel, kAgainstTraffic };
+
+bool WantsProbes(const TransferPlan& plan) {
+  return plan.with_probes && std::ranges::count(plan.host_memory, HostMemory::kPinned) > 0;
+}
+
 uint64_t CopiesIn(Direction direction) {
   return direction == Direction::kRoundTrip || direction == Direction::kBothWays ? 2 : 1;
 }
@@ -57,7 +69,8 @@ class Rig {
     Allocator& allocator = engine_.allocator();
     GF_ASSIGN_OR_RETURN(device_source_, allocator.Allocate(account, Placement::kDevice, size));
     GF_ASSIGN_OR_RETURN(device_target_, allocator.Allocate(account, Placement::kDevice, size));
-    GF_ASSIGN_OR_RETURN(scratch_, allocator.Allocate(account, Placement::kDevice, 1));
+    GF_ASSIGN_OR_RETURN(scratch_,
+                        allocator.Allocate(account, Placement::kDevice, sizeof(uint32_t)));
     for (const HostMemory kind : plan.host_memory) {
       const Placement placement =
           kind == HostMemory::kPinned ? Placement::kPinned : Placement::kPageable;
@@ -69,6 +82,8 @@ class Rig {
     }
     Device& device = engine_.device();
     GF_ASSIGN_OR_RETURN(hold_, device.GetKernel(BusyKernel{kHoldTime}));
+    GF_ASSIGN_OR_RETURN(copy_, device.GetKernel(CopyKernel{}));
+    GF_ASSIGN_OR_RETURN(chase_, device.GetKernel(ChaseKernel{}));
     GF_ASSIGN_OR_RETURN(main_, device.CreateStream());
     GF_ASSIGN_OR_RETURN(side_, device.CreateStream());
     for (auto* event : {&start_, &joined_, &end_}) {
@@ -78,9 +93,10 @@ class Rig {
   }
 
   absl::StatusOr<TransferResult> Measure(Direction direction, HostMemory kind, uint64_t size,
-                                         const Repeats& repeats, PcieLink& link) {
+                                         const Repeats& repeats, Mover mover = Mover::kCopyEngine) {
     const HostPair& host = kind == HostMemory::kNone ? hosts_.begin()->second : hosts_.at(kind);
     direction_ = direction;
+    mover_ = mover;
     size_ = size;
     host_source_ = host.source.data();
     host_target_ = host.target.data();
@@ -90,18 +106,38 @@ class Rig {
     TransferResult result = {direction, kind, size * CopiesIn(direction)};
     GF_ASSIGN_OR_RETURN(result.time, repeats.Run([&]() -> absl::StatusOr<absl::Duration> {
       GF_RETURN_IF_ERROR(turn_.Check());
-      return kind == HostMemory::kPageable ? TimeByHost() : TimeByEvents();
+      return kind == HostMemory::kPageable ? TimeByHost()
+                                           : TimeByEvents([this] { return Enqueue(); });
     }));
     result.disturbed = traffic.disturbed();
     GF_ASSIGN_OR_RETURN(result.verified, Verify());
-
-    // An idle GPU lowers its link's speed, so read that with a copy under way.
-    if (direction != Direction::kDeviceToDevice && kind == hosts_.begin()->first) {
-      GF_RETURN_IF_ERROR(main_->Copy(device_target_.data(), host_source_, size));
-      link = engine_.device().ReadLink();
-      GF_RETURN_IF_ERROR(main_->BlockUntilDone());
-    }
     return result;
+  }
+
+  // An idle GPU lowers its link's speed, so this reads it with a copy like the last under way.
+  absl::StatusOr<PcieLink> ReadBusyLink() {
+    GF_RETURN_IF_ERROR(main_->Copy(device_target_.data(), host_source_, size_));
+    const PcieLink link = engine_.device().ReadLink();
+    GF_RETURN_IF_ERROR(main_->BlockUntilDone());
+    return link;
+  }
+
+  absl::StatusOr<LinkProbes> Probe(uint64_t size, Repeats repeats) {
+    // They come on top of what was asked for, and must not push that over a limit.
+    if (repeats.iterations) repeats.iterations = std::min(*repeats.iterations, 30U);
+    repeats.warmup = std::min(repeats.warmup, 3U);
+    const auto measure = [&](Direction direction, Mover mover) {
+      return Measure(direction, HostMemory::kPinned, size, repeats, mover);
+    };
+    LinkProbes all;
+    GF_ASSIGN_OR_RETURN(all.kernel_to_device, measure(Direction::kToDevice, Mover::kKernel));
+    GF_ASSIGN_OR_RETURN(all.kernel_from_device, measure(Direction::kFromDevice, Mover::kKernel));
+    GF_ASSIGN_OR_RETURN(all.duplex_to_device,
+                        measure(Direction::kToDevice, Mover::kAgainstTraffic));
+    GF_ASSIGN_OR_RETURN(all.duplex_from_device,
+                        measure(Direction::kFromDevice, Mover::kAgainstTraffic));
+    GF_ASSIGN_OR_RETURN(all.host_read, MeasureHostRead(repeats));
+    return all;
   }
 
  private:
@@ -118,12 +154,52 @@ class Rig {
     return main_->BlockUntilDone();
   }
 
+  absl::StatusOr<TransferResult> MeasureHostRead(const Repeats& repeats) {
+    GF_ASSIGN_OR_RETURN(chain_, engine_.pool().Acquire([this] { return turn_.Check(); }));
+    // One word of each 128 bytes, in an order that no prefetcher follows.
+    constexpr uint32_t kStride = 32;
+    const std::span words(reinterpret_cast<uint32_t*>(chain_.pinned()),
+                          engine_.pool().slot_bytes() / sizeof(uint32_t));
+    uint32_t at = 0;
+    for (uint32_t read = 0; read < kChasedReads; ++read)
+      at = words[at] = (at * 1'664'525 + 12'345 * kStride) % words.size();
+
+    const TrafficWatch traffic(engine_);
+    TransferResult result = {Direction::kToDevice, HostMemory::kPinned};
+    GF_ASSIGN_OR_RETURN(result.time, repeats.Run([&]() -> absl::StatusOr<absl::Duration> {
+      GF_RETURN_IF_ERROR(turn_.Check());
+      GF_ASSIGN_OR_RETURN(const absl::Duration all, TimeByEvents([&] {
+                            return main_->Launch(
+                                *chase_, {{chain_.pinned()}, scratch_.data(), kChasedReads});
+                          }));
+      return all / kChasedReads;
+    }));
+    result.disturbed = traffic.disturbed();
+    GF_RETURN_IF_ERROR(main_->Copy(chain_.pinned(), scratch_.data(), sizeof(at)));
+    GF_RETURN_IF_ERROR(main_->BlockUntilDone());
+    result.verified = words[0] == at;
+    chain_ = {};
+    return result;
+  }
+
+  absl::Status EnqueueOneWay(Step::Copy timed, Step::Copy opposing) {
+    if (mover_ == Mover::kKernel) return main_->Launch(*copy_, {{timed.from}, timed.to, size_});
+    GF_RETURN_IF_ERROR(main_->Copy(timed.to, timed.from, size_));
+    if (mover_ == Mover::kCopyEngine) return absl::OkStatus();
+    GF_RETURN_IF_ERROR(side_->WaitFor(*start_));
+    for (int i = 0; i < kOpposingCopies; ++i)
+      GF_RETURN_IF_ERROR(side_->Copy(opposing.to, opposing.from, size_));
+    return absl::OkStatus();
+  }
+
   absl::Status Enqueue() {
+    const Step::Copy in = {device_target_.data(), host_source_};
+    const Step::Copy out = {host_target_, device_source_.data()};
     switch (direction_) {
       case Direction::kToDevice:
-        return main_->Copy(device_target_.data(), host_source_, size_);
+        return EnqueueOneWay(in, out);
       case Direction::kFromDevice:
-        return main_->Copy(host_target_, device_source_.data(), size_);
+        return EnqueueOneWay(out, in);
       case Direction::kRoundTrip:
         GF_RETURN_IF_ERROR(main_->Copy(device_target_.data(), host_source_, size_));
         return main_->Copy(host_target_, device_target_.data(), size_);
@@ -139,12 +215,13 @@ class Rig {
     return main_->Copy(device_target_.data(), device_source_.data(), size_);
   }
 
-  absl::StatusOr<absl::Duration> TimeByEvents() {
+  absl::StatusOr<absl::Duration> TimeByEvents(absl::FunctionRef<absl::Status()> enqueue) {
     GF_RETURN_IF_ERROR(main_->Launch(*hold_, {{scratch_.data()}, scratch_.data(), 1}));
     GF_RETURN_IF_ERROR(main_->Record(*start_));
-    GF_RETURN_IF_ERROR(Enqueue());
+    GF_RETURN_IF_ERROR(enqueue());
     GF_RETURN_IF_ERROR(main_->Record(*end_));
     GF_RETURN_IF_ERROR(end_->BlockUntilReached());
+    if (mover_ == Mover::kAgainstTraffic) GF_RETURN_IF_ERROR(side_->BlockUntilDone());
     return end_->Since(*start_);
   }
 
@@ -161,8 +238,8 @@ class Rig {
     if (direction_ != Direction::kToDevice && direction_ != Direction::kDeviceToDevice) {
       if (!arrived()) return false;
       if (direction_ != Direction::kBothWays) return true;
-      std::memset(host_target_, 0, size_);
     }
+    std::memset(host_target_, 0, size_);
     GF_RETURN_IF_ERROR(main_->Copy(host_target_, device_target_.data(), size_));
     GF_RETURN_IF_ERROR(main_->BlockUntilDone());
     return arrived();
@@ -172,12 +249,14 @@ class Rig {
   const BenchmarkTurn& turn_;
   std::map<HostMemory, HostPair> hosts_;
   Allocation device_source_, device_target_, scratch_;
-  std::shared_ptr<const Kernel> hold_;
+  Slot chain_;
+  std::shared_ptr<const Kernel> hold_, copy_, chase_;
   std::unique_ptr<Stream> main_, side_;
   std::unique_ptr<Event> start_, joined_, end_;
 
   // The measurement under way.
   Direction direction_ = Direction::kToDevice;
+  Mover mover_ = Mover::kCopyEngine;
   uint64_t size_ = 0;
   std::byte* host_source_ = nullptr;
   std::byte* host_target_ = nullptr;
@@ -203,20 +282,25 @@ absl::Status MeasureTransfers(const Caller& caller, const TransferPlan& plan,
                               const std::function<void(const SizeResult&)>& report) {
   GF_RETURN_IF_ERROR(CheckPlan(plan));
   Engine& engine = caller.engine;
-  GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(engine, caller.interrupt));
+  GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(caller));
   Rig rig(engine, turn);
   GF_RETURN_IF_ERROR(Annotate(rig.Prepare(caller.account, plan),
                               "the benchmark needs twice its largest size on the device, and again "
                               "for each kind of host memory"));
-  for (const uint64_t size : plan.sizes) {
+  for (const uint64_t& size : plan.sizes) {
     SizeResult result = {size};
     for (const Direction direction : plan.directions) {
       for (const HostMemory kind : KindsFor(plan, direction)) {
-        GF_ASSIGN_OR_RETURN(TransferResult one,
-                            rig.Measure(direction, kind, size, plan.repeats, result.link));
+        GF_ASSIGN_OR_RETURN(TransferResult one, rig.Measure(direction, kind, size, plan.repeats));
+        if (kind == plan.host_memory.front()) {
+          GF_ASSIGN_OR_RETURN(result.link, rig.ReadBusyLink());
+        }
         result.results.push_back(one);
         NoteLinkSpeed(engine, one);
       }
+    }
+    if (WantsProbes(plan) && &size == &*std::ranges::max_element(plan.sizes)) {
+      GF_ASSIGN_OR_RETURN(result.probes, rig.Probe(size, plan.repeats));
     }
     report(result);
   }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "gpuferry/measuring.h"
@@ -20,6 +21,7 @@ struct TransferPlan {
   std::vector<Direction> directions;
   std::vector<HostMemory> host_memory;
   Repeats repeats;
+  bool with_probes = false;
 };
 
 struct TransferResult {
@@ -31,10 +33,17 @@ struct TransferResult {
   bool disturbed = false;
 };
 
+struct LinkProbes {
+  TransferResult kernel_to_device, kernel_from_device;
+  TransferResult duplex_to_device, duplex_from_device;
+  TransferResult host_read;
+};
+
 struct SizeResult {
   uint64_t size = 0;
   std::vector<TransferResult> results;
   PcieLink link;
+  std::optional<LinkProbes> probes;
 };
 
 // Calls `report` as each size finishes.

@@ -31,6 +31,17 @@ bool OverLink(std::span<const Source> sources, const Target& target) {
   return (memory != nullptr && memory->on_host) || std::ranges::any_of(sources, &Source::on_host);
 }
 
+// Of one element, as GpuScheduler counts it.
+double WorkPerElement(const Kernel& kernel, std::span<const Source> sources, const Target& target) {
+  const auto cost = [](const auto& operand) {
+    return operand.element_size * (operand.on_host ? GpuScheduler::kLinkByteWork : 1);
+  };
+  const auto* memory = std::get_if<ToMemory>(&target);
+  uint64_t work = kernel.operations + (memory != nullptr ? cost(*memory) : 0);
+  for (const Source& source : sources) work += cost(source);
+  return static_cast<double>(work);
+}
+
 }  // namespace
 
 Job::Job(const Caller& caller)
@@ -38,6 +49,7 @@ Job::Job(const Caller& caller)
       account_(caller.account),
       counted_(engine_.jobs().Start()),
       interrupt_(caller.interrupt),
+      turn_(engine_.gpu_scheduler(), account_),
       pipeline_(engine_.lanes()) {}
 
 absl::StatusOr<const Buffer*> Job::Open(std::string_view buffer_id) {
@@ -59,6 +71,11 @@ absl::StatusOr<const Kernel*> Job::GetKernel(const Program& program) {
 }
 
 absl::Status Job::CopyIn(ByteReader& from, std::byte* to) {
+  if (std::shared_ptr<const Slot> filled = SlotHolding(from)) {
+    GF_RETURN_IF_ERROR(MakeRoom());
+    const std::span bytes = from.Next(from.remaining());
+    return pipeline_.Push({.in = {to, bytes.data(), bytes.size()}}, {.adopted = std::move(filled)});
+  }
   while (from.remaining() > 0) {
     GF_ASSIGN_OR_RETURN(Slot slot, AcquireSlot());
     const uint64_t size = std::min(from.remaining(), engine_.pool().slot_bytes());
@@ -104,21 +121,37 @@ absl::Status Job::Compute(const Kernel& kernel, std::span<Source> sources, Targe
     most = std::min(most, room / per_element / kAlignment * kAlignment);
   }
   for (uint64_t done = 0; done < count; done += most) {
-    GF_RETURN_IF_ERROR(ComputeStep(kernel, sources, target, std::min(most, count - done), scalars));
+    const uint64_t step = std::min(most, count - done);
+    // What goes through slots is held back by its client, and leaves the device nearly idle.
+    if (per_element == 0) {
+      GF_RETURN_IF_ERROR(
+          TakeTurnIfHeavy(static_cast<double>(step) * WorkPerElement(kernel, sources, target)));
+    }
+    GF_RETURN_IF_ERROR(ComputeStep(kernel, sources, target, step, scalars));
   }
   return absl::OkStatus();
 }
 
+absl::Status Job::TakeTurnIfHeavy(double work) {
+  if (turn_.held() ? !turn_.IsOver() : !turn_.IsNeededFor(work)) return absl::OkStatus();
+  GF_RETURN_IF_ERROR(Drain());
+  const Stopwatch watch;
+  GF_RETURN_IF_ERROR(turn_.Take(interrupt_));
+  timing_.wait += watch.elapsed();
+  return absl::OkStatus();
+}
+
 // All staged operands and the result share one slot, so a step never waits for a second one.
+// Operands in the adopted slot stay there.
 absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, Target& target,
                               uint64_t count, std::span<const uint64_t> scalars) {
   const uint64_t padded = (count + kAlignment - 1) / kAlignment * kAlignment;
   const uint64_t slot_bytes = padded * SlotBytesPerElement(sources, target);
   const bool direct = slot_bytes <= kDirectBytes;
-  Cargo cargo;
+  Cargo cargo = {.adopted = direct ? nullptr : SlotHolding(sources, count)};
   std::byte* pinned = nullptr;
   std::byte* operands = nullptr;
-  if (slot_bytes == 0 && !std::holds_alternative<ToPartials>(target)) {
+  if ((slot_bytes == 0 || cargo.adopted) && std::holds_alternative<ToMemory>(target)) {
     GF_RETURN_IF_ERROR(MakeRoom());
   } else {
     GF_ASSIGN_OR_RETURN(cargo.slot, AcquireSlot());
@@ -129,9 +162,16 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
   Step step = {
       .kernel = &kernel,
       .args = {.count = count, .over_link = OverLink(sources, target), .scalars = scalars}};
+  step.heavy = turn_.held();
   uint64_t used = 0;
   for (Source& source : sources) {
-    if (source.staged != nullptr) {
+    if (source.staged != nullptr && cargo.adopted) {
+      const Slot& filled = *cargo.adopted;
+      const std::span bytes = source.staged->Next(count * source.element_size);
+      const uint64_t offset = bytes.data() - filled.pinned();
+      step.args.inputs.push_back(filled.twin() + offset);
+      step.in = {filled.twin(), filled.pinned(), std::max(step.in.size, offset + bytes.size())};
+    } else if (source.staged != nullptr) {
       Stage(*source.staged, pinned + used, count * source.element_size);
       step.args.inputs.push_back(operands + used);
       used += padded * source.element_size;
@@ -141,7 +181,7 @@ absl::Status Job::ComputeStep(const Kernel& kernel, std::span<Source> sources, T
       if (source.shared) engine_.meters().shared_bytes_in += count * source.element_size;
     }
   }
-  if (!direct) step.in = {operands, pinned, used};
+  if (!direct && !cargo.adopted) step.in = {operands, pinned, used};
 
   if (const auto* partials = std::get_if<ToPartials>(&target)) {
     step.args.output = pinned + used;  // They are too few to be worth a copy.
@@ -167,6 +207,7 @@ void Job::Then(std::function<void()> action) {
 
 absl::Status Job::Drain() {
   while (pipeline_.in_flight() > 0) GF_RETURN_IF_ERROR(Retire());
+  turn_.Release();
   return absl::OkStatus();
 }
 
@@ -175,6 +216,27 @@ Timing Job::timing() const {
   timing.backend = engine_.device().info().backend;
   timing.total = watch_.elapsed();
   return timing;
+}
+
+std::shared_ptr<const Slot> Job::SlotHolding(const ByteReader& from) const {
+  std::shared_ptr<const Slot> filled = adopted_.lock();
+  if (!filled || from.remaining() == 0 || from.Peek().size() < from.remaining()) return nullptr;
+  const uint64_t offset = reinterpret_cast<uintptr_t>(from.Peek().data()) -
+                          reinterpret_cast<uintptr_t>(filled->pinned());
+  return offset < engine_.pool().slot_bytes() ? filled : nullptr;
+}
+
+std::shared_ptr<const Slot> Job::SlotHolding(std::span<const Source> sources,
+                                             uint64_t count) const {
+  std::shared_ptr<const Slot> filled;
+  for (const Source& source : sources) {
+    if (source.staged == nullptr) continue;
+    filled = SlotHolding(*source.staged);
+    if (!filled || source.staged->remaining() != count * source.element_size ||
+        (source.staged->Peek().data() - filled->pinned()) % (kAlignment * source.element_size) != 0)
+      return nullptr;
+  }
+  return filled;
 }
 
 absl::Status Job::MakeRoom() {
@@ -205,10 +267,12 @@ void Job::Stage(ByteReader& from, std::byte* to, uint64_t size) {
 }
 
 absl::Status Job::Retire() {
+  const GpuScheduler::Turn::Working working(turn_);
   GF_ASSIGN_OR_RETURN(Pipeline::Landing landing, pipeline_.BlockAndPop());
   auto& [times, cargo] = landing;
   timing_.copy_in += times[kCopyIn].duration;
   timing_.kernel += times[kKernel].duration;
+  if (!turn_.held()) account_.AddGpuTime(times[kKernel].duration);
   timing_.copy_out += times[kCopyOut].duration;
   if (cargo.sink != nullptr) {
     const Stopwatch watch;

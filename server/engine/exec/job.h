@@ -69,6 +69,10 @@ class Job {
   // From the cache.
   absl::StatusOr<const Kernel*> GetKernel(const Program& program);
 
+  // Input that lies in `filled`, a lent slot, then goes to the device from there. The slot is kept
+  // only by the steps that read it.
+  void Adopt(const std::shared_ptr<const Slot>& filled) { adopted_ = filled; }
+
   absl::Status CopyIn(ByteReader& from, std::byte* to);
   absl::Status CopyOut(const std::byte* from, uint64_t size, const Sink& sink);
   // Between buffers. `outward` says that it goes from the device to the host.
@@ -92,19 +96,26 @@ class Job {
  private:
   absl::Status ComputeStep(const Kernel& kernel, std::span<Source> sources, Target& target,
                            uint64_t count, std::span<const uint64_t> scalars);
+  // The adopted slot, if all that is left of `from` lies in it.
+  std::shared_ptr<const Slot> SlotHolding(const ByteReader& from) const;
+  // Likewise, if each staged source lies there, aligned, and has just `count` elements left.
+  std::shared_ptr<const Slot> SlotHolding(std::span<const Source> sources, uint64_t count) const;
+  absl::Status TakeTurnIfHeavy(double work);
   absl::Status MakeRoom();
   absl::StatusOr<Slot> AcquireSlot();
   void Stage(ByteReader& from, std::byte* to, uint64_t size);
   absl::Status Retire();
 
   Engine& engine_;
-  const Account& account_;
+  Account& account_;
   const JobCounts::Open counted_;
   const Interrupt interrupt_;
   const Stopwatch watch_;
   Timing timing_;
   bool begun_ = false;  // whether the next step asks the interrupt
   std::vector<std::shared_ptr<const void>> held_;
+  std::weak_ptr<const Slot> adopted_;
+  GpuScheduler::Turn turn_;
   Pipeline pipeline_;  // last, so that it drains before the buffers go
 };
 

@@ -21,6 +21,13 @@ absl::StatusOr<std::unique_ptr<Event>> Lane::Record(Device& device, Stream& stre
   return event;
 }
 
+absl::StatusOr<Stream*> Lane::Background(Device& device) {
+  if (!background) {
+    GF_ASSIGN_OR_RETURN(background, device.CreateBackgroundStream());
+  }
+  return background.get();
+}
+
 absl::StatusOr<std::unique_ptr<Lane>> LanePool::Take() {
   if (const absl::MutexLock lock(mutex_); !idle_.empty()) {
     std::unique_ptr<Lane> lane = std::move(idle_.back());
@@ -44,6 +51,7 @@ Pipeline::~Pipeline() {
   // A step that failed halfway is still in `flights_`, so its queued stages are waited for too.
   if (!flights_.empty()) {
     for (const auto& stream : lane_->streams) stream->BlockUntilDone().IgnoreError();
+    if (lane_->background) lane_->background->BlockUntilDone().IgnoreError();
   }
   lanes_.Return(std::move(lane_));
 }
@@ -60,7 +68,10 @@ absl::Status Pipeline::Push(const Step& step, Cargo cargo) {
 }
 
 absl::Status Pipeline::Enqueue(Stage stage, const Step& step, Flight& flight) {
-  Stream& stream = *lane_->streams[stage];
+  GF_ASSIGN_OR_RETURN(Stream* const chosen, stage == kKernel && step.heavy
+                                                ? lane_->Background(lanes_.device())
+                                                : lane_->streams[stage].get());
+  Stream& stream = *chosen;
   if (flight.last != nullptr) GF_RETURN_IF_ERROR(stream.WaitFor(*flight.last));
   GF_ASSIGN_OR_RETURN(flight.start[stage], lane_->Record(lanes_.device(), stream));
   const Step::Copy& copy = stage == kCopyIn ? step.in : step.out;

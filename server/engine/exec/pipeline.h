@@ -30,6 +30,7 @@ struct Step {
   const Kernel* kernel = nullptr;
   KernelArgs args;
   Copy out;
+  bool heavy = false;  // Its kernel lets those of light work pass.
 };
 
 // Receives results in order, and must not block. `bytes` lie in `slot`; to use them after
@@ -42,6 +43,7 @@ struct Cargo {
   std::span<const std::byte> result;
   const Sink* sink = nullptr;
   std::vector<std::function<void()>> actions;
+  std::shared_ptr<const Slot> adopted;  // that the inputs were received into
 };
 
 // When a stage ran and for how long, by device events.
@@ -54,8 +56,11 @@ using StepTimes = std::array<StageTime, kStageCount>;
 // A stream for each stage, and spare events.
 struct Lane {
   absl::StatusOr<std::unique_ptr<Event>> Record(Device& device, Stream& stream);
+  // For heavy kernels. It is made on first use.
+  absl::StatusOr<Stream*> Background(Device& device);
 
   std::array<std::unique_ptr<Stream>, kStageCount> streams;
+  std::unique_ptr<Stream> background;
   std::vector<std::unique_ptr<Event>> events;
 };
 

@@ -60,8 +60,8 @@ absl::StatusOr<Allocation> Allocator::Make(Account& account, Budget& budget, uin
   if (!own_share && own.limit() != Quota::kNone) {
     return absl::ResourceExhaustedError(
         absl::StrCat(context(), ": ", account.Title(), " holds ", FormatBytes(own.used()),
-                     " of its limit of ", FormatBytes(own.limit()), " (the daemon's --identity-",
-                     flag, "); ", Remedy(own, charge, own.used())));
+                     " of its limit of ", FormatBytes(own.limit()), " ", account.OriginOf(flag),
+                     "; ", Remedy(own, charge, own.used())));
   }
   std::optional<Budget::Share> share = own_share ? budget.TryTake(charge) : std::nullopt;
   if (!share) {

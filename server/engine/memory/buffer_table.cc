@@ -43,6 +43,10 @@ absl::Status Buffer::CheckRange(uint64_t offset, uint64_t length) const {
                                             " end past the buffer, which has ", size(), " bytes"));
 }
 
+void Buffer::ExtendTtl(absl::Duration ttl) const {
+  asked_ttl_nanoseconds = std::max(asked_ttl_nanoseconds.load(), absl::ToInt64Nanoseconds(ttl));
+}
+
 BufferTable::BufferTable(Allocator& allocator, absl::Duration ttl)
     : allocator_(allocator),
       ttl_(ttl),
@@ -107,8 +111,8 @@ absl::StatusOr<std::shared_ptr<Buffer>> BufferTable::NewBuffer(Account& account,
   std::optional<Budget::Share> own_count = account.buffers.TryTake(1);
   if (!own_count) {
     return absl::ResourceExhaustedError(
-        absl::StrCat(account.Title(), " holds its limit of ", account.buffers.limit(),
-                     " buffers (the daemon's --identity-max-buffers); free some"));
+        absl::StrCat(account.Title(), " holds its limit of ", account.buffers.limit(), " buffers ",
+                     account.OriginOf("max-buffers"), "; free some"));
   }
   std::optional<Budget::Share> count = count_.TryTake(1);
   if (!count) {
@@ -120,6 +124,7 @@ absl::StatusOr<std::shared_ptr<Buffer>> BufferTable::NewBuffer(Account& account,
   buffer->id = id_prefix_ + RandomToken(kSecretBytes);
   buffer->spec = spec;
   buffer->account = &account;
+  buffer->evictions = account.evictions;
   buffer->account_count = *std::move(own_count);
   buffer->count = *std::move(count);
   buffer->kind = kind;
@@ -197,15 +202,24 @@ BufferInfo BufferTable::Describe(const Buffer& buffer) const {
   return {.id = buffer.id,
           .spec = buffer.spec,
           .size_bytes = buffer.size(),
-          .expires_in = ttl_,
+          .expires_in = TtlOf(buffer),
           .kind = buffer.kind};
+}
+
+absl::Duration BufferTable::TtlOf(const Buffer& buffer) const {
+  return std::max(ttl_, absl::Nanoseconds(buffer.asked_ttl_nanoseconds.load()));
+}
+
+// Nobody can list a pending buffer, so one that was abandoned must not stay for long.
+absl::Duration BufferTable::TimeLeft(const Entry& entry) const {
+  return (entry.pending ? ttl_ : TtlOf(*entry.buffer)) - IdleTime(*entry.buffer);
 }
 
 BufferInfo BufferTable::DescribeEntry(const Entry& entry) const {
   BufferInfo info = Describe(*entry.buffer);
   info.pending = entry.pending.has_value();
   if (CanExpire(entry.buffer)) {
-    info.expires_in = std::max(ttl_ - IdleTime(*entry.buffer), absl::ZeroDuration());
+    info.expires_in = std::max(TimeLeft(entry), absl::ZeroDuration());
   }
   return info;
 }
@@ -234,11 +248,13 @@ absl::StatusOr<BufferTable::Page> BufferTable::List(const Account& account, uint
   return page;
 }
 
-bool BufferTable::Renew(const Account& account, std::string_view id) {
+bool BufferTable::Renew(const Account& account, std::string_view id, absl::Duration ttl) {
   const absl::MutexLock lock(mutex_);
   const absl::StatusOr<const Entry*> entry = Find(account, id);
-  if (entry.ok()) Touch(*(*entry)->buffer);
-  return entry.ok();
+  if (!entry.ok()) return false;
+  Touch(*(*entry)->buffer);
+  (*entry)->buffer->ExtendTtl(ttl);
+  return true;
 }
 
 absl::Status BufferTable::Free(const Account& account, std::string_view id,
@@ -263,6 +279,16 @@ void BufferTable::FreeOwnedBy(std::string_view owner) {
     }
   }
   for (const BufferRef& buffer : orphans_) Remove(buffer->id);
+}
+
+void BufferTable::FreeEvicted(const Account& account) {
+  std::vector<BufferRef> removed;
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [id, entry] : entries_) {
+    if (entry.buffer->account == &account && entry.buffer->evictions < account.evictions)
+      removed.push_back(entry.buffer);
+  }
+  for (const BufferRef& buffer : removed) Remove(buffer->id);
 }
 
 std::optional<uint64_t> BufferTable::DropOrphan() {
@@ -291,6 +317,7 @@ absl::Status BufferTable::NotFound(const Account& account, std::string_view id) 
   } else if (!id.starts_with(id_prefix_)) {
     why = "it is from another daemon, or was lost when this one restarted";
   } else if (!account.name.empty()) {
+    why += account.evictions > 0 ? ", or an admin's eviction took it" : "";
     why += ", or does not belong to " + account.Title();
   }
   return absl::NotFoundError(absl::StrCat("no buffer ", Quote(id), ": ", why));
@@ -316,7 +343,7 @@ void BufferTable::ExpireUntilStopped() {
     if (since_scan.elapsed() < period) continue;
     since_scan = Stopwatch();
     for (const auto& [id, entry] : entries_) {
-      if (CanExpire(entry.buffer) && IdleTime(*entry.buffer) >= ttl_) {
+      if (CanExpire(entry.buffer) && TimeLeft(entry) <= absl::ZeroDuration()) {
         expired.push_back(entry.buffer);
       }
     }

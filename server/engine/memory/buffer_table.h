@@ -34,16 +34,21 @@ struct Buffer : std::enable_shared_from_this<Buffer> {
   // Checks that `length` bytes from `offset` lie inside.
   absl::Status CheckRange(uint64_t offset, uint64_t length) const;
 
+  // Lets it outlast this much idleness, if that is more than it would.
+  void ExtendTtl(absl::Duration ttl) const;
+
   std::string id;
   ArraySpec spec;
   MemoryKind kind = MemoryKind::kDevice;
   const Account* account = nullptr;
+  uint64_t evictions = 0;       // of the account, when it was made
   std::string owner;            // of a shared buffer: its local session
   Budget::Share account_count;  // the last share to go, as it keeps the account from being dropped
   Budget::Share count;
   Budget::Share shared_count;
   Allocation allocation;
   mutable std::atomic<std::chrono::steady_clock::time_point> last_used;
+  mutable std::atomic<int64_t> asked_ttl_nanoseconds = 0;
   mutable std::atomic<bool> discarded = false;  // removed while it was pending
   mutable std::atomic<bool> given_up = false;   // freed by its owner
 };
@@ -90,11 +95,15 @@ class BufferTable {
   BufferInfo Describe(const Buffer& buffer) const;
   absl::StatusOr<Page> List(const Account& account, uint32_t page_size,
                             std::string_view token) const;
-  bool Renew(const Account& account, std::string_view id);
+  bool Renew(const Account& account, std::string_view id, absl::Duration ttl = {});
   absl::Status Free(const Account& account, std::string_view id, std::string_view owner = {});
   // Does not wait for the memory to be released.
   void FreeOwnedBy(std::string_view owner);
+  // Those from before its last eviction. A client keeps the bytes of shared ones that it has
+  // mapped.
+  void FreeEvicted(const Account& account);
 
+  // Of a buffer for which nobody has asked for more.
   absl::Duration ttl() const { return ttl_; }
   // Differs from one start of the daemon to the next.
   const std::string& id_prefix() const { return id_prefix_; }
@@ -113,6 +122,8 @@ class BufferTable {
   absl::StatusOr<const Entry*> Find(const Account& account, std::string_view id) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status NotFound(const Account& account, std::string_view id) const;
+  absl::Duration TtlOf(const Buffer& buffer) const;
+  absl::Duration TimeLeft(const Entry& entry) const;
   BufferInfo DescribeEntry(const Entry& entry) const;
   absl::StatusOr<BufferRef> OpenEntry(const Account& account, std::string_view id,
                                       bool allow_pending);

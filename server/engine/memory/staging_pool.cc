@@ -11,6 +11,7 @@
 #include "gpuferry/base/text.h"
 #include "gpuferry/timing.h"
 #include "server/device/host_memory.h"
+#include "server/device/numa.h"
 
 namespace gpuferry::server {
 namespace {
@@ -42,12 +43,17 @@ void Slot::Swap(Slot& other) noexcept {
   std::swap(lent_, other.lent_);
 }
 
-absl::StatusOr<std::unique_ptr<StagingPool>> StagingPool::Create(Device& device, uint64_t size) {
+absl::Status StagingPool::CheckSize(uint64_t size) {
   if (const uint64_t most = HostMemoryBytes() / 2; size < kMinBytes || size > most) {
     return absl::InvalidArgumentError(
         absl::StrCat("the pinned pool cannot be ", FormatBytes(size), "; it takes from ",
                      FormatBytes(kMinBytes), " to half of the RAM, which is ", FormatBytes(most)));
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<StagingPool>> StagingPool::Create(Device& device, uint64_t size) {
+  GF_RETURN_IF_ERROR(CheckSize(size));
   const uint64_t slot_bytes = std::min(kMaxSlotBytes, std::bit_floor(size / 4));
   size -= size % slot_bytes;
   GF_ASSIGN_OR_RETURN(auto pinned, device.AllocatePinned(size));
@@ -63,6 +69,8 @@ StagingPool::StagingPool(std::unique_ptr<Memory> pinned, std::unique_ptr<Memory>
       slots_(pinned_->bytes().size() / slot_bytes) {
   for (uint32_t index = slots_; index > 0; --index) free_.push_back(index - 1);
 }
+
+std::optional<uint32_t> StagingPool::numa_node() const { return NumaNodeOf(pinned_->data()); }
 
 StagingPool::~StagingPool() {
   const auto all_back = [this] { return free_.size() == slots_; };

@@ -50,6 +50,7 @@ class StagingPool {
  public:
   static constexpr uint64_t kMinBytes = 64 * kKiB;
 
+  static absl::Status CheckSize(uint64_t size);
   // Rounds `size` down to whole slots.
   static absl::StatusOr<std::unique_ptr<StagingPool>> Create(Device& device, uint64_t size);
 
@@ -70,6 +71,8 @@ class StagingPool {
   uint64_t slot_bytes() const { return slot_bytes_; }
   uint32_t slots() const { return slots_; }
   uint32_t slots_in_use() const;
+  // That has most of its pages. Finding it takes some milliseconds.
+  std::optional<uint32_t> numa_node() const;
 
   // Of all calls that have found no slot free.
   struct Waits {

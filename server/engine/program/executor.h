@@ -80,22 +80,29 @@ class Executor final : Workbench {
   absl::Status Yield() override;
   absl::Status RunStep(absl::FunctionRef<absl::Status()> queue, double work,
                        absl::FunctionRef<PlanStep()> describe);
+  absl::Status TakeTurnIfHeavy(double work);
+  absl::Status TakeTurn();
+  // Lets its work finish and gives its turn up, if that is over.
+  absl::Status MakeWay();
   absl::Status QueueMark();
   absl::Status WaitUntilBatchesAtMost(size_t count);
   absl::StatusOr<std::unique_ptr<Event>> RecordEvent() {
-    return lane_->Record(engine_.device(), stream_);
+    return lane_->Record(engine_.device(), *stream_);
   }
 
   Engine& engine_;
+  Account& account_;
+  GpuScheduler::Turn turn_;
   std::unique_ptr<Lane> lane_;
-  Stream& stream_;
+  Stream* stream_;  // the lane's background stream for heavy work; changed only between steps
   const double batch_work_;
   BlockPool pool_;
   Verdicts verdicts_;
   std::vector<std::shared_ptr<Storage>> scratch_;
   std::deque<Batch> batches_;
-  bool unmarked_ = false;  // Work has been queued since the last mark.
-  double work_ = 0;        // How much.
+  bool unmarked_ = false;      // Work has been queued since the last mark.
+  double work_ = 0;            // How much.
+  double unawaited_work_ = 0;  // queued since the last Wait
   uint64_t verdicts_queued_ = 0;
   std::optional<std::vector<TimedStep>> explained_;
 };

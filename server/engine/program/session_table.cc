@@ -15,9 +15,9 @@ absl::StatusOr<SessionTable::Attachment> SessionTable::Add(Account& account,
                                                            std::unique_ptr<ArraySession> session) {
   std::optional<Budget::Share> own = account.buffers.TryTake(1);
   if (!own) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        account.Title(), " holds its limit of ", account.buffers.limit(),
-        " buffers (the daemon's --identity-max-buffers), and a session counts as one"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat(account.Title(), " holds its limit of ", account.buffers.limit(), " buffers ",
+                     account.OriginOf("max-buffers"), ", and a session counts as one"));
   }
   std::optional<Budget::Share> share = count_.TryTake(1);
   if (!share) {
@@ -28,6 +28,7 @@ absl::StatusOr<SessionTable::Attachment> SessionTable::Add(Account& account,
   entry->id = RandomToken(16);
   entry->account = &account;
   entry->account_count = *std::move(own);
+  entry->account_sessions = *account.sessions.TryTake(1);
   entry->count = *std::move(share);
   entry->session = std::move(session);
   const absl::MutexLock lock(mutex_);
@@ -40,27 +41,36 @@ absl::StatusOr<SessionTable::Attachment> SessionTable::Resume(const Account& acc
   const auto found = entries_.find(id);
   if (found == entries_.end() || found->second->account != &account) {
     return absl::NotFoundError(
-        absl::StrCat("the session's arrays are lost: it has ended, it was left for over ",
-                     absl::FormatDuration(ttl_), ", or the daemon has restarted"));
+        "the session's arrays are lost: it has ended, it was left for longer than its TTL, an "
+        "admin evicted its identity, or the daemon has restarted");
   }
   found->second->parked.reset();
   return Attachment{found->second, ++found->second->streams};
 }
 
-void SessionTable::Leave(const Attachment& attachment, bool keep) {
+void SessionTable::Leave(const Attachment& attachment, std::optional<absl::Duration> ttl) {
   const absl::MutexLock lock(mutex_);
   if (!attachment.IsCurrent()) return;
   attachment.entry->parked.emplace();
-  if (!keep) entries_.erase(attachment.entry->id);
+  attachment.entry->ttl = ttl.value_or(absl::ZeroDuration());
+  if (!ttl) entries_.erase(attachment.entry->id);
+}
+
+void SessionTable::DropAllOf(const Account& account) {
+  DropIf([&](const Entry& entry) { return entry.account == &account; });
 }
 
 void SessionTable::DropExpired() {
-  std::vector<std::shared_ptr<Entry>> expired;  // outlive the lock, since freeing can be slow
+  DropIf([](const Entry& entry) { return entry.parked && entry.parked->elapsed() > entry.ttl; });
+}
+
+void SessionTable::DropIf(absl::FunctionRef<bool(const Entry&)> condition) {
+  std::vector<std::shared_ptr<Entry>> dropped;  // outlive the lock, since freeing can be slow
   const absl::MutexLock lock(mutex_);
   absl::erase_if(entries_, [&](const auto& pair) {
-    const bool over = pair.second->parked && pair.second->parked->elapsed() > ttl_;
-    if (over) expired.push_back(pair.second);
-    return over;
+    const bool goes = condition(*pair.second);
+    if (goes) dropped.push_back(pair.second);
+    return goes;
   });
 }
 

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 
@@ -30,10 +31,12 @@ class SessionTable {
     std::string id;
     const Account* account = nullptr;
     Budget::Share account_count;  // keeps the account from being dropped
+    Budget::Share account_sessions;
     Budget::Share count;
     // Counts the streams that it has had. An earlier one has to leave.
     std::atomic<uint64_t> streams = 1;
-    std::optional<Stopwatch> parked;  // guarded by the table
+    std::optional<Stopwatch> parked;  // guarded by the table, like the next
+    absl::Duration ttl;
 
     absl::Mutex mutex;  // held for a request; guards the rest
     std::unique_ptr<ArraySession> session;
@@ -49,18 +52,19 @@ class SessionTable {
     uint64_t stream;
   };
 
-  explicit SessionTable(absl::Duration ttl) : ttl_(ttl) {}
-
   absl::StatusOr<Attachment> Add(Account& account, std::unique_ptr<ArraySession> session);
   absl::StatusOr<Attachment> Resume(const Account& account, std::string_view id);
-  // Keeps the session for the TTL, or ends it; unless a later stream has it.
-  void Leave(const Attachment& attachment, bool keep);
+  // Keeps the session for that long, or ends it; unless a later stream has it.
+  void Leave(const Attachment& attachment, std::optional<absl::Duration> ttl);
+  // None of them can be resumed any more. One that is open lasts until its stream ends.
+  void DropAllOf(const Account& account);
   void DropExpired();
 
   uint32_t count() const { return count_.used(); }
 
  private:
-  const absl::Duration ttl_;
+  void DropIf(absl::FunctionRef<bool(const Entry&)> condition);
+
   Budget count_{kMaxSessions};
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<Entry>> entries_ ABSL_GUARDED_BY(mutex_);

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <limits>
-#include <map>
-#include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
-#include "absl/synchronization/mutex.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 
 #include "gpuferry/base/text.h"
 #include "server/engine/quota/budget.h"
@@ -23,57 +24,32 @@ struct Quota {
   uint64_t calls = kNone;
 };
 
-// What one identity holds. Thread-safe.
+// What one identity holds and has used. Thread-safe.
 struct Account {
-  explicit Account(std::string its_name = {}, const Quota& quota = {})
-      : name(std::move(its_name)),
-        memory(quota.memory_bytes),
-        host_memory(quota.host_memory_bytes),
-        buffers(quota.buffers),
-        calls(quota.calls) {}
+  explicit Account(std::string its_name = {}) : name(std::move(its_name)) {}
 
   // For messages.
   std::string Title() const { return name.empty() ? "the caller" : "identity " + Quote(name); }
+  // Where the limit that is called `setting` comes from, for messages.
+  std::string OriginOf(std::string_view setting) const {
+    return absl::StrCat("(the daemon's ", has_own_quota ? "--limits-file or " : "", "--identity-",
+                        setting, ")");
+  }
+
+  void AddGpuTime(absl::Duration time) { gpu_nanoseconds += absl::ToInt64Nanoseconds(time); }
+  absl::Duration gpu_time() const { return absl::Nanoseconds(gpu_nanoseconds.load()); }
 
   const std::string name;
-  Budget memory;
-  Budget host_memory;
-  Budget buffers;
-  Budget calls;
-};
-
-// An account for each identity that is active. Thread-safe.
-class Accounts {
- public:
-  explicit Accounts(const Quota& quota) : quota_(quota) {}
-
-  std::shared_ptr<Account> Hold(const std::string& name) {
-    const absl::MutexLock lock(mutex_);
-    std::shared_ptr<Account>& account = accounts_[name];
-    if (!account) account = std::make_shared<Account>(name, quota_);
-    return account;
-  }
-
-  // Valid until the next DropIdle.
-  Account& operator[](const std::string& name) { return *Hold(name); }
-
-  // Drops the accounts that nobody holds and that have no buffer.
-  void DropIdle() {
-    const absl::MutexLock lock(mutex_);
-    std::erase_if(accounts_, [](const auto& entry) {
-      return entry.second.use_count() == 1 && entry.second->buffers.used() == 0;
-    });
-  }
-
-  size_t count() const {
-    const absl::MutexLock lock(mutex_);
-    return accounts_.size();
-  }
-
- private:
-  const Quota quota_;
-  mutable absl::Mutex mutex_;
-  std::map<std::string, std::shared_ptr<Account>> accounts_ ABSL_GUARDED_BY(mutex_);
+  Budget memory{Quota::kNone};
+  Budget host_memory{Quota::kNone};
+  Budget buffers{Quota::kNone};
+  Budget calls{Quota::kNone};
+  Budget sessions{Quota::kNone};
+  std::atomic<bool> has_own_quota = false;
+  std::atomic<uint64_t> calls_started = 0;
+  std::atomic<int64_t> gpu_nanoseconds = 0;
+  // A call that began under a lower count has to end.
+  std::atomic<uint64_t> evictions = 0;
 };
 
 }  // namespace gpuferry::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -40,18 +41,21 @@ class Budget {
   explicit Budget(uint64_t limit) : limit_(limit) {}
 
   std::optional<Share> TryTake(uint64_t amount) {
+    const uint64_t limit = limit_;
     uint64_t used = used_.load();
     do {
-      if (amount > limit_ - used) return std::nullopt;
+      if (amount > limit - std::min(used, limit)) return std::nullopt;
     } while (!used_.compare_exchange_weak(used, used + amount));
     return Share(this, amount);
   }
 
+  // What is already taken stays, even above the new limit.
+  void set_limit(uint64_t limit) { limit_ = limit; }
   uint64_t limit() const { return limit_; }
   uint64_t used() const { return used_.load(); }
 
  private:
-  const uint64_t limit_;
+  std::atomic<uint64_t> limit_;
   std::atomic<uint64_t> used_ = 0;
 };
 

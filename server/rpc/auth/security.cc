@@ -1,5 +1,7 @@
 #include "server/rpc/auth/security.h"
 
+#include <algorithm>
+
 #include "absl/log/log.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/ascii.h"
@@ -12,6 +14,7 @@
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 #include "server/rpc/auth/certificates.h"
+#include "server/rpc/auth/limits_file.h"
 
 namespace gpuferry::server {
 namespace {
@@ -31,13 +34,16 @@ absl::StatusOr<std::string> Read(const char* flag, const std::string& path) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Security>> Security::Load(const Options& options) {
-  auto security = absl::WrapUnique(new Security(options));
+absl::StatusOr<std::unique_ptr<Security>> Security::Load(const Options& options,
+                                                         Accounts& accounts) {
+  auto security = absl::WrapUnique(new Security(options, accounts));
   GF_RETURN_IF_ERROR(security->ReloadTokens());
   if (const auto tokens = security->tokens_.load(); tokens && tokens->size() == 0) {
     return About("--token-file", options.token_file,
                  absl::InvalidArgumentError("it has no line of the form NAME TOKEN"));
   }
+  for (const std::string& name : options.admins) security->WarnIfStranger("--admin", name);
+  GF_RETURN_IF_ERROR(security->ReloadLimits());
   GF_RETURN_IF_ERROR(security->ReloadCertificates());
   if (options.encrypts()) {
     GF_ASSIGN_OR_RETURN(auto settings,
@@ -81,6 +87,15 @@ absl::StatusOr<std::string> Security::Identify(const CallMetadata& call) const {
   return *name;
 }
 
+bool Security::HasToken(const std::string& name) const {
+  const std::shared_ptr<const Tokens> tokens = tokens_.load();
+  return tokens && tokens->HasName(name);
+}
+
+bool Security::IsAdmin(const std::string& name) const {
+  return std::ranges::count(options_.admins, name) > 0;
+}
+
 std::optional<absl::Time> Security::certificate_expiry() const {
   if (!options_.encrypts()) return std::nullopt;
   return absl::FromUnixSeconds(expiry_seconds_);
@@ -105,10 +120,13 @@ absl::Status Security::ReloadCertificates() {
   if (!options_.tls_client_ca.empty()) {
     GF_RETURN_IF_ERROR(About("--tls-client-ca", options_.tls_client_ca,
                              CheckCertificates(pems.client_ca).status()));
-    GF_RETURN_IF_ERROR(provider_->UpdateRoot(pems.client_ca));
   }
+  const absl::StatusOr<TlsContext> context = MakeTlsContext(pems.chain, pems.key, pems.client_ca);
+  GF_RETURN_IF_ERROR(About("--tls-cert", options_.tls_cert, context.status()));
+  if (!pems.client_ca.empty()) GF_RETURN_IF_ERROR(provider_->UpdateRoot(pems.client_ca));
   GF_RETURN_IF_ERROR(provider_->UpdateIdentityKeyCertPair(
       std::vector<tls::IdentityKeyOrSignerCertPair>{{pems.key, pems.chain}}));
+  tls_context_ = *context;
   expiry_seconds_ = absl::ToUnixSeconds(*expiry);
   if (const std::optional<std::string> kind = UnportableKey(pems.chain)) {
     LOG(WARNING) << "the TLS key is " << *kind
@@ -123,22 +141,45 @@ absl::Status Security::ReloadCertificates() {
 absl::Status Security::ReloadTokens() {
   if (options_.token_file.empty()) return absl::OkStatus();
   GF_ASSIGN_OR_RETURN(std::string text, Read("--token-file", options_.token_file));
-  if (text == token_text_) return absl::OkStatus();
+  if (text == token_text_) {
+    if (std::exchange(tokens_changed_, false)) ++token_generation_;
+    return absl::OkStatus();
+  }
   const absl::StatusOr<Tokens> tokens = Tokens::Parse(text);
   GF_RETURN_IF_ERROR(About("--token-file", options_.token_file, tokens.status()));
   tokens_ = std::make_shared<const Tokens>(*tokens);
+  tokens_changed_ = true;
   token_text_ = std::move(text);
   LOG(INFO) << "loaded tokens: " << tokens->size();
   return absl::OkStatus();
 }
 
+absl::Status Security::ReloadLimits() {
+  if (options_.limits_file.empty()) return absl::OkStatus();
+  GF_ASSIGN_OR_RETURN(std::string text, Read("--limits-file", options_.limits_file));
+  if (text == limits_text_) return absl::OkStatus();
+  const absl::StatusOr<QuotasByName> quotas = ParseLimits(text, accounts_.usual_quota());
+  GF_RETURN_IF_ERROR(About("--limits-file", options_.limits_file, quotas.status()));
+  for (const auto& [name, quota] : *quotas) WarnIfStranger("--limits-file", name);
+  accounts_.SetQuotas(*quotas);
+  limits_text_ = std::move(text);
+  LOG(INFO) << "loaded limits for identities: " << quotas->size();
+  return absl::OkStatus();
+}
+
+void Security::WarnIfStranger(const char* flag, const std::string& name) const {
+  LOG_IF(WARNING, !options_.token_file.empty() && !HasToken(name))
+      << flag << " names " << Quote(name) << ", which has no token";
+}
+
 void Security::Reload() {
   const absl::MutexLock lock(reloading_);
-  const std::array now = {ReloadTokens(), ReloadCertificates()};
-  stale_ = !now[0].ok() || !now[1].ok();
+  const std::array now = {ReloadTokens(), ReloadLimits(), ReloadCertificates()};
+  stale_ = !std::ranges::all_of(now, &absl::Status::ok);
   for (size_t i = 0; i < now.size(); ++i) {
     LOG_IF(WARNING, !now[i].ok() && now[i] != complaints_[i])
-        << "keeping the old credentials: " << now[i].message();
+        << "keeping the old " << std::array{"credentials", "limits", "credentials"}[i] << ": "
+        << now[i].message();
   }
   complaints_ = now;
 }

@@ -10,12 +10,10 @@
 #include "absl/log/check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 
 #include "gpuferry/base/credential_file.h"
 #include "gpuferry/base/status_macros.h"
-#include "gpuferry/base/text.h"
+#include "server/rpc/auth/word_lines.h"
 
 namespace gpuferry::server {
 namespace {
@@ -38,7 +36,7 @@ bool IsName(std::string_view word) {
   return type > 0 && std::ranges::none_of(word, absl::ascii_iscntrl);
 }
 
-absl::Status CheckLine(const std::vector<std::string_view>& words) {
+absl::Status CheckLine(Words words) {
   if (words.size() != 2) {
     return absl::InvalidArgumentError("write a name and a token, with a space between them");
   }
@@ -53,27 +51,20 @@ absl::Status CheckLine(const std::vector<std::string_view>& words) {
 
 absl::StatusOr<Tokens> Tokens::Parse(std::string_view text) {
   Tokens tokens;
-  int number = 0;
-  // Files that were joined keep their byte order marks, and web pages give no-break spaces.
-  const std::string plain =
-      absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\uFEFF", ""}, {"\u00A0", " "}});
-  for (const std::string_view line : absl::StrSplit(plain, '\n')) {
-    const std::string where = absl::StrCat("line ", ++number);
-    std::vector<std::string_view> words =
-        absl::StrSplit(line, absl::ByAsciiWhitespace(), absl::SkipEmpty());
-    words.erase(std::ranges::find(words, '#', [](std::string_view word) { return word[0]; }),
-                words.end());
-    if (words.empty()) continue;
-    GF_RETURN_IF_ERROR(Annotate(CheckLine(words), where));
-    if (tokens.NameOf(words[1]) != nullptr) {
-      return absl::InvalidArgumentError(where + ": an earlier line has the same token");
-    }
-    if (tokens.size() == kMaxTokens) {
-      return absl::InvalidArgumentError(absl::StrCat("it has over ", kMaxTokens, " tokens"));
-    }
+  GF_RETURN_IF_ERROR(ForEachLine(text, [&](Words words) {
+    GF_RETURN_IF_ERROR(CheckLine(words));
+    if (tokens.NameOf(words[1]) != nullptr)
+      return absl::InvalidArgumentError("an earlier line has the same token");
+    if (tokens.size() == kMaxTokens)
+      return absl::InvalidArgumentError(absl::StrCat("the file has over ", kMaxTokens, " tokens"));
     tokens.entries_.push_back({std::string(words[0]), Digest(words[1])});
-  }
+    return absl::OkStatus();
+  }));
   return tokens;
+}
+
+bool Tokens::HasName(std::string_view name) const {
+  return std::ranges::find(entries_, name, &Entry::name) != entries_.end();
 }
 
 const std::string* Tokens::NameOf(std::string_view token) const {

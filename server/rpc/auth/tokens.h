@@ -19,6 +19,7 @@ class Tokens {
   // The token's name, or null. The time taken does not depend on how close a guess is.
   const std::string* NameOf(std::string_view token) const;
 
+  bool HasName(std::string_view name) const;
   size_t size() const { return entries_.size(); }
 
  private:

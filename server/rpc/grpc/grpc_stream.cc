@@ -1,9 +1,5 @@
 #include "server/rpc/grpc/grpc_stream.h"
 
-#include <algorithm>
-
-#include "absl/strings/str_cat.h"
-
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/timing.h"
 #include "gpuferry/wire/grpc_types.h"
@@ -11,14 +7,6 @@
 #include "server/rpc/grpc/link_watch.h"
 
 namespace gpuferry::server {
-namespace {
-
-// How often a wait looks at the link and sends a heartbeat, at the least.
-constexpr absl::Duration kTick = absl::Seconds(5);
-// A message up to this size, such as the answer to an empty one, is no sign of progress.
-constexpr size_t kTrifleBytes = 64;
-
-}  // namespace
 
 GrpcStream::~GrpcStream() {
   queue_.Shutdown();
@@ -47,8 +35,7 @@ bool GrpcStream::CanRead() {
 
 absl::StatusOr<std::optional<absl::Cord>> GrpcStream::Read() {
   StartRead();
-  GF_RETURN_IF_ERROR(
-      Await([this] { return !pending_.read; }, read_timeout_, "the client sent nothing"));
+  GF_RETURN_IF_ERROR(Await(StallClock::kInput, [this] { return !pending_.read; }));
   if (!has_message_) {
     // gRPC ends the input in the same way when the client cancels.
     GF_RETURN_IF_ERROR(Poll());
@@ -56,7 +43,7 @@ absl::StatusOr<std::optional<absl::Cord>> GrpcStream::Read() {
   }
   GF_ASSIGN_OR_RETURN(absl::Cord message, FromGrpc(inbox_));
   inbox_.Clear();
-  traffic_.bytes_in += message.size();
+  bytes_in_ += message.size();
   has_message_ = false;
   StartRead();
   return message;
@@ -64,19 +51,14 @@ absl::StatusOr<std::optional<absl::Cord>> GrpcStream::Read() {
 
 void GrpcStream::Write(const absl::Cord& message) {
   if (broken_) return;
-  traffic_.bytes_out += message.size();
+  bytes_out_ += message.size();
   since_write_ = Stopwatch();
   outbox_.push_back(ToGrpc(message));
   StartWrite();
 }
 
 absl::Status GrpcStream::WaitUntilUnsentAtMost(size_t count) {
-  // This wait has a clock of its own, and leaves that of the input running unless results move.
-  const std::optional<Stopwatch> before = std::exchange(still_, std::nullopt);
-  absl::Status status = Await([&] { return outbox_.size() <= count; }, stall_timeout_,
-                              "the client must read results while it sends, but read nothing");
-  if (still_) still_ = before;
-  return status;
+  return Await(StallClock::kRoom, [&] { return outbox_.size() <= count; });
 }
 
 absl::Status GrpcStream::Poll() {
@@ -91,15 +73,15 @@ absl::Status GrpcStream::Flush(absl::Status status) {
   // The status has to queue behind this write. A client that reads only after it has sent
   // everything gets that far only if its input is taken.
   const auto written = [this] {
-    if (std::exchange(has_message_, false) && inbox_.Length() > kTrifleBytes) MarkProgress();
+    if (std::exchange(has_message_, false) && inbox_.Length() > StallClock::kTrifleBytes)
+      MarkProgress();
     if (!pending_.write) return true;
     if (!pending_.read) inbox_.Clear();
     StartRead();
     return false;
   };
   wants_heartbeat_ = false;
-  MarkProgress();
-  if (pending_.write) Await(written, stall_timeout_, "").IgnoreError();
+  if (pending_.write) Await(StallClock::kRoom, written).IgnoreError();
   return status;
 }
 
@@ -117,7 +99,7 @@ void GrpcStream::Finish(const absl::Status& status) {
 bool GrpcStream::Close(absl::Duration patience) {
   while (pending_.read || pending_.write || pending_.finish || pending_.done) {
     if (Step(patience)) continue;
-    if (since_finish_.elapsed() >= stall_timeout_) context_.TryCancel();
+    if (since_finish_.elapsed() >= clock_.timeout()) context_.TryCancel();
     return false;
   }
   if (undo_ && broken_) std::exchange(undo_, nullptr)();
@@ -138,9 +120,7 @@ void GrpcStream::StartWrite() {
 
 // A client's pings queue behind its own upload. Hearing from the daemon keeps it from sending any.
 void GrpcStream::BeatIfDue() {
-  if (!wants_heartbeat_ || !outbox_.empty() ||
-      since_write_.elapsed() < std::min(kTick, stall_timeout_ / 4))
-    return;
+  if (!wants_heartbeat_ || !outbox_.empty() || since_write_.elapsed() < clock_.tick()) return;
   Write({});
 }
 
@@ -160,7 +140,7 @@ bool GrpcStream::Step(absl::Duration patience) {
     // A cancel ends the input too, and its own tag may come later.
     broken_ |= !ok && grpc_call_failed_before_recv_message(context_.c_call()) != 0;
   } else if (tag == &pending_.write) {
-    if (outbox_.front().Length() > kTrifleBytes) MarkProgress();
+    if (outbox_.front().Length() > StallClock::kTrifleBytes) MarkProgress();
     outbox_.pop_front();
     broken_ |= !ok;
     if (broken_) outbox_.clear();
@@ -171,39 +151,27 @@ bool GrpcStream::Step(absl::Duration patience) {
   return true;
 }
 
-absl::Status GrpcStream::Await(const std::function<bool()>& ready, absl::Duration timeout,
-                               const char* stalled) {
-  const Stopwatch watch;
-  const absl::Duration tick = std::min(kTick, stall_timeout_ / 4);
+absl::Status GrpcStream::Await(StallClock::Awaited awaited, const std::function<bool()>& ready) {
+  GF_RETURN_IF_ERROR(CheckGuard());
+  StallClock::Wait wait(clock_, awaited);
   std::optional<LinkWatch> link;
-  Stopwatch since_look;
-  absl::Duration link_moved_at = -absl::InfiniteDuration();  // by `watch`
-  const auto time_left = [&] {
-    if (!still_) still_.emplace();
-    return timeout - std::min(still_->elapsed(), watch.elapsed() - link_moved_at);
-  };
   BeatIfDue();
-  bool moving = time_left() > absl::ZeroDuration();
+  bool moving = !wait.is_over();
   while (!broken_ && !ready() && moving) {
-    if (idle_ && Step(absl::Milliseconds(5))) continue;
+    if (idle_ && Step(kIdleAfter)) continue;
     if (idle_) idle_();
-    const bool stepped =
-        Step(std::clamp(time_left(), absl::Milliseconds(1), std::max(tick, absl::Milliseconds(1))));
-    if (stepped && ready()) break;
-    if (since_look.elapsed() >= tick) {
-      since_look = Stopwatch();
+    if (Step(wait.nap()) && ready()) break;
+    GF_RETURN_IF_ERROR(CheckGuard());
+    if (wait.IsTimeToLook()) {
       if (!link) link.emplace(context_.peer());
-      if (link->IsMoving()) link_moved_at = watch.elapsed();
+      if (link->IsMoving()) wait.NoteLinkMoved();
       if (link->IsFrozen()) context_.TryCancel();
     }
     BeatIfDue();
-    moving = time_left() > absl::ZeroDuration();
+    moving = !wait.is_over();
   }
-  traffic_.waited += watch.elapsed();
   if (broken_) return metadata_.WhyCancelled();
-  if (moving) return absl::OkStatus();
-  return absl::DeadlineExceededError(
-      absl::StrCat("the stream stalled: ", stalled, " for ", absl::FormatDuration(timeout)));
+  return moving ? CheckGuard() : wait.Stalled();
 }
 
 }  // namespace gpuferry::server

@@ -12,6 +12,7 @@
 #include "gpuferry/timing.h"
 #include "server/rpc/grpc/grpc_metadata.h"
 #include "server/rpc/message_stream.h"
+#include "server/rpc/stall_clock.h"
 
 namespace gpuferry::server {
 
@@ -19,7 +20,7 @@ namespace gpuferry::server {
 // streams can neither read ahead nor time out a single read.
 class GrpcStream final : public MessageStream {
  public:
-  explicit GrpcStream(absl::Duration stall_timeout) : stall_timeout_(stall_timeout) {}
+  explicit GrpcStream(absl::Duration stall_timeout) : clock_(stall_timeout) {}
   GrpcStream(const GrpcStream&) = delete;
   GrpcStream& operator=(const GrpcStream&) = delete;
   ~GrpcStream() override;
@@ -34,7 +35,7 @@ class GrpcStream final : public MessageStream {
 
   bool CanRead() override;
   absl::StatusOr<std::optional<absl::Cord>> Read() override;
-  void MarkProgress() override { still_.reset(); }
+  void MarkProgress() override { clock_.MarkProgress(); }
   void Write(const absl::Cord& message) override;
   size_t unsent() const override { return outbox_.size(); }
   absl::Status WaitUntilUnsentAtMost(size_t count) override;
@@ -42,8 +43,8 @@ class GrpcStream final : public MessageStream {
   absl::Status Poll() override;
   void OnUndelivered(std::function<void()> undo) override { undo_ = std::move(undo); }
   void OnIdle(std::function<void()> idle) override { idle_ = std::move(idle); }
-  void LetClientIdle(absl::Duration patience) override { read_timeout_ = patience; }
-  const Traffic& traffic() const override { return traffic_; }
+  void LetClientIdle(absl::Duration patience) override { clock_.LetClientIdle(patience); }
+  Traffic traffic() const override { return {bytes_in_, bytes_out_, clock_.waited()}; }
 
   // Sends the status, without waiting. A call that has written anything needs Flush first.
   void Finish(const absl::Status& status);
@@ -64,11 +65,9 @@ class GrpcStream final : public MessageStream {
   void BeatIfDue();
   // Handles one completion. False if there was none in time.
   bool Step(absl::Duration patience);
-  absl::Status Await(const std::function<bool()>& ready, absl::Duration timeout,
-                     const char* stalled);
+  absl::Status Await(StallClock::Awaited awaited, const std::function<bool()>& ready);
 
-  const absl::Duration stall_timeout_;
-  absl::Duration read_timeout_ = stall_timeout_;
+  StallClock clock_;
   grpc::CompletionQueue queue_;
   grpc::GenericServerContext context_;
   GrpcMetadata metadata_{context_};
@@ -81,11 +80,11 @@ class GrpcStream final : public MessageStream {
   bool broken_ = false;
   bool wants_heartbeat_ = false;
   Stopwatch since_write_;
-  std::optional<Stopwatch> still_;  // from the first wait after the last progress
   Stopwatch since_finish_;
   std::function<void()> undo_;
   std::function<void()> idle_;
-  Traffic traffic_;
+  uint64_t bytes_in_ = 0;
+  uint64_t bytes_out_ = 0;
 };
 
 }  // namespace gpuferry::server

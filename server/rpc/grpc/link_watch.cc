@@ -1,44 +1,24 @@
 #include "server/rpc/grpc/link_watch.h"
 
 #include <linux/tcp.h>
-#include <netdb.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <filesystem>
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 
 #include "gpuferry/array.h"
+#include "server/rpc/listen.h"
+#include "server/rpc/stall_clock.h"
 
 namespace gpuferry::server {
 namespace {
 
-constexpr double kMinBytesPerSecond = 1000;
 // Pings and small calls travel in smaller segments.
 constexpr uint64_t kMinBytesPerSegment = 512;
 constexpr uint64_t kMaxCarriedBytes = 64 * kMiB;
-// The time to the next keepalive ping, and as long again for its answer.
-constexpr absl::Duration kFrozenAfter = absl::Seconds(40);
-
-// As gRPC writes it. Empty for anything but a connected IP socket.
-std::string PeerOf(int fd) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof(storage);
-  char host[NI_MAXHOST];
-  char port[NI_MAXSERV];
-  if (getpeername(fd, address, &size) != 0 || address->sa_family == AF_UNIX ||
-      getnameinfo(address, size, host, sizeof(host), port, sizeof(port),
-                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    return "";
-  }
-  if (std::string_view(host).find('.') == std::string_view::npos)
-    return absl::StrCat("ipv6:%5B", host, "%5D:", port);
-  return absl::StrCat("ipv4:", absl::StripPrefix(host, "::ffff:"), ":", port);
-}
 
 // gRPC does not say which descriptor a call uses.
 int FindSocket(const std::string& peer) {
@@ -60,12 +40,12 @@ bool LinkWatch::IsMoving() {
   const uint64_t bytes = last_->bytes - before->bytes;
   carried_ += bytes;
   if (static_cast<double>(bytes) <
-          kMinBytesPerSecond * absl::ToDoubleSeconds(before->age.elapsed()) ||
+          StallClock::kMinBytesPerSecond * absl::ToDoubleSeconds(before->age.elapsed()) ||
       bytes < kMinBytesPerSegment * (last_->segments - before->segments)) {
     return false;
   }
   since_bulk_ = Stopwatch();
-  return carried_ < kMaxCarriedBytes && age_.elapsed() < kLongest;
+  return carried_ < kMaxCarriedBytes;
 }
 
 bool LinkWatch::IsFrozen() const {

@@ -14,8 +14,8 @@ namespace gpuferry::server {
 // can take minutes, so this reads the kernel's counters of the TCP connection.
 class LinkWatch {
  public:
-  // The largest message takes less at 8 kB/s.
-  static constexpr absl::Duration kLongest = absl::Minutes(10);
+  // The time to the next keepalive ping, and as long again for its answer.
+  static constexpr absl::Duration kFrozenAfter = absl::Seconds(40);
 
   // `peer` is as gRPC writes it.
   explicit LinkWatch(std::string peer) : peer_(std::move(peer)) {}
@@ -39,7 +39,6 @@ class LinkWatch {
   std::optional<Counters> Sample();
 
   const std::string peer_;
-  const Stopwatch age_;
   std::optional<int> socket_;  // gRPC's; -1 if none was found
   std::optional<Counters> last_;
   uint64_t carried_ = 0;

@@ -42,7 +42,17 @@ absl::StatusOr<TransferPlan> MakePlan(const v1::MeasureTransfersRequest& request
       plan.host_memory,
       Chosen<HostMemory>("kind of host memory", request.host_memory(), v1::HostMemory_MAX));
   plan.repeats = RepeatsOf(request);
+  plan.with_probes = request.with_probes();
   return plan;
+}
+
+void Describe(const TransferResult& result, v1::TransferResult& proto) {
+  proto.set_direction(static_cast<v1::Direction>(result.direction));
+  proto.set_host_memory(static_cast<v1::HostMemory>(result.host_memory));
+  *proto.mutable_time() = ToProto(result.time);
+  proto.set_gbps(Gbps(result.moved_bytes, result.time.median_ms));
+  proto.set_verified(result.verified);
+  proto.set_disturbed(result.disturbed);
 }
 
 v1::MeasureTransfersResponse Describe(const SizeResult& size, const DeviceInfo& device) {
@@ -50,14 +60,14 @@ v1::MeasureTransfersResponse Describe(const SizeResult& size, const DeviceInfo& 
   response.set_backend(device.backend);
   response.set_size_bytes(size.size);
   if (!device.pci_address.empty()) *response.mutable_link() = LinkToProto(size.link);
-  for (const TransferResult& result : size.results) {
-    v1::TransferResult& proto = *response.add_results();
-    proto.set_direction(static_cast<v1::Direction>(result.direction));
-    proto.set_host_memory(static_cast<v1::HostMemory>(result.host_memory));
-    *proto.mutable_time() = ToProto(result.time);
-    proto.set_gbps(Gbps(result.moved_bytes, result.time.median_ms));
-    proto.set_verified(result.verified);
-    proto.set_disturbed(result.disturbed);
+  for (const TransferResult& result : size.results) Describe(result, *response.add_results());
+  if (const std::optional<LinkProbes>& probes = size.probes) {
+    v1::LinkProbes& proto = *response.mutable_probes();
+    Describe(probes->kernel_to_device, *proto.mutable_kernel_to_device());
+    Describe(probes->kernel_from_device, *proto.mutable_kernel_from_device());
+    Describe(probes->duplex_to_device, *proto.mutable_duplex_to_device());
+    Describe(probes->duplex_from_device, *proto.mutable_duplex_from_device());
+    Describe(probes->host_read, *proto.mutable_host_read());
   }
   return response;
 }
@@ -144,8 +154,9 @@ absl::Status ServeMeasureOverlap(const CallInfo& call, const v1::MeasureOverlapR
   response.set_copy_in_ms(median(kCopyIn));
   response.set_kernel_ms(median(kKernel));
   response.set_copy_out_ms(median(kCopyOut));
+  if (result.both_ways_ms) response.set_both_ways_ms(*result.both_ways_ms);
   response.set_ideal_ms(plan.arrays * std::max({response.copy_in_ms(), response.kernel_ms(),
-                                                response.copy_out_ms()}));
+                                                response.copy_out_ms(), response.both_ways_ms()}));
   response.set_verified(result.verified);
   response.set_disturbed(result.disturbed);
   return absl::OkStatus();

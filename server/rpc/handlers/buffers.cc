@@ -17,6 +17,7 @@ absl::StatusOr<BufferInfo> Create(const CallInfo& call, const v1::CreateBufferRe
   GF_ASSIGN_OR_RETURN(const BufferRef buffer,
                       call.engine.buffers().Allocate(call.account, spec, kind));
   GF_RETURN_IF_ERROR(call.interrupt());
+  buffer->ExtendTtl(call.asked_ttl);
   return request.pending() && !request.session_id().empty()
              ? call.daemon.shm.PublishPending(buffer, request.session_id())
              : call.engine.buffers().Publish(buffer, request.pending());
@@ -52,9 +53,10 @@ absl::Status ServeListBuffers(const CallInfo& call, const v1::ListBuffersRequest
 absl::Status ServeRenewBuffers(const CallInfo& call, const v1::RenewBuffersRequest& request,
                                v1::RenewBuffersResponse& response) {
   for (const std::string& id : request.buffer_ids()) {
-    if (!call.engine.buffers().Renew(call.account, id)) response.add_missing_buffer_ids(id);
+    if (!call.engine.buffers().Renew(call.account, id, call.asked_ttl))
+      response.add_missing_buffer_ids(id);
   }
-  response.set_expires_in_ms(absl::ToDoubleMilliseconds(call.engine.buffers().ttl()));
+  response.set_expires_in_ms(absl::ToDoubleMilliseconds(call.Ttl()));
   return absl::OkStatus();
 }
 

@@ -38,7 +38,7 @@ StreamJob::~StreamJob() {
 }
 
 absl::Status StreamJob::TakeTurnIfBulk() {
-  const MessageStream::Traffic& traffic = stream_.traffic();
+  const MessageStream::Traffic traffic = stream_.traffic();
   if (traffic.bytes_in + traffic.bytes_out < kMinBulkBytes || turn_.TryHold())
     return absl::OkStatus();
   GF_RETURN_IF_ERROR(Drain());
@@ -53,6 +53,7 @@ absl::StatusOr<std::optional<Chunk>> StreamJob::Receive(std::span<const int> pay
   if (!stream_.CanRead()) GF_RETURN_IF_ERROR(Drain());
   GF_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire, stream_.Read());
   if (!wire) return std::nullopt;
+  Adopt(stream_.filled_slot());
   GF_RETURN_IF_ERROR(TakeTurnIfBulk());
   GF_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Parse(*wire, payload_fields, message));
   for (size_t i = 0; i < payload_fields.size(); ++i) {

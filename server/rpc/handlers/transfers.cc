@@ -55,7 +55,7 @@ absl::StatusOr<BufferInfo> UploadNew(const Caller& call, StreamJob& job, Chunk f
   GF_ASSIGN_OR_RETURN(const BufferRef buffer, buffers.Allocate(call.account, spec, kind));
   job.Hold(buffer);
   GF_RETURN_IF_ERROR(ReceiveInto(job, std::move(first), buffer->data(), buffer->size()));
-  return buffers.Publish(buffer);
+  return call.Publish(buffer);
 }
 
 absl::StatusOr<BufferInfo> UploadRange(const Caller& call, StreamJob& job, Chunk first,

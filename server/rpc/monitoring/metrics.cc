@@ -49,7 +49,7 @@ void AddMemory(Families& all, Engine& engine) {
       {{device.limit(), {{"kind", "device"}}}, {host.limit(), {{"kind", "host"}}}});
   Add(all, "gpuferry_buffers", "Buffers of all kinds.", {engine.buffers().count()});
   Add(all, "gpuferry_identities", "Identities with a buffer or a call.",
-      {engine.accounts().count()});
+      {engine.accounts().CountActive()});
 }
 
 void AddLink(Families& all, Engine& engine) {
@@ -70,12 +70,90 @@ void AddLink(Families& all, Engine& engine) {
   }
 }
 
+template <typename Number>
+std::vector<Sample> IfKnown(const std::optional<Number>& value) {
+  return value ? std::vector<Sample>{*value} : std::vector<Sample>();
+}
+
+void AddGpuFaults(Families& all, const GpuReadings& gpu) {
+  if (const auto& why = gpu.throttling) {
+    Add(all, "gpuferry_gpu_throttled", "1 while this holds the GPU's clocks down.",
+        {{why->power_cap, {{"reason", "power_cap"}}},
+         {why->thermal, {{"reason", "thermal"}}},
+         {why->power_brake, {{"reason", "power_brake"}}},
+         {why->hardware_slowdown, {{"reason", "hardware_slowdown"}}}});
+  }
+  std::vector<Sample> errors;
+  if (gpu.corrected_ecc_errors)
+    errors.push_back({*gpu.corrected_ecc_errors, {{"kind", "corrected"}}});
+  if (gpu.uncorrected_ecc_errors)
+    errors.push_back({*gpu.uncorrected_ecc_errors, {{"kind", "uncorrected"}}});
+  Add(all, "gpuferry_gpu_ecc_errors_total", "Memory errors since the driver was loaded.", errors);
+  if (const auto& rows = gpu.remapped_rows) {
+    Add(all, "gpuferry_gpu_remapped_rows", "Rows of memory that spares have replaced.",
+        {{rows->corrected, {{"kind", "corrected"}}},
+         {rows->uncorrected, {{"kind", "uncorrected"}}}});
+    Add(all, "gpuferry_gpu_remap_pending", "1 if a row waits for a reset.", {rows->pending});
+    Add(all, "gpuferry_gpu_remap_failed", "1 if a row could not be replaced.", {rows->failed});
+  }
+  Add(all, "gpuferry_link_replays_total", "PCIe packets that were sent again.",
+      IfKnown(gpu.pcie_replays));
+}
+
+void AddGpu(Families& all, const GpuReadings& gpu) {
+  Add(all, "gpuferry_nvml_up", "0 if NVML is missing or does not answer.",
+      {gpu.nvml_error.empty()});
+  if (gpu.uuid)
+    Add(all, "gpuferry_gpu_info", "Always 1; the label names the GPU.",
+        {{1, {{"uuid", *gpu.uuid}}}});
+  Add(all, "gpuferry_gpu_temperature_celsius", "Of the chip.", IfKnown(gpu.temperature_celsius));
+  Add(all, "gpuferry_gpu_power_watts", "What the board draws.", IfKnown(gpu.power_watts));
+  Add(all, "gpuferry_gpu_power_limit_watts", "What it may draw.", IfKnown(gpu.power_limit_watts));
+  if (gpu.utilization_percent) {
+    Add(all, "gpuferry_gpu_utilization_ratio", "The share of time in which any kernel ran.",
+        {*gpu.utilization_percent / 100.0});
+  }
+  AddGpuFaults(all, gpu);
+  Add(all, "gpuferry_gpu_other_processes", "Other processes that compute on the GPU.",
+      IfKnown(gpu.other_processes));
+  Add(all, "gpuferry_gpu_other_memory_bytes", "The device memory that they hold.",
+      IfKnown(gpu.other_memory_bytes));
+  Add(all, "gpuferry_gpu_numa_node", "The GPU's NUMA node.", IfKnown(gpu.gpu_numa_node));
+  Add(all, "gpuferry_pool_numa_node", "That of the pinned pool.", IfKnown(gpu.pool_numa_node));
+}
+
+void AddIdentities(Families& all, const Accounts& accounts) {
+  std::vector<Sample> memory, limits, buffers, sessions, open_calls, calls, gpu_time;
+  for (const auto& account : accounts.All()) {
+    const prometheus::ClientMetric::Label who = {"identity", account->name};
+    for (const auto& [kind, budget] :
+         {std::pair("device", &account->memory), std::pair("host", &account->host_memory)}) {
+      memory.push_back({budget->used(), {who, {"kind", kind}}});
+      if (budget->limit() != Quota::kNone)
+        limits.push_back({budget->limit(), {who, {"kind", kind}}});
+    }
+    buffers.push_back({account->buffers.used(), {who}});
+    sessions.push_back({account->sessions.used(), {who}});
+    open_calls.push_back({account->calls.used(), {who}});
+    calls.push_back({account->calls_started.load(), {who}});
+    gpu_time.push_back({absl::ToDoubleSeconds(account->gpu_time()), {who}});
+  }
+  Add(all, "gpuferry_identity_memory_bytes", "Memory that an identity holds.", memory);
+  Add(all, "gpuferry_identity_memory_limit_bytes", "The most that it may hold.", limits);
+  Add(all, "gpuferry_identity_buffers", "Its buffers and sessions.", buffers);
+  Add(all, "gpuferry_identity_sessions", "Its array sessions.", sessions);
+  Add(all, "gpuferry_identity_open_calls", "Its calls under way.", open_calls);
+  Add(all, "gpuferry_identity_calls_total", "Calls that it has begun.", calls);
+  Add(all, "gpuferry_identity_gpu_seconds_total", "Time that the device computed for it.",
+      gpu_time);
+}
+
 class Collector final : public prometheus::Collectable {
  public:
   explicit Collector(const MetricsServer::Sources& sources) : sources_(sources) {}
 
   Families Collect() const override {
-    const auto& [engine, admission, security, calls] = sources_;
+    const auto& [engine, admission, security, calls, by_identity] = sources_;
     const DeviceInfo& device = engine.device().info();
     Families all = calls.registry().Collect();
     Add(all, "gpuferry_info", "Always 1; the labels describe the daemon.",
@@ -98,6 +176,8 @@ class Collector final : public prometheus::Collectable {
          {engine.meters().shared_bytes_out.load(), {{"path", "shared"}, {"direction", "out"}}}});
     AddMemory(all, engine);
     AddLink(all, engine);
+    if (const std::optional<GpuReadings> readings = engine.sensors().Read()) AddGpu(all, *readings);
+    if (by_identity) AddIdentities(all, engine.accounts());
     Add(all, "gpuferry_credentials_stale", "1 while a changed credential file is being refused.",
         {security.stale()});
     if (const std::optional<absl::Time> expiry = security.certificate_expiry()) {

@@ -22,6 +22,7 @@ class MetricsServer {
     const Admission& admission;
     const Security& security;
     const CallLog& calls;
+    bool by_identity;
   };
 
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const Address& address,

@@ -37,7 +37,6 @@ absl::StatusOr<std::unique_ptr<ShmServer>> ShmServer::Start(BufferTable& buffers
   GF_RETURN_IF_ERROR(server->Listen("@gpuferry-" + RandomToken(16)));
   for (const std::string& path : paths) {
     GF_RETURN_IF_ERROR(CheckCanListen({.path = path}));
-    unlink(path.c_str());  // If it is there, it is stale.
     GF_RETURN_IF_ERROR(server->Listen(path.starts_with('@') ? "./" + path : path));
   }
   server->stop_ = UniqueFd(eventfd(0, EFD_CLOEXEC));
@@ -122,6 +121,13 @@ void ShmServer::Forget(const Account& account, const std::string& session_id,
   if (Session* session = Find(account, session_id)) session->unfetched.erase(buffer_id);
 }
 
+void ShmServer::EndAllOf(const Account& account) {
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [id, session] : sessions_) {
+    if (session.identity == account.name) shutdown(session.socket, SHUT_RDWR);
+  }
+}
+
 ShmServer::Session* ShmServer::Find(const Account& account, const std::string& session_id) {
   const auto found = sessions_.find(session_id);
   return found != sessions_.end() && found->second.identity == account.name ? &found->second
@@ -178,13 +184,13 @@ absl::Status ShmServer::Answer(Connection& connection) {
   if (sessions_.size() == kMaxSessions) return absl::ResourceExhaustedError("too many sessions");
   const v1::OpenLocalSessionResponse secrets = offer->secrets;
   connection.session_id = secrets.session_id();
-  sessions_.emplace(connection.session_id, Session{offer->identity});
+  sessions_.emplace(connection.session_id, Session{offer->identity, socket});
   offers_.erase(offer);
   return SendLocal(socket, secrets.proof());
 }
 
 void ShmServer::Close(Connection& connection) {
-  connection.socket = UniqueFd();
+  const UniqueFd socket = std::move(connection.socket);  // open for as long as a Session names it
   if (connection.session_id.empty()) return;
   {
     const absl::MutexLock lock(mutex_);

@@ -36,6 +36,7 @@ class ShmServer final : public ShmSessions {
                                             const std::string& session_id) override;
   void Forget(const Account& account, const std::string& session_id,
               const std::string& buffer_id) override;
+  void EndAllOf(const Account& account) override;
   size_t CountBusyRings(std::string_view ring) override { return rings_.Count(ring); }
 
  private:
@@ -55,6 +56,7 @@ class ShmServer final : public ShmSessions {
   };
   struct Session {
     std::string identity;
+    int socket = -1;                                       // its connection's
     absl::flat_hash_map<std::string, UniqueFd> unfetched;  // by buffer id
   };
 

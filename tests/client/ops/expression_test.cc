@@ -10,8 +10,6 @@ namespace {
 
 using absl::StatusCode;
 
-constexpr std::array kTransports = {Transport::kGrpc, Transport::kAuto, Transport::kShared};
-
 std::vector<int32_t> Counting(size_t count, int32_t first = 0) {
   std::vector<int32_t> values(count);
   std::iota(values.begin(), values.end(), first);
@@ -20,6 +18,10 @@ std::vector<int32_t> Counting(size_t count, int32_t first = 0) {
 
 class EvaluateTest : public ServiceTest {
  protected:
+  static std::array<Transport, 3> Transports() {
+    return {carrier(), Transport::kAuto, Transport::kShared};
+  }
+
   void Use(Transport transport) {
     transport_ = transport;
     client_ = Connect();
@@ -36,7 +38,7 @@ class EvaluateTest : public ServiceTest {
 
 TEST_P(EvaluateTest, EveryPathAndPlacementGivesTheSameValues) {
   Start();
-  for (const Transport transport : kTransports) {
+  for (const Transport transport : Transports()) {
     Use(transport);
     for (const size_t count : {0, 1, 1001, 900'001}) {
       const std::vector<int32_t> x = Counting(count);
@@ -68,7 +70,7 @@ TEST_P(EvaluateTest, ASumIsWideAndRepeatsExactly) {
   std::ranges::generate(wild, [&] {
     return std::ldexp(static_cast<int32_t>(random()), static_cast<int>(random() % 40));
   });
-  for (const Transport transport : kTransports) {
+  for (const Transport transport : Transports()) {
     Use(transport);
     EXPECT_EQ(client_->Reduce("sum(x)", {{"x", ones}})->AsDouble(), 2e7);
     const Buffer resident = client_->Upload(wild).value();
@@ -99,7 +101,7 @@ TEST_P(EvaluateTest, ATinyPoolTakesSixteenArrays) {
 TEST_P(EvaluateTest, AWrongOutputIsRefusedAndLeftAlone) {
   Start();
   constexpr auto kInvalid = StatusCode::kInvalidArgument;
-  for (const Transport transport : kTransports) {
+  for (const Transport transport : Transports()) {
     Use(transport);
     for (const size_t count : {2, 1'000'000}) {
       const std::vector<int32_t> x = Counting(count, 1);
@@ -120,7 +122,7 @@ TEST_P(EvaluateTest, MapGivesResultsInOrderForItemsOfAnySize) {
   for (int i = 0; i < 150; ++i) {
     arrays[i] = Counting(i == 70 ? 5'000'000 : i % 10 == 3 ? 3001 * i : i % 7 * i, i);
   }
-  for (const Transport transport : kTransports) {
+  for (const Transport transport : Transports()) {
     Use(transport);
     size_t taken = 0;
     size_t delivered = 0;
@@ -167,7 +169,7 @@ TEST_P(EvaluateTest, SmallItemsShareCallsWithinABoundedWindow) {
 
 TEST_P(EvaluateTest, AFailureNamesItsItemAndEarlierResultsStand) {
   Start();
-  for (const Transport transport : kTransports) {
+  for (const Transport transport : Transports()) {
     Use(transport);
     std::vector arrays(60, Counting(50'000));
     const Buffer w = client_->Upload(arrays[0]).value();
@@ -209,7 +211,7 @@ TEST_P(EvaluateTest, EachDeviceCallCanFailInAStream) {
   EXPECT_GT(calls, 20);
 }
 
-ON_BACKENDS(EvaluateTest, "cpu", "cuda");
+ON_BACKENDS_AND_CARRIERS(EvaluateTest);
 
 }  // namespace
 }  // namespace gpuferry

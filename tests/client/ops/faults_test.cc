@@ -209,7 +209,7 @@ TEST_P(FaultTest, ALostDeviceStopsTheDaemon) {
   EXPECT_EQ(Health(), HealthCheckResponse::NOT_SERVING);
 }
 
-ON_BACKENDS(FaultTest, "cpu", "cuda");
+ON_BACKENDS_AND_CARRIERS(FaultTest);
 
 }  // namespace
 }  // namespace gpuferry

@@ -14,7 +14,7 @@ class OperandTest : public ServiceTest {
   // With sizes for one message and for several stripes.
   void OnEachPath(const std::function<void(size_t count)>& check) {
     Start();
-    for (const Transport transport : {Transport::kGrpc, Transport::kShared}) {
+    for (const Transport transport : {carrier(), Transport::kShared}) {
       transport_ = transport;
       client_ = Connect();
       for (const size_t count : {3, 600'001}) check(count);
@@ -179,7 +179,7 @@ TEST_P(OperandTest, AnOutputMayOverlapPartOfAnInput) {
   });
 }
 
-ON_BACKENDS(OperandTest, "cpu", "cuda");
+ON_BACKENDS_AND_CARRIERS(OperandTest);
 
 }  // namespace
 }  // namespace gpuferry

@@ -37,7 +37,7 @@ class ProgramTest : public ServiceTest {
   // With sizes for the message and for an upload.
   void OnEachPath(const std::function<void(size_t rows)>& check) {
     Start();
-    for (const Transport transport : {Transport::kGrpc, Transport::kAuto, Transport::kShared}) {
+    for (const Transport transport : {carrier(), Transport::kAuto, Transport::kShared}) {
       transport_ = transport;
       client_ = Connect();
       for (const size_t rows : {2, 300'001}) check(rows);
@@ -46,7 +46,7 @@ class ProgramTest : public ServiceTest {
 
   Client ConnectThroughRelay() {
     relay_.emplace(server_->addresses()[0].port, absl::ToChronoNanoseconds(kRoundTrip / 2));
-    return Client::Connect({.address = relay_->address(), .transport = Transport::kGrpc}).value();
+    return Client::Connect({.address = relay_->address(), .transport = carrier()}).value();
   }
 
   const Doubles three_ = {1, 2, 3};
@@ -236,7 +236,7 @@ TEST_P(ProgramTest, ABrokenSessionSaysThatItsArraysAreLost) {
   EXPECT_THAT(ValuesOf(client.OpenSession().value().Fetch("1.5")), ElementsAre(1.5));
 }
 
-ON_BACKENDS(ProgramTest, "cpu", "cuda");
+ON_BACKENDS_AND_CARRIERS(ProgramTest);
 
 }  // namespace
 }  // namespace gpuferry

@@ -16,7 +16,7 @@ class ResidentStepTest : public ServiceTest {
  protected:
   Client ConnectThroughRelay() {
     relay_.emplace(server_->addresses()[0].port, absl::ToChronoNanoseconds(kRoundTrip / 2));
-    return Client::Connect({.address = relay_->address(), .transport = Transport::kGrpc}).value();
+    return Client::Connect({.address = relay_->address(), .transport = carrier()}).value();
   }
   size_t Buffers() const { return engine_->buffers().count(); }
 
@@ -79,7 +79,7 @@ TEST_P(ResidentStepTest, ACancelledStepLeavesNoResult) {
 
 TEST_P(ResidentStepTest, HostArraysOfAnySizeGiveABufferOfTheirShape) {
   Start();
-  for (const Transport transport : {Transport::kGrpc, Transport::kAuto, Transport::kShared}) {
+  for (const Transport transport : {carrier(), Transport::kAuto, Transport::kShared}) {
     transport_ = transport;
     client_ = Connect();
     for (const size_t rows : {0, 1, 400'001}) {
@@ -95,7 +95,7 @@ TEST_P(ResidentStepTest, HostArraysOfAnySizeGiveABufferOfTheirShape) {
   }
 }
 
-ON_BACKENDS(ResidentStepTest, "cpu", "cuda");
+ON_BACKENDS_AND_CARRIERS(ResidentStepTest);
 
 }  // namespace
 }  // namespace gpuferry

@@ -132,7 +132,7 @@ TEST_P(ClientTest, ReportsProgressAndTiming) {
   EXPECT_EQ(seen.back(), 32 * kMiB);
   EXPECT_EQ(report.stripes, 4);
   const Timing& timing = report.timing;
-  EXPECT_EQ(timing.backend, GetParam());
+  EXPECT_EQ(timing.backend, backend());
   EXPECT_THAT(
       (std::array{timing.total, timing.staging, timing.copy_in, timing.kernel, timing.copy_out}),
       testing::Each(testing::Gt(absl::ZeroDuration())));
@@ -182,7 +182,7 @@ TEST_P(ClientTest, FreesThatFailStayQueued) {
   EXPECT_TRUE(EverythingIsBack());
 }
 
-ON_BACKENDS(ClientTest, "cpu", "cuda");
+ON_BACKENDS_AND_CARRIERS(ClientTest);
 
 using HugeTest = ServiceTest;
 
@@ -213,7 +213,7 @@ TEST_P(HugeTest, ResidentFmaReachesPastFourBillionElements) {
   }
 }
 
-ON_BACKENDS(HugeTest, "cuda");
+ON_BACKENDS(HugeTest, "cuda_direct", "cuda_grpc");
 
 }  // namespace
 }  // namespace gpuferry

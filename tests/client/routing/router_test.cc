@@ -23,11 +23,12 @@ class RouterTest : public testing::TestWithParam<std::string> {
     while (daemons_.size() < count) {
       addresses.push_back(daemons_.emplace_back(std::make_unique<DaemonProcess>())->address());
     }
-    Client client =
-        Client::Connect({.address = absl::StrJoin(addresses, ","),
-                         .transport = GetParam() == "grpc" ? Transport::kGrpc : Transport::kAuto,
-                         .retry_time = retry_time})
-            .value();
+    Client client = Client::Connect({.address = absl::StrJoin(addresses, ","),
+                                     .transport = GetParam() == "grpc"     ? Transport::kGrpc
+                                                  : GetParam() == "direct" ? Transport::kDirect
+                                                                           : Transport::kAuto,
+                                     .retry_time = retry_time})
+                        .value();
     EXPECT_TRUE(Eventually([&] {
       return std::ranges::all_of(client.daemons(), [](const auto& one) { return one.status.ok(); });
     }));
@@ -243,7 +244,7 @@ TEST_P(RouterTest, RetriesEndAtTheDeadlineOrWhenCancelled) {
   EXPECT_TRUE(Fails(client.ListBuffers({.stop = source.get_token()}), StatusCode::kCancelled));
 }
 
-INSTANTIATE_TEST_SUITE_P(, RouterTest, testing::Values("grpc", "auto"),
+INSTANTIATE_TEST_SUITE_P(, RouterTest, testing::Values("direct", "grpc", "auto"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

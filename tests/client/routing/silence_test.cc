@@ -45,6 +45,17 @@ TEST_F(SilenceTest, KeepaliveEndsACall) {
   EXPECT_EQ(ask(), grpc::StatusCode::UNAVAILABLE);
 }
 
+TEST_F(SilenceTest, AForkedChildCannotTakeItsParentsReply) {
+  const Client client = Client::Connect({.address = daemon_->address()}).value();
+  EXPECT_OK(client.CheckDirect());
+  const pid_t child = fork();
+  if (child == 0) _exit(static_cast<int>(client.GetBuffer("none").status().code()));
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(StatusCode{WEXITSTATUS(status)}, StatusCode::kFailedPrecondition);
+  EXPECT_EQ(client.GetBuffer("none").status().code(), StatusCode::kNotFound);
+}
+
 TEST_F(SilenceTest, ARetryWaitsNoLongerThanTheRetryTime) {
   const Client client = Client::Connect({.address = daemon_->address(),
                                          .connections = 1,

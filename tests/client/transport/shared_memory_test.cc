@@ -259,7 +259,7 @@ TEST_P(SharedMemoryTest, MemoryOutlivesTheDaemonAndTheClientFindsTheNextOne) {
   EXPECT_EQ(x[0], 6);
 }
 
-ON_BACKENDS(SharedMemoryTest, "cpu", "cuda");
+ON_BACKENDS_AND_CARRIERS(SharedMemoryTest);
 
 }  // namespace
 }  // namespace gpuferry

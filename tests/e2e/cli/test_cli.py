@@ -167,7 +167,7 @@ def start_slow_upload(start, transport, **options):
     return daemon, subprocess.Popen([*command, "--transport", transport], **options)
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shared"])
+@pytest.mark.parametrize("transport", ["direct", "grpc", "shared"])
 def test_ctrl_c_under_the_progress_bar_leaves_nothing(start, transport):
     terminal, stderr = pty.openpty()
     daemon, upload = start_slow_upload(start, transport, stderr=stderr)
@@ -213,7 +213,7 @@ def test_the_timeout_holds_against_a_frozen_daemon(start):
     command += ["upload", "big.bin", "--dtype", "int8"]
     with subprocess.Popen([BIN / "gpuferry", *command], stderr=subprocess.PIPE) as upload:
         eventually(lambda: daemon.usage().streams > 0)
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.freeze()
         try:
             assert b"deadline" in upload.communicate(timeout=15)[1].lower()
         finally:

@@ -17,12 +17,21 @@ KEEP = [["fma", "x.npy", "x.npy", "x.npy", "--keep"], ["eval", "x * x + x", "x=x
 X = np.arange(4.0 * MIB)
 
 
+def past_a_first_piece(passed, _):
+    """One of two stripes has delivered the 2 MiB that name its output, and neither has ended."""
+    return passed > 8 * MIB
+
+
+def through(relay):
+    return ["--server", relay.address, "--transport=direct", "--connections=2"]
+
+
 @contextlib.contextmanager
-def stuck(daemon, args, prefix):
+def stuck(daemon, args, prefix=(), stop_at=past_a_first_piece):
     """A command whose connection stands still."""
     np.save("x.npy", X)
-    with contextlib.closing(Relay(daemon.address, lambda passed, _: passed > 4 * MIB)) as relay:
-        command = [*prefix, BIN / "gpuferry", "--server", relay.address, "--transport", "grpc"]
+    with contextlib.closing(Relay(daemon.address, stop_at)) as relay:
+        command = [*prefix, BIN / "gpuferry", *through(relay)]
         with subprocess.Popen(
             [*command, *args], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         ) as cli:
@@ -51,6 +60,17 @@ def test_a_kept_result_is_pending_until_it_is_complete(start, args, signum):
     daemon.assert_idle()
 
 
+@pytest.mark.parametrize("args", [KEEP[1], ["upload", "x.npy"]], ids=["eval", "upload"])
+def test_a_buffer_that_no_write_reached_expires_with_the_daemons_ttl(start, args):
+    daemon = start("--buffer-ttl=4s")
+    command = ["--buffer-ttl=1h", *args]
+    with stuck(daemon, command, stop_at=lambda passed, _: passed > MIB // 2):
+        assert daemon.usage().buffers == 1
+    eventually(lambda: daemon.usage().streams == 0)
+    assert listed(daemon) == []
+    daemon.assert_idle()
+
+
 def test_nohup_still_protects_a_command(start):
     daemon = start()
     with stuck(daemon, KEEP[0], ["nohup"]) as (cli, relay):
@@ -71,8 +91,8 @@ def test_an_empty_result_can_be_kept(daemon):
 )
 def test_nothing_outlasts_the_timeout(start, args):
     np.save("x.npy", X)
-    with contextlib.closing(Relay(start().address, lambda passed, _: passed > 4 * MIB)) as relay:
-        flags = ["--server", relay.address, "--transport", "grpc", "--timeout", "1s"]
+    with contextlib.closing(Relay(start().address, past_a_first_piece)) as relay:
+        flags = [*through(relay), "--timeout", "1s"]
         started = time.monotonic()
         with subprocess.Popen(
             [BIN / "gpuferry", *flags, *args], stdin=subprocess.PIPE, stderr=subprocess.PIPE

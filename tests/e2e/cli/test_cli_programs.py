@@ -38,7 +38,7 @@ def test_results_are_printed(daemon, program, printed):
     assert daemon.cli("eval", program, "x=x.npy", "w=1,0,-1").stdout == printed
 
 
-@pytest.mark.parametrize("transport", ["grpc", "auto", "shared"])
+@pytest.mark.parametrize("transport", ["direct", "grpc", "auto", "shared"])
 def test_large_arrays_go_whole(daemon, transport):
     x = np.arange(1_200_000, dtype=np.int32).reshape(-1, 3)
     np.save("x.npy", x)
@@ -204,7 +204,7 @@ def test_keeping_a_result_outlasts_a_restart(start, args):
     np.save("x.npy", x)
     daemon = start()
     with Relay(daemon.address, lambda passed, _: passed > 4 * MIB) as relay:
-        flags = ["--server", relay.address, "--transport=grpc", "--retry-time=60s"]
+        flags = ["--server", relay.address, "--transport=direct", "--retry-time=60s"]
         with subprocess.Popen(
             [BIN / "gpuferry", *flags, *args.split(), "--keep"], stdout=subprocess.PIPE, text=True
         ) as cli:

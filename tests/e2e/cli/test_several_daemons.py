@@ -41,7 +41,7 @@ def test_commands_find_their_buffers(start):
     assert "restarted" in cli("free", apart[0], status=1).stderr
 
 
-@pytest.mark.parametrize("transport", ["grpc", "shared"])
+@pytest.mark.parametrize("transport", ["direct", "grpc", "shared"])
 def test_a_map_outlives_the_daemon_that_it_started_on(start, transport):
     daemons = [start("--pinned-pool=64KiB") for _ in range(3)]
     Path("in").mkdir()
@@ -72,7 +72,7 @@ def test_each_address_of_a_name_is_a_daemon(start):
     start("--tls-cert", cert, "--tls-key", key, listen=f"127.0.0.3:{port}")
 
     def cli(*args):
-        flags = ["--server", f"gpus.test:{port}", "--tls-ca", ca.cert, "--transport=grpc"]
+        flags = ["--server", f"gpus.test:{port}", "--tls-ca", ca.cert, "--transport=direct"]
         return output_of(*in_namespace, BIN / "gpuferry", *flags, *args)
 
     def states():

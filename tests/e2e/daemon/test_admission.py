@@ -1,14 +1,13 @@
 """Crowds of calls and connections, and what the daemon keeps after them."""
 
 import contextlib
-import re
 import socket
 import time
 from pathlib import Path
 
 import grpc
 import pytest
-from harness import MIB, connect, eventually
+from harness import MIB, connect, eventually, status_of
 from messages import Code, create, fails
 from pki import Authority
 
@@ -16,11 +15,6 @@ from gpuferry.v1 import gpuferry_pb2 as pb
 from gpuferry.v1.gpuferry_pb2_grpc import GpuFerryStub
 
 ONE = {"floats": [1]}
-
-
-def status_of(daemon, field):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+)", status)[1])
 
 
 def test_the_1025th_unary_call_is_told_to_try_again(start):
@@ -136,17 +130,17 @@ def test_idle_identities_are_forgotten(start):
 
 def test_memory_is_given_back_after_unread_downloads(start):
     daemon = start()
-    if "libasan" in Path(f"/proc/{daemon.process.pid}/maps").read_text():
+    if daemon.is_sanitized():
         pytest.skip("the sanitizer keeps freed memory")
     whole = pb.DownloadRequest(range={"buffer_id": create(daemon.stub, 64 * MIB)})
-    before = status_of(daemon, "VmRSS")
+    before = status_of(daemon.process, "VmRSS")
     with grpc.insecure_channel(daemon.address, [("grpc.http2.bdp_probe", 0)]) as channel:
         unread = [GpuFerryStub(channel).Download(whole) for _ in range(150)]
-        eventually(lambda: status_of(daemon, "VmRSS") > before + 500_000)
+        eventually(lambda: status_of(daemon.process, "VmRSS") > before + 500_000)
         create(daemon.stub, 1)  # Something that lasts lies above the rest in the heap.
         for call in unread:
             call.cancel()
-    eventually(lambda: status_of(daemon, "VmRSS") < before + 130_000)
+    eventually(lambda: status_of(daemon.process, "VmRSS") < before + 130_000)
 
 
 def test_a_refusal_advises_what_the_caller_can_do(start):

@@ -200,7 +200,7 @@ def test_sighup_rereads_the_credentials_and_stops_nothing(start):
     buffer = create(daemon.stub, 1)
     call = OpenUpload(daemon.stub)
     eventually(lambda: daemon.usage().streams == 1)
-    Path("tokens").write_text(f"alice {'b' * 32}\n")
+    Path("tokens").write_text(f"alice {'a' * 32}\nalice {'b' * 32}\n")
     daemon.process.send_signal(signal.SIGHUP)
     eventually(lambda: "SIGHUP" in daemon.log())
     assert download(GpuFerryStub(connect(daemon.address, token="b" * 32)), buffer) == b"\0"

@@ -22,13 +22,17 @@ from gpuferry.v1 import gpuferry_pb2 as pb
 X = np.random.default_rng(1).integers(0, 2000, 8 * MIB, np.int16).astype(np.float32)
 ONE = {"floats": [1]}
 POOL = ("--pinned-pool", "16MiB")
-CASES = list(itertools.product(["upload", "download", "fma"], ["grpc", "ring"]))
+CASES = list(itertools.product(["upload", "download", "fma"], ["direct", "grpc", "ring"]))
 MID_STREAM = {
-    # More than flow control lets two stripes send ahead, so the other end has read some.
+    # More than flow control lets a stripe send ahead, so the daemon has read some.
     "grpc": lambda passed, _: passed > 12 * MIB,
+    # One of two stripes is well past its first piece, which names the buffer.
+    "direct": lambda passed, _: passed > 8 * MIB,
     # Only requests pass the relay. Their header gpuferry-part says so once one has succeeded.
     "ring": lambda _, block: b"later" in block,
 }
+# The daemon runs a whole window ahead of the relay, and must not reach the end of a stripe.
+MID_DOWNLOAD = MID_STREAM | dict.fromkeys(["grpc", "direct"], lambda passed, _: passed > 3 * MIB)
 GONE = r"127\.0\.0\.1:\d+|shutting down"
 each_case = pytest.mark.parametrize(("command", "path"), CASES)
 
@@ -96,7 +100,9 @@ def stop_midway():
     with contextlib.ExitStack() as cleanup:
 
         def begin(daemon, command, path, source, **options):
-            relay = Relay(daemon.address, MID_STREAM[path])
+            stops = MID_DOWNLOAD if command == "download" else MID_STREAM
+            # gRPC's window holds its sender back. Stuck in a write, it would take 40 s to give up.
+            relay = Relay(daemon.address, stops[path], bottomless=path == "grpc")
             cleanup.callback(relay.close)
             transfer = Transfer(relay.address, command, path, source, **options)
             cleanup.enter_context(transfer.process)
@@ -158,13 +164,13 @@ def test_a_client_stalled_mid_stream(start, backend, source_for, stop_midway, co
     eventually(lambda: (daemon.usage().streams, daemon.usage().pinned_slots) == (0, 0))
     transfer.process.send_signal(signal.SIGCONT)
     status = transfer.end(daemon, error="stall")
-    assert status == 0 or path == "grpc"  # A ring holds nothing that others wait for, and may rest.
+    assert status == 0 or path != "ring"  # A ring holds nothing that others wait for, and may rest.
     assert_recovered(daemon, command, source)
 
 
 @contextlib.contextmanager
 def under_load(daemon, x_file, buffer):
-    """Four clients repeat their work until it fails, which it may only for a daemon that went."""
+    """Clients repeat their work until it fails, which it may only for a daemon that went."""
     rounds = []
 
     def repeat(command, path):
@@ -172,7 +178,7 @@ def under_load(daemon, x_file, buffer):
         while Transfer(daemon.address, command, path, source).end(daemon, error=GONE) == 0:
             rounds.append(command)
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(len(CASES)) as pool:
         clients = [pool.submit(repeat, *case) for case in CASES if case[0] != "upload"]
         try:
             eventually(lambda: len(rounds) >= 2 or any(client.done() for client in clients))
@@ -188,8 +194,9 @@ def test_sigterm_under_load(start, backend, x_file, source_for, stop_midway):
     daemon = start(*POOL, "--drain-timeout", "1m", backend=backend)
     buffer = source_for(daemon, "download")
     held = [  # A second stripe might not have begun, and would be refused.
-        stop_midway(daemon, "download", "grpc", buffer, stripes=1),
-        stop_midway(daemon, "fma", "grpc", x_file, stripes=1),
+        stop_midway(daemon, command, path, source, stripes=1)
+        for command, source in [("download", buffer), ("fma", x_file)]
+        for path in ["direct", "grpc"]
     ]
     with under_load(daemon, x_file, buffer):
         daemon.process.terminate()

@@ -16,10 +16,11 @@ METRICS = "--metrics-listen=127.0.0.1:0"
 LINE = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (DEBUG|INFO|WARNING|ERROR) [ -~]+"
 
 
-def test_metrics_follow_the_work(start, backend):
+@pytest.mark.parametrize("carrier", ["direct", "grpc"])
+def test_metrics_follow_the_work(start, backend, carrier):
     daemon = start(METRICS, "--memory-limit=64MiB", backend=backend)
     np.save("x.npy", np.zeros(8 * MIB, np.uint8))
-    buffer = daemon.cli("upload", "x.npy", "--transport=grpc").stdout.strip()
+    buffer = daemon.cli("upload", "x.npy", f"--transport={carrier}").stdout.strip()
     daemon.cli("download", buffer, "-o", "y.npy", "--transport=shared")
     with fails(Code.NOT_FOUND, ""):
         download(daemon.stub, "nothing")

@@ -1,10 +1,8 @@
 """Certificates, on the daemon and in the CLI."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -12,10 +10,10 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from harness import BIN, ROOT, connect, eventually, run
+from harness import ROOT, connect, eventually, run
 from messages import Code, fails
 from pki import Authority
-from system import need_programs, output_of
+from system import alone_on_a_network, need_programs, output_of
 
 from gpuferry.v1 import gpuferry_pb2 as pb
 from gpuferry.v1.gpuferry_pb2_grpc import GpuFerryStub
@@ -37,7 +35,9 @@ def identity(daemon, *flags):
 
 
 @pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:tls.sock"])
-@pytest.mark.parametrize(("transport", "path"), [("grpc", "grpc"), ("shared", "ring")])
+@pytest.mark.parametrize(
+    ("transport", "path"), [("direct", "direct"), ("grpc", "grpc"), ("shared", "ring")]
+)
 def test_the_main_job_runs_over_mutual_tls(start, backend, ca, listen, transport, path):
     flags = [*pair(ca.issue("daemon", *HERE)), "--tls-client-ca", ca.cert]
     daemon = start(*flags, backend=backend, listen=listen)
@@ -138,18 +138,6 @@ def test_rotation_needs_no_restart_and_a_half_done_one_breaks_nothing(start, ca)
     with fails(Code.UNAVAILABLE, ""):
         call(old)
     daemon.assert_idle()  # over the connection from before
-
-
-def alone_on_a_network(recipe):
-    """Runs a script that starts a daemon, where nobody else can reach it."""
-    need_programs("ip", "openssl", "hostname")
-    alone = ["unshare", "--map-root-user", "--net"]
-    if subprocess.run([*alone, "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs user namespaces")
-    script = f"ip link set lo up; trap 'kill $!; wait' EXIT\n{recipe}"
-    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
-    env["PYTHONPATH"] = str(ROOT / "client/python")
-    return output_of(*alone, "timeout", 60, "bash", "-ec", script, env=env)
 
 
 def test_the_manuals_first_set_up_serves_beyond_loopback():

@@ -11,11 +11,16 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it when it is imported.
 
 
 @pytest.fixture
-def use():
+def carrier():
+    return "direct"
+
+
+@pytest.fixture
+def use(carrier):
     """Makes a new client the default device."""
     with contextlib.ExitStack() as stack:
 
-        def connect(address, transport="grpc", **options):
+        def connect(address, transport=carrier, **options):
             client = stack.enter_context(gpuferry.Client(address, transport, **options))
             xp.set_default_device(client)
             return client
@@ -45,7 +50,7 @@ def device(daemon, use):
 @pytest.fixture(scope="module")
 def shared_device(shared_daemon):
     """For a module of many small tests."""
-    with gpuferry.Client(shared_daemon.address, "grpc") as client:
+    with gpuferry.Client(shared_daemon.address, "direct") as client:
         xp.set_default_device(client)
         yield client
     xp.set_default_device(None)

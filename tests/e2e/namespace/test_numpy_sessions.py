@@ -15,11 +15,16 @@ import time
 
 import numpy as np
 import pytest
-from harness import MIB, ROOT, eventually
+from harness import MIB, ROOT, eventually, peak_memory
 from relay import Relay
 
 import gpuferry
 import gpuferry.numpy as xp
+
+
+@pytest.fixture(params=["direct", "grpc"])
+def carrier(request):
+    return request.param
 
 
 def script(text, address, **options):
@@ -95,21 +100,22 @@ def test_an_upload_takes_the_place_of_garbage(start, use):
 
 def test_a_loop_that_never_fetches_stays_in_constant_memory(start):
     daemon = start()
+    if daemon.is_sanitized():
+        pytest.skip("the sanitizer keeps freed memory")
     text = """if True:
-        import gpuferry.numpy as np, resource
+        import gpuferry.numpy as np
         x = y = np.ones(10)
         for steps in [20_000, 100_000]:
             for _ in range(steps):
                 y = y * 0.5 + x
-            print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, float(y[0]))
+            print(float(y[0]))
             input()
     """
     peaks = []
     with script(text, daemon.address, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         for _ in range(2):
-            client, value = process.stdout.readline().split()
-            assert float(value) == 2
-            peaks.append((int(client), daemon.peak_memory()))
+            assert float(process.stdout.readline()) == 2
+            peaks.append((peak_memory(process), daemon.peak_memory()))
             print(file=process.stdin, flush=True)
     assert np.max(np.diff(peaks, axis=0)) < 8 * MIB
     daemon.assert_idle()  # Exiting ends the session.
@@ -141,14 +147,22 @@ def test_threads_share_arrays_while_the_collector_runs(device):
     assert shared.tolist() == [expected] * 4
 
 
-def interrupted(read):
-    timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
-    start = time.monotonic()
+def interrupted(read, progress=lambda: None):
+    """Presses Ctrl-C once `progress` has stood still for a while."""
+
+    def press():
+        before = object()
+        while before != (before := progress()):
+            time.sleep(0.3)
+        pressed.append(time.monotonic())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    timer, pressed = threading.Thread(target=press), []
     timer.start()
     with pytest.raises(KeyboardInterrupt):
         read()
     timer.join()
-    assert time.monotonic() - start < 5
+    assert time.monotonic() - pressed[0] < 5
 
 
 def test_ctrl_c_keeps_what_was_complete_and_says_what_was_not(device):
@@ -186,9 +200,10 @@ def test_ctrl_c_ends_a_loop_that_is_held_back(device):
         while True:
             kept.append(endless())
             del kept[:-100]
+            rounds.append(None)
 
-    kept = []
-    interrupted(loop)
+    kept, rounds = [], []
+    interrupted(loop, rounds.__len__)
     assert float(x.sum()) == 3
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 from harness import ROOT, run
@@ -13,6 +14,7 @@ FILES = [ROOT / "Dockerfile", *sorted(path for path in DEPLOY.rglob("*") if path
 IMAGE = (ROOT / "Dockerfile").read_text()
 MANUAL = (ROOT / "docs/deployment.md").read_text()
 RULES = (DEPLOY / "prometheus/alerts.yml").read_text()
+DASHBOARD = (DEPLOY / "grafana/dashboard.json").read_text()
 
 
 def text_of(pattern):
@@ -111,12 +113,25 @@ def test_the_image_tags_are_this_version():
     assert set(tags) == {run("gpuferry", "--version").stdout.strip()}
 
 
-def test_the_rules_use_the_daemons_metrics():
+@pytest.mark.parametrize("text", [RULES, DASHBOARD], ids=["alerts", "dashboard"])
+def test_only_the_daemons_metrics_are_used(text):
     # From the source, since only a daemon with a GPU shows them all.
     source = "".join(path.read_text() for path in ROOT.glob("server/**/*.cc"))
-    used = set(re.findall(r"gpuferry_\w+", RULES))
+    used = {name.removesuffix("_bucket") for name in re.findall(r"gpuferry_\w+", text)}
     assert used
     assert used <= set(re.findall(r'"(gpuferry_\w+)"', source))
+
+
+def test_the_dashboards_queries_parse():
+    need_programs("promtool")
+    queries = [
+        target["expr"].replace("$__rate_interval", "1m")
+        for panel in json.loads(DASHBOARD)["panels"]
+        for target in panel.get("targets", [])
+    ]
+    rules = [{"record": f"panel{i}", "expr": query} for i, query in enumerate(queries)]
+    Path("panels.yml").write_text(json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
+    assert f"{len(queries)} rules found" in output_of("promtool", "check", "rules", "panels.yml")
 
 
 def test_every_alert_fires_in_a_unit_test():

@@ -39,7 +39,8 @@ def blocks(*languages):
 @pytest.fixture
 def run(start):
     """Runs a script beside the files that the pages name, with a daemon of its own."""
-    Path("client").symlink_to(ROOT / "client")
+    for folder in ["client", "proto"]:
+        Path(folder).symlink_to(ROOT / folder)
     for name in ["a", "b", "c", "frames/1", "new/1", "old/1"]:
         Path(name).parent.mkdir(exist_ok=True)
         np.save(name, np.arange(5.0))

@@ -153,6 +153,7 @@ def test_another_identitys_buffers_do_not_exist(guarded, backend):
     # A new method must be added to the above, or be known to name no buffer.
     others = {"RenewBuffers", "ListBuffers", "CreateBuffer", "OpenLocalSession", "GetServerInfo"}
     others |= {"CheckExpression", "MeasureTransfers", "MeasureOverlap", "MeasureNetwork"}
+    others |= {"ListIdentities", "EvictIdentity"}
     assert set(SERVICE.methods_by_name) == others | {"RunSession", *requests_naming("", "")}
 
 
@@ -195,7 +196,7 @@ def test_an_identity_at_its_limit_of_calls_holds_up_only_itself(guarded):
     stalled.finish()
     x = np.arange(3e6) % 1000
     np.save("x.npy", x)
-    for transport in ["grpc", "shared"]:  # Stripes and the ring's threads take turns.
+    for transport in ["direct", "grpc", "shared"]:  # Stripes and the ring's threads take turns.
         env = {"GPUFERRY_CLIENT_TOKEN": ALICE, "GPUFERRY_CLIENT_TRANSPORT": transport}
         daemon.cli("fma", "x.npy", "x.npy", "x.npy", "-o", f"{transport}.npy", env=env)
         assert np.array_equal(np.load(f"{transport}.npy"), x * x + x)

@@ -35,12 +35,13 @@ def test_a_message_may_take_longer_than_the_stall_timeout(start, work):
             assert result == (x * x + x).tobytes()
 
 
-def test_stripes_share_a_slow_link(start):
+@pytest.mark.parametrize("transport", ["direct", "grpc"])
+def test_stripes_share_a_slow_link(start, transport):
     daemon = start("--stall-timeout=1500ms")
     x = np.tile(X, 4)
     np.save("x.npy", x)
     with contextlib.closing(Relay(daemon.address, rate=2_000_000)) as link:
-        through = ["--transport=grpc", "--server", link.address]
+        through = ["--transport", transport, "--server", link.address]
         buffer = run("gpuferry", *through, "upload", "x.npy").stdout.strip()
         run("gpuferry", *through, "download", buffer, "-o", "y.npy")
     assert np.array_equal(np.load("y.npy"), x)

@@ -144,7 +144,8 @@ def array():
 
 
 @pytest.mark.parametrize(
-    ("flag", "taken"), [("auto", "ring"), ("shared", "ring"), ("grpc", "grpc")]
+    ("flag", "taken"),
+    [("auto", "ring"), ("shared", "ring"), ("direct", "direct"), ("grpc", "grpc")],
 )
 def test_the_cli_reports_its_path(daemon, array, flag, taken):
     up = json.loads(

@@ -16,7 +16,7 @@ import gpuferry
 from gpuferry._transport import grpc_carrier
 from gpuferry.v1 import gpuferry_pb2 as pb
 
-on_both_paths = pytest.mark.parametrize("transport", ["auto", "grpc"])
+on_each_path = pytest.mark.parametrize("transport", ["auto", "direct", "grpc"])
 
 
 class GoBetween(grpc.GenericRpcHandler):
@@ -51,7 +51,7 @@ def hooked(daemon, hook, *arguments, **options):
 
 @contextlib.contextmanager
 def frozen(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
+    daemon.freeze()
     try:
         yield
     finally:
@@ -92,17 +92,17 @@ def test_a_sum_on_the_ring_is_the_same_with_any_cores_and_room(
     assert (len(sums), used) == (1, slot * MIB)
 
 
-@on_both_paths
+@on_each_path
 def test_nothing_is_written_once_a_call_has_raised(start, monkeypatch, transport):
     def slowly(*arguments, **options):
-        if arguments[0].base is out and not stalled.is_set():
+        if arguments[0].base is out.base and not stalled.is_set():
             stalled.set()
             time.sleep(3)  # as a page fault in a mapped file can
             copy(*arguments, **options)
             finished.set()
 
     monkeypatch.setattr("gpuferry._transport.shared_slot_pool.usable_cpus", lambda: 2)
-    x, out, copy = np.ones(1 << 20), np.zeros(1 << 20), np.copyto
+    x, out, copy = np.ones(1 << 20), np.zeros(2 << 20)[::2], np.copyto
     stalled, finished = threading.Event(), threading.Event()
     with gpuferry.Client(start().address, transport, timeout=1.5) as client:
         monkeypatch.setattr(np, "copyto", slowly)
@@ -166,7 +166,7 @@ def test_a_frozen_daemon_ends_a_call_that_has_no_timeout(start, monkeypatch):
     shorter = {name: 250 if ms == half else ms for name, ms in grpc_carrier._OPTIONS.items()}
     monkeypatch.setattr(grpc_carrier, "_OPTIONS", shorter)
     daemon = start()
-    with gpuferry.Client(daemon.address, retry_time=0) as client, frozen(daemon):
+    with gpuferry.Client(daemon.address, "grpc", retry_time=0) as client, frozen(daemon):
         begin = time.monotonic()
         with pytest.raises(gpuferry.UnavailableError):
             client.fused_multiply_add(1, 2, 3)

@@ -19,7 +19,7 @@ import gpuferry
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 X = np.random.default_rng(1).integers(-2000, 2000, 2_500_000).astype(np.float32)
-on_both_paths = pytest.mark.parametrize("transport", ["auto", "grpc"])
+on_each_path = pytest.mark.parametrize("transport", ["auto", "direct", "grpc"])
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_stateless_calls_take_turns_and_keep_their_stripes_together(fleet):
     assert new == dict.fromkeys(fleet, 0) | {report.address: 8}
 
 
-@on_both_paths
+@on_each_path
 def test_buffers_and_their_stripes_stay_on_one_daemon(fleet, transport):
     with connect(fleet, transport) as client:
         before = {address: jobs(daemon) for address, daemon in fleet.items()}
@@ -86,7 +86,7 @@ def test_buffers_and_their_stripes_stay_on_one_daemon(fleet, transport):
         daemon.assert_idle()
 
 
-@on_both_paths
+@on_each_path
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_losing_one_of_three_under_load_fails_nothing(fleet, transport, how):
     victim, stop, done = next(iter(fleet.values())), threading.Event(), []
@@ -142,7 +142,7 @@ def test_a_daemon_that_is_down_at_first_joins_later(fleet, launch):
 
 def test_a_frozen_daemon_is_not_waited_for(fleet):
     frozen = next(iter(fleet.values()))
-    frozen.process.send_signal(signal.SIGSTOP)
+    frozen.freeze()
     try:
         with gpuferry.Client(",".join(fleet), connect_timeout=1e6, timeout=20) as client:
             assert frozen.address not in served_by(client)
@@ -159,7 +159,7 @@ def test_a_daemon_that_freezes_later_is_left_out(launch):
 
     with connect([frozen.address, other.address]) as client:
         client._timeout = client._members.connect_timeout = 0.3  # only now, for a slow machine
-        frozen.process.send_signal(signal.SIGSTOP)
+        frozen.freeze()
         try:
             eventually(only_the_other)
         finally:
@@ -173,7 +173,7 @@ def test_when_none_answers_each_is_named(fleet):
         gpuferry.Client(",".join(fleet))
 
 
-@on_both_paths
+@on_each_path
 @pytest.mark.parametrize("noticed", [False, True])
 def test_a_buffer_lost_to_a_restart_says_so(launch, transport, noticed):
     daemon = launch()
@@ -258,7 +258,7 @@ def flaky(launch, monkeypatch, transport):
         yield daemon, relay, client
 
 
-@on_both_paths
+@on_each_path
 def test_safe_work_is_repeated_after_a_cut(flaky):
     daemon, relay, client = flaky
     out = np.zeros_like(X)
@@ -280,7 +280,7 @@ def test_safe_work_is_repeated_after_a_cut(flaky):
     eventually(lambda: client.info().usage.buffers == buffers + 2)
 
 
-@on_both_paths
+@on_each_path
 @pytest.mark.parametrize("shift", [0, 1])
 def test_work_in_place_is_not_repeated(flaky, shift):
     _, relay, client = flaky

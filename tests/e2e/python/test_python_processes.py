@@ -39,7 +39,7 @@ def test_threads_share_a_client(client):
         list(pool.map(work, range(40)))
 
 
-@pytest.mark.parametrize("transport", ["auto", "grpc"])
+@pytest.mark.parametrize("transport", ["auto", "direct", "grpc"])
 def test_ctrl_c_cancels_and_the_client_goes_on(daemon, transport):
     script = f"""
         import signal
@@ -58,7 +58,7 @@ def test_ctrl_c_cancels_and_the_client_goes_on(daemon, transport):
         assert process.communicate(timeout=20)[0] == "1048576.0\n"
 
 
-@pytest.mark.parametrize("transport", ["auto", "grpc"])
+@pytest.mark.parametrize("transport", ["auto", "direct", "grpc"])
 def test_ctrl_c_at_any_moment_is_raised_and_leaks_nothing(start, transport):
     script = f"""
         import signal, threading, time
@@ -132,7 +132,7 @@ def test_ctrl_c_in_a_small_call_is_raised_even_if_the_daemon_is_frozen(start):
             for frozen in [False] * 30 + [True, False]:
                 assert process.stdout.readline() == "2.0\n"
                 if frozen:
-                    daemon.process.send_signal(signal.SIGSTOP)
+                    daemon.freeze()
                 time.sleep(0.2 if frozen else 0.003)
                 begin = time.monotonic()
                 process.send_signal(signal.SIGINT)
@@ -222,12 +222,12 @@ def test_cannot_connect_comes_soon_and_names_the_remedy():
             gpuferry.Client(address)
 
 
-@pytest.mark.parametrize("transport", ["auto", "grpc"])
+@pytest.mark.parametrize("transport", ["auto", "direct", "grpc"])
 def test_the_timeout_holds_against_a_frozen_daemon(start, transport):
     daemon, x = start(), np.ones(1 << 22)
     with gpuferry.Client(daemon.address, transport, timeout=1.5) as client:
         client.fused_multiply_add(x[:99999], x[:99999], x[:99999])
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.freeze()
         try:
             begin = time.monotonic()
             with pytest.raises(gpuferry.DeadlineExceededError):

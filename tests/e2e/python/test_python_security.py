@@ -42,7 +42,8 @@ def certificate(ca, name):
 
 
 def who(address, **options):
-    with gpuferry.Client(address, **options) as client:
+    with gpuferry.Client(address, "direct", **options) as client:
+        client.list_buffers()  # Only greetings always take gRPC.
         return client.info().identity.name
 
 
@@ -60,9 +61,9 @@ def test_every_path_works(start, ca, tokens, mode):
     address = start(*flags).address
     with gpuferry.Client(address, "grpc", **options) as watcher:
         assert watcher.info().identity.name == name
-        for path in ["grpc", "ring", "shared"]:
+        for path in ["direct", "grpc", "ring", "shared"]:
             with gpuferry.Client(
-                address, "grpc" if path == "grpc" else "auto", **options
+                address, "auto" if path in ("ring", "shared") else path, **options
             ) as client:
                 x = client.create_optimized_buffer(X.shape) if path == "shared" else X.copy()
                 x[:] = X
@@ -199,14 +200,16 @@ def test_a_client_follows_its_token_file(start, tokens):
             np.asarray(alphas)
 
 
-def test_a_client_follows_its_certificate_and_skips_a_half_changed_pair(start, ca):
+@pytest.mark.parametrize("transport", ["direct", "grpc"])
+def test_a_client_follows_its_certificate_and_skips_a_half_changed_pair(start, ca, transport):
     address = start(*tls(ca), "--tls-client-ca", ca.cert).address
     old, new = certificate(ca, "old"), certificate(ca, "new")
-    with gpuferry.Client(address, "grpc", tls_ca=ca.cert, retry_time=0, **old) as client:
+    with gpuferry.Client(address, transport, tls_ca=ca.cert, retry_time=0, **old) as client:
 
         def name_after_work():
             assert_array_equal(client.evaluate("-x", x=X), -X)
-            return client.info().identity.name
+            made = client.zeros(1)  # which only its owner's calls can see
+            return client.info().identity.usage.buffers and made.id and client.info().identity.name
 
         shutil.copy(new["tls_cert"], old["tls_cert"])
         time.sleep(1.1)  # after which the files are read again
@@ -215,7 +218,7 @@ def test_a_client_follows_its_certificate_and_skips_a_half_changed_pair(start, c
         eventually(lambda: name_after_work() == "new")
 
 
-@pytest.mark.parametrize("transport", ["auto", "grpc"])
+@pytest.mark.parametrize("transport", ["auto", "direct", "grpc"])
 def test_calls_wait_their_turn_at_the_identitys_limit(start, transport):
     with gpuferry.Client(start("--identity-max-calls", 1).address, transport) as client:
 

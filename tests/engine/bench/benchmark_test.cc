@@ -86,7 +86,8 @@ TEST_P(BenchmarkTest, NoticesOtherTraffic) {
 }
 
 TEST_P(BenchmarkTest, WaitsForItsTurn) {
-  const auto first = BenchmarkTurn::Take(*engine_, Never);
+  const Caller caller = {*engine_, engine_->accounts()[""], Never};
+  const auto first = BenchmarkTurn::Take(caller);
   EXPECT_TRUE(Fails(Transfers([] { return absl::CancelledError("gone"); }),
                     absl::StatusCode::kCancelled, "waiting for another benchmark"));
 }

@@ -53,11 +53,22 @@ class Client {
   std::vector<Daemon> daemons() const;
   // A client of the home daemon alone, whose address() names it. It repeats no call.
   Client Home(const CallOptions& options = {}) const;
+  // Likewise for each daemon, or why it cannot be reached.
+  std::vector<absl::StatusOr<Client>> Each(const CallOptions& options = {}) const;
 
   absl::StatusOr<v1::GetServerInfoResponse> GetServerInfo(const CallOptions& options = {}) const;
+  // With the GPU's temperature, errors and the like, which may take up to 2 seconds.
+  absl::StatusOr<v1::GetServerInfoResponse> GetServerInfoWithReadings(
+      const CallOptions& options = {}) const;
+  // On the home daemon; docs/sharing.md has the rules. Evicting gives what the identity held.
+  absl::StatusOr<v1::ListIdentitiesResponse> ListIdentities(const CallOptions& options = {}) const;
+  absl::StatusOr<v1::EvictIdentityResponse> EvictIdentity(const std::string& name,
+                                                          const CallOptions& options = {}) const;
 
   // OK if memory can be shared with the daemon, and otherwise the reason why not.
   absl::Status CheckSharedMemory(const CallOptions& options = {}) const;
+  // OK if calls take direct connections, and otherwise the reason why they take gRPC.
+  absl::Status CheckDirect(const CallOptions& options = {}) const;
   // kShared if `bytes` lie in one of this client's shared buffers; nothing for ordinary memory.
   std::optional<MemoryKind> KindOf(std::span<const std::byte> bytes) const;
 

@@ -20,6 +20,7 @@ struct EndToEnd {
   std::optional<Statistics> staging;
   // The daemon served someone else meanwhile.
   bool disturbed = false;
+  std::string carrier = {};  // as Report::carrier
 };
 
 }  // namespace gpuferry

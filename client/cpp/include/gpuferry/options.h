@@ -15,11 +15,13 @@ namespace v1 {
 class PlanStep;
 }  // namespace v1
 
-// How array bytes reach the daemon.
+// How array bytes reach the daemon. With kAuto and kShared, calls take a direct connection where
+// one can be made, and otherwise gRPC.
 enum class Transport {
   kAuto,    // through shared memory where that is possible and pays
-  kGrpc,    // never through shared memory
+  kGrpc,    // always over gRPC
   kShared,  // always through shared memory, or else the call fails
+  kDirect,  // always over direct connections, or else the call fails
 };
 
 // How a client and a daemon prove who they are; docs/security.md explains it. What is empty is
@@ -39,7 +41,8 @@ struct ClientOptions {
   // HOST[:PORT] or unix:PATH, or several with commas between. If empty: $GPUFERRY_SERVER, or else
   // 127.0.0.1:7455. Each IP address of a host name counts as a daemon.
   std::string address;
-  // The most connections to each daemon, from 1 to 64. Each is opened when it is first needed.
+  // The most connections that one transfer is spread over, from 1 to 64. Each is opened when it is
+  // first needed.
   int connections = 8;
   absl::Duration connect_timeout = absl::Seconds(3);
   Transport transport = Transport::kAuto;
@@ -51,6 +54,9 @@ struct ClientOptions {
   // Of several daemons, clients with the same affinity make their buffers on the same one. If it
   // is empty, each client picks its own.
   std::string affinity = {};
+  // Has the daemon keep this client's buffers for this long after it last heard of them, if that is
+  // more than its own TTL. If zero: $GPUFERRY_CLIENT_BUFFER_TTL. Connect fails if it is refused.
+  absl::Duration buffer_ttl = absl::ZeroDuration();
 };
 
 // How a transfer or computation went.
@@ -60,10 +66,15 @@ struct Report {
   Timing timing;
   int stripes = 0;  // that ran at once
   int calls = 0;
-  // "grpc"; "shared", with no CPU copy; or "ring", copied through shared memory.
+  // The way of the arrays' bytes: "shared", with no CPU copy; "ring", copied through shared memory;
+  // or inside the calls, which is "direct" under Transport::kDirect and otherwise "grpc".
   std::string transport = "grpc";
   // Why kAuto could not use shared memory, if it tried.
   std::string fallback_reason;
+  // The kind of connection that the calls took: "direct" or "grpc".
+  std::string carrier = "grpc";
+  // Why no direct connection could be made, if one was wanted.
+  std::string carrier_reason = {};
 };
 
 struct CallOptions {

@@ -55,6 +55,7 @@ class Timer {
       const absl::Duration elapsed = watch.elapsed();
       own_jobs += report.calls;
       result.path = report.transport;
+      result.carrier = report.carrier;
       staging_.push_back(report.timing.staging / report.stripes);
       return elapsed;
     };
@@ -134,8 +135,7 @@ absl::StatusOr<std::vector<EndToEnd>> Client::MeasureEndToEnd(uint64_t size, con
     for (const bool upload : {true, false}) {
       EndToEnd& result = results.emplace_back(EndToEnd{size, upload});
       GF_ASSIGN_OR_RETURN(result.total, timer.Run(std::bind_front(transfer, upload), result));
-      if (result.path == "ring" || (result.path == "grpc" && upload))
-        result.staging = timer.staging();
+      if (result.path == "ring" || (streamed && upload)) result.staging = timer.staging();
     }
     if (std::memcmp(from.data(), to.data(), size) == 0) return absl::OkStatus();
     return absl::DataLossError("the downloaded bytes differ from the uploaded ones");

@@ -28,6 +28,11 @@ class Exchange {
   absl::Status Run(Carrier& carrier, CallContext& context, bool changes_buffer, Next next,
                    Done done) {
     Call call = {method_, changes_buffer};
+    call.landing = [&](uint64_t size) -> std::byte* {
+      if (open_.empty() || size > open_[0]->out_memory().size() - at_.received) return nullptr;
+      context.has_output = true;
+      return &open_[0]->out_memory()[at_.received];
+    };
     GF_RETURN_IF_ERROR(call.WhenAdmitted([&] {
       at_ = {.request = header_};
       Loan loan;

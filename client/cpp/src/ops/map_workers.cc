@@ -134,6 +134,7 @@ void MapWorkers::Serve(const std::stop_token& stop) {
     if (report.calls > 0) overall_.AddTiming(ToProto(report.timing));
     if (report.transport != "grpc" || !report.fallback_reason.empty())
       overall_.SetTransport(report.transport, report.fallback_reason);
+    if (report.calls > 0) overall_.SetCarrier(report.carrier, report.carrier_reason);
   }
 }
 

@@ -12,7 +12,7 @@ namespace gpuferry {
 
 absl::StatusOr<std::shared_ptr<DaemonConnection>> DaemonConnection::Connect(
     std::unique_ptr<Carrier> carrier, const ClientOptions& client, const CallOptions& options) {
-  auto daemon = std::make_shared<DaemonConnection>(std::move(carrier), client.transport);
+  auto daemon = std::make_shared<DaemonConnection>(std::move(carrier), client);
   GF_ASSIGN_OR_RETURN(const auto info, daemon->Greet(options));
   daemon->keeper_.emplace(*daemon, absl::Milliseconds(info.limits().buffer_ttl_ms()));
   // Half of the limit, because the daemon may still count the previous transfer's streams.
@@ -34,6 +34,11 @@ absl::StatusOr<v1::GetServerInfoResponse> DaemonConnection::Greet(const CallOpti
                          : "; see --tls-cert or GPUFERRY_CLIENT_TLS_CERT"));
   }
   if (!info.ok()) return carrier_->ExplainSilence(info.status(), timeout);
+  carrier_->Meet(*info);
+  if (asks_for_ttl_ && info->limits().max_buffer_ttl_ms() == 0) {
+    return absl::UnimplementedError("the daemon at " + carrier_->endpoint().ToString() +
+                                    " is too old to be asked for a TTL");
+  }
   const std::lock_guard lock(mutex_);
   revision_ = info->revision();
   breaks_when_greeted_ = carrier_->CountBreaks();
@@ -118,8 +123,10 @@ absl::Status DaemonConnection::FreeBuffers(std::span<const std::string> ids,
 }
 
 absl::StatusOr<std::shared_ptr<ShmSession>> DaemonConnection::OpenShm(const CallOptions& options) {
-  if (transport_ == Transport::kGrpc) {
-    return absl::FailedPreconditionError("this client's transport is grpc, which shares no memory");
+  if (transport_ == Transport::kGrpc || transport_ == Transport::kDirect) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "this client's transport is ", transport_ == Transport::kGrpc ? "grpc" : "direct",
+        ", which shares no memory"));
   }
   std::unique_lock lock(mutex_);
   if (shm_ && shm_->IsOpen()) return shm_;

@@ -23,8 +23,10 @@ class DaemonConnection : public std::enable_shared_from_this<DaemonConnection> {
                                                                    const ClientOptions& client,
                                                                    const CallOptions& options);
 
-  DaemonConnection(std::unique_ptr<Carrier> carrier, Transport transport)
-      : carrier_(std::move(carrier)), transport_(transport) {}
+  DaemonConnection(std::unique_ptr<Carrier> carrier, const ClientOptions& client)
+      : carrier_(std::move(carrier)),
+        transport_(client.transport),
+        asks_for_ttl_(client.buffer_ttl != absl::ZeroDuration()) {}
 
   // Asks the daemon who it is now. If it does not answer, the error says what to do.
   absl::StatusOr<v1::GetServerInfoResponse> Greet(const CallOptions& options);
@@ -32,6 +34,10 @@ class DaemonConnection : public std::enable_shared_from_this<DaemonConnection> {
   std::string instance_id() const;
   // Of the protocol. It greets again if the daemon may have been replaced.
   absl::StatusOr<uint32_t> Revision(const CallOptions& options);
+  // Fails if the daemon has been replaced by one that would ignore the TTL that is asked for.
+  absl::Status CheckKeepsTtl(const CallOptions& options) {
+    return asks_for_ttl_ ? Revision(options).status() : absl::OkStatus();
+  }
   // Whether the id is from this daemon, now or before a recent restart.
   bool Issued(const std::string& buffer_id) const;
 
@@ -79,6 +85,7 @@ class DaemonConnection : public std::enable_shared_from_this<DaemonConnection> {
  private:
   const std::unique_ptr<Carrier> carrier_;
   const Transport transport_;
+  const bool asks_for_ttl_;
   int max_streams_ = 1;
 
   mutable std::mutex mutex_;

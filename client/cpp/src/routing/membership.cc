@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <random>
 
 #include "absl/memory/memory.h"
@@ -9,6 +10,7 @@
 #include "absl/time/clock.h"
 
 #include "gpuferry/base/sleep.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry {
 namespace {
@@ -64,6 +66,13 @@ absl::StatusOr<std::unique_ptr<Membership>> Membership::Connect(const ClientOpti
 
 absl::Status Membership::Start() {
   if (options_.affinity.empty()) options_.affinity = std::to_string(std::random_device()());
+  constexpr char kTtlVariable[] = "GPUFERRY_CLIENT_BUFFER_TTL";
+  if (const char* ttl = std::getenv(kTtlVariable);
+      ttl != nullptr && *ttl != 0 && options_.buffer_ttl == absl::ZeroDuration()) {
+    const absl::StatusOr<absl::Duration> parsed = ParseDuration(ttl);
+    GF_RETURN_IF_ERROR(Annotate(parsed.status(), kTtlVariable));
+    options_.buffer_ttl = *parsed;
+  }
   std::string& text = options_.address;
   GF_ASSIGN_OR_RETURN(addresses_, Address::ParseList(text.empty() ? DefaultAddress() : text));
   if (addresses_.size() > kMaxDaemons)

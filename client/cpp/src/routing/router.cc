@@ -80,8 +80,8 @@ absl::Status Router::Repeat(
     const std::shared_ptr<ShmSession> shm = member.daemon->shm();
     CallContext context(options, hints.total_bytes);
     absl::Status status = answers(*member.daemon);
-    if (!absl::IsUnavailable(status))
-      status = context.Run([&] { return attempt(*member.daemon, context); });
+    if (!absl::IsUnavailable(status)) status = member.daemon->CheckKeepsTtl(options);
+    if (status.ok()) status = context.Run([&] { return attempt(*member.daemon, context); });
     if (status.ok() && !member.up()) membership_->Note(*member.daemon, status);
     if (!absl::IsUnavailable(status)) return status;
     membership_->Note(*member.daemon, status);

@@ -92,4 +92,11 @@ void CallContext::SetTransport(std::string transport, std::string fallback_reaso
   report_.fallback_reason = std::move(fallback_reason);
 }
 
+void CallContext::SetCarrier(std::string carrier, std::string reason, bool is_transport) {
+  const std::lock_guard lock(mutex_);
+  if (is_transport) report_.transport = carrier;
+  report_.carrier = std::move(carrier);
+  report_.carrier_reason = std::move(reason);
+}
+
 }  // namespace gpuferry

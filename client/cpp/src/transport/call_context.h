@@ -42,6 +42,8 @@ class CallContext {
   void AddTiming(const v1::Timing& timing);
   void AddStaging(absl::Duration time);
   void SetTransport(std::string transport, std::string fallback_reason = {});
+  // One that the user has asked for by name `is_transport` too.
+  void SetCarrier(std::string carrier, std::string reason, bool is_transport = false);
 
   std::atomic<bool> has_output = false;  // Set before any result goes into the user's memory.
   std::atomic<Retry> retry = Retry::kIfSafe;

@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 
+#include "client/cpp/src/transport/direct/direct_carrier.h"
 #include "client/cpp/src/transport/grpc/grpc_carrier.h"
 #include "gpuferry/base/credential_file.h"
 #include "gpuferry/expression.h"
@@ -40,7 +41,12 @@ absl::Status Call::WhenAdmitted(absl::FunctionRef<absl::Status()> attempt) {
 std::unique_ptr<Carrier> Carrier::For(const Endpoint& endpoint,
                                       const std::shared_ptr<Credentials>& credentials,
                                       const ClientOptions& options) {
-  return std::make_unique<GrpcCarrier>(endpoint, credentials, options);
+  std::unique_ptr<Carrier> carrier = std::make_unique<GrpcCarrier>(endpoint, credentials, options);
+  if (options.transport != Transport::kGrpc)
+    carrier = std::make_unique<DirectCarrier>(std::move(carrier), credentials, options);
+  if (options.buffer_ttl != absl::ZeroDuration())
+    carrier->ttl_ = absl::FormatDuration(options.buffer_ttl);
+  return carrier;
 }
 
 absl::Status Carrier::Unary(CallContext& context, Call& call, const absl::Cord& request,
@@ -52,13 +58,9 @@ absl::Status Carrier::Unary(CallContext& context, Call& call, const absl::Cord& 
 }
 
 absl::Status Carrier::Stream(CallContext& context, Call& call, Producer produce, Consumer consume) {
-  call.headers[kHeartbeatHeader] = "1";
-  const auto skip_heartbeats = [&](const absl::Cord& message) {
-    return message.empty() ? absl::OkStatus() : consume(message);
-  };
   const int64_t before = crowding();
   GF_RETURN_IF_ERROR(
-      Attempt(context, call, [&] { return CarryStream(context, call, produce, skip_heartbeats); }));
+      Attempt(context, call, [&] { return CarryStream(context, call, produce, consume); }));
   const std::optional<int> queue = call.NumberIn(kQueueTrailer);
   crowding_ =
       static_cast<int>(std::clamp<int64_t>(queue ? before * *queue : before / 2, 1, connections()));
@@ -69,7 +71,7 @@ absl::Status Carrier::Stream(CallContext& context, Call& call, Producer produce,
 absl::StatusOr<std::unique_ptr<Dialogue>> Carrier::Open(CallContext& context, Call& call) {
   std::unique_ptr<Dialogue> dialogue;
   GF_RETURN_IF_ERROR(Attempt(context, call, [&] {
-    dialogue = CarryDialogue(context, call);
+    GF_ASSIGN_OR_RETURN(dialogue, CarryDialogue(context, call));
     return absl::OkStatus();
   }));
   return dialogue;
@@ -80,6 +82,7 @@ absl::Status Carrier::Attempt(CallContext& context, Call& call,
   GF_RETURN_IF_ERROR(context.Check());
   if (const auto current = credentials_->Current(); !current->authorization.empty())
     call.headers[kAuthorizationHeader] = current->authorization;
+  if (!ttl_.empty()) call.headers[kTtlHeader] = ttl_;
   absl::Status status = carry();
   silent_ = !status.ok() && !context.Check().ok();
   return call.trailers.contains(kWholeArraysTrailer) ? MarkWholeArrays(status) : status;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -34,6 +35,8 @@ struct Call {
   // writing when the user's next call starts.
   bool changes_buffer = false;
   absl::Duration spin = kShortSpin;
+  // Where a carrier may receive that many bytes of a stream's next `data`, to save a copy; or null.
+  std::function<std::byte*(uint64_t)> landing;
   std::map<std::string, std::string> headers;
   std::map<std::string, std::string> trailers;
 };
@@ -83,6 +86,12 @@ class Carrier {
     return response;
   }
 
+  // Tells it which daemon has answered a greeting.
+  virtual void Meet(const v1::GetServerInfoResponse& /*daemon*/) {}
+  // FAILED_PRECONDITION says why no direct connection can be made.
+  virtual absl::Status CheckDirect(CallContext& /*context*/) {
+    return absl::FailedPreconditionError("this client's transport is grpc");
+  }
   // Grows when a connection is found down, after which another daemon may answer.
   virtual uint64_t CountBreaks() = 0;
   // Rewords the failure of a first call that waited up to `timeout`, if no daemon answered it.
@@ -96,6 +105,7 @@ class Carrier {
   int crowding() const { return Clock::now() < crowded_until_.load() ? crowding_.load() : 1; }
 
  private:
+  friend class DirectCarrier;  // which hands calls on to its fallback
   using Clock = std::chrono::steady_clock;
 
   // These fill in the trailers, and end within the call's grace once the context's Check fails.
@@ -103,13 +113,15 @@ class Carrier {
                                   absl::Cord& reply) = 0;
   virtual absl::Status CarryStream(CallContext& context, Call& call, Producer produce,
                                    Consumer consume) = 0;
-  virtual std::unique_ptr<Dialogue> CarryDialogue(CallContext& context, Call& call) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Dialogue>> CarryDialogue(CallContext& context,
+                                                                  Call& call) = 0;
   virtual int connections() const = 0;
 
   absl::Status Attempt(CallContext& context, Call& call, absl::FunctionRef<absl::Status()> carry);
 
   const Endpoint endpoint_;
   const std::shared_ptr<Credentials> credentials_;
+  std::string ttl_;  // the value of kTtlHeader, or empty
   std::atomic<bool> silent_ = false;
   std::atomic<int> crowding_ = 1;
   std::atomic<Clock::time_point> crowded_until_;

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuferry._memory.arrays import Dtype, dtype_number, dtype_of, wire_dtype
+from gpuferry._memory.arrays import Dtype, Shape, dtype_number, dtype_of, wire_dtype
 from gpuferry._memory.buffers import Operand
 from gpuferry._ops.transfers import copy
 from gpuferry._routing.daemon_connection import DaemonConnection
@@ -43,16 +43,19 @@ class BoundExpression:
         self, text: str, arrays: dict[str, Operand], scalars: Mapping[str, Scalar]
     ) -> None:
         self.text, self.arrays, self.scalars = text, arrays, scalars
-        shaped = [name for name, array in arrays.items() if array.shape]
-        self.shape = arrays[shaped[0]].shape if shaped else ()
-        self.mismatch = next(
-            (
-                f"shapes differ: {shaped[0]} is {self.shape} but {name} is {arrays[name].shape}"
-                for name in shaped
-                if arrays[name].shape != self.shape
-            ),
-            None,
-        )
+        self.shape: Shape = ()
+        self.mismatch, first = "", ""
+        for name, array in arrays.items():
+            if not self.shape:
+                self.shape, first = array.shape, name
+            elif array.shape not in ((), self.shape) and not self.mismatch:
+                self.mismatch = (
+                    f"shapes differ: {first} is {self.shape} but {name} is {array.shape}"
+                )
+
+    @property
+    def host_bytes(self) -> int:
+        return sum([x.nbytes for x in self.arrays.values() if isinstance(x, np.ndarray)])
 
     def with_lone_values_read(
         self, daemon: DaemonConnection, context: CallContext

@@ -1,5 +1,6 @@
 """The one path of Evaluate and FMA, which differ only in how their requests are spelled."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from gpuferry._memory.arrays import Dtype, Shape, dtype_number, wire_dtype
 from gpuferry._memory.buffers import Operand, Resident
 from gpuferry._ops.bound_expression import BoundExpression, Checked, Scalar
-from gpuferry._ops.work import Work, check_size
+from gpuferry._ops.gathering import check_size
+from gpuferry._ops.work import Work
 from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import Headers
@@ -62,7 +64,8 @@ class Computation(Work):
             self._keep(first, response.partial)
         elif isinstance(out, np.ndarray):
             check_size(len(raw := response.result.raw) == out.nbytes)
-            self.write(np.frombuffer(raw, self._checked.dtype), out, 0)
+            flat = np.frombuffer(raw, self._checked.dtype).reshape(out.shape)
+            self.write(functools.partial(np.copyto, out, flat, "equiv"))
 
     def stream(self, first: int, count: int) -> None:
         header, sent = self._checked.spell(pb.StreamEvaluateHeader()), []

@@ -30,13 +30,13 @@ class Program:
 
     def result(self, out: Operand | None) -> Any:
         bound, arrays = self._bound, self._bound.arrays.values()
-        key = bound.text, *map(type, bound.scalars.values()), *(x.dtype for x in arrays)
+        key = bound.text, *map(type, bound.scalars.values()), *[x.dtype for x in arrays]
         flat = not (bound.mismatch or key in _not_flat or len(arrays) > _MAX_FLAT_ARRAYS)
         if self._daemon.stub.info.revision < 1:
             if bound.mismatch:
                 why = f"the daemon at {self._daemon.name} is too old to broadcast"
                 raise failure(Code.INVALID_ARGUMENT, f"{bound.mismatch}, and {why}")
-        elif not flat or (self._stays and bound.shape and self._host_bytes() < 128 << 10):
+        elif not flat or (self._stays and bound.shape and bound.host_bytes < 128 << 10):
             return self._on_whole_arrays(out)
         try:
             return Computation(bound, self._stays, self._daemon, self._context).result(out)
@@ -53,9 +53,6 @@ class Program:
             raise failure(Code.UNIMPLEMENTED, f"the daemon at {self._daemon.name} is too old")
         request, _uploaded = self._request(explain=True, result_form=pb.RESULT_FORM_NEW_BUFFER)
         return list(self._daemon.compute_buffers(self._context, "Evaluate", request)[0].plan)
-
-    def _host_bytes(self) -> int:
-        return sum(x.nbytes for x in self._bound.arrays.values() if isinstance(x, np.ndarray))
 
     def _request(self, **fields: Any) -> tuple[pb.EvaluateRequest, list[Buffer]]:
         """Large operands are uploaded, and freed when the list goes."""

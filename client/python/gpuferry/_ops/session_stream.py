@@ -19,7 +19,14 @@ from gpuferry._routing.router import Router, RoutingHints
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import Piece
 from gpuferry._transport.jobs import Job
-from gpuferry.errors import Code, Error, NotFoundError, UnavailableError, failure
+from gpuferry.errors import (
+    Code,
+    Error,
+    NotFoundError,
+    UnauthenticatedError,
+    UnavailableError,
+    failure,
+)
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _REQUEST_BYTES = 512 << 10  # of text and operands, after which a request takes no more
@@ -82,6 +89,7 @@ class SessionStream:
         self._unconfirmed: collections.deque[_Request] = collections.deque()
         self._given_up: Question | None = None  # Nothing more is sent until it is answered.
         self._ending = False
+        self._eviction = ""  # what the daemon said of it, if that ended the last stream
         self._taken: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -149,6 +157,8 @@ class SessionStream:
             try:
                 self._router.run(self._converse, self.hints, self._context)
             except Error as error:
+                if error.code == Code.ABORTED:
+                    self._eviction = str(error)
                 if error.code != Code.CANCELLED:
                     self._fail_questions(error)
                     self.closed = self._ending
@@ -180,16 +190,19 @@ class SessionStream:
 
         daemon.farewells.add(self._end)
         try:
-            daemon.stub.stream(context, "RunSession", lambda: self._begin(heard), receive)
+            daemon.stub.stream(
+                context, "RunSession", lambda: self._begin(heard), receive, pauses=True
+            )
             self.closed = True
         except NotFoundError:
             # What is unconfirmed runs again in a new session, where it finds no older array.
             self._open()
-            self.loss = (
-                f"the daemon at {daemon.name} restarted, or was out of reach for longer than its "
-                "--buffer-ttl"
+            self.loss = self._eviction or (
+                f"the daemon at {daemon.name} restarted, or was out of reach for longer than the "
+                "TTL, which GPUFERRY_CLIENT_BUFFER_TTL can raise"
             )
-        except UnavailableError:
+            self._eviction = ""
+        except (UnavailableError, UnauthenticatedError):  # Another token may resume it.
             if not heard.is_set():
                 raise
         finally:

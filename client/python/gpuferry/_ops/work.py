@@ -2,15 +2,17 @@
 
 import abc
 import contextlib
+import functools
 import itertools
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpuferry._memory.arrays import Array, Dtype, Shape, address_of, gather, scatter, wire_dtype
 from gpuferry._memory.buffers import Operand, Resident, memory_of
+from gpuferry._ops.gathering import Gathering
 from gpuferry._routing.daemon_connection import DaemonConnection
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import Headers, Piece
@@ -18,7 +20,8 @@ from gpuferry._transport.shared_slot_pool import CANNOT_SHARE, SharedSlotPool
 from gpuferry.errors import Code, Error, NotFoundError, failure
 
 _MAX_UNARY_BYTES = 3 << 19
-_PIECE_BYTES = 3 << 20  # of array data in a stream's message
+_GRPC_PIECE_BYTES = 3 << 20  # grpcio spends half a millisecond on each message.
+_SLOT_BYTES = 2 << 20
 _MIN_RING_BYTES = 128 << 10  # Less goes as fast in a message.
 _MIN_STRIPE_BYTES = 4 << 20  # Less is not worth another thread and call.
 _MIN_CHUNK_BYTES = 2 << 20  # Likewise on the ring.
@@ -91,8 +94,9 @@ class Work(abc.ABC):
         Returns the responses that end an item.
         """
         width = _width(itertools.chain(*fields.values()))
-        step = _PIECE_BYTES // width // _ALIGNMENT * _ALIGNMENT if width else count
-        end, done, held, ends = first + count, first, b"", []
+        step = self._piece_bytes(width) // width // _ALIGNMENT * _ALIGNMENT if width else count
+        end, ends = first + count, []
+        result = Gathering(self.out, first, count, self.write)
 
         def pieces() -> Iterator[Piece]:
             for start in range(first, end, step) if count else [first]:
@@ -104,26 +108,26 @@ class Work(abc.ABC):
                     self.context.progress(length * width)
 
         def receive(response: Any, data: bytes | memoryview) -> None:
-            nonlocal done, held
             if getattr(response, "item_done", False):
                 ends.append(response)
-            if isinstance(self.out, np.ndarray):
-                data = held + data if held else data  # A download may be cut inside an element.
-                flat = np.frombuffer(
-                    data, wire_dtype(self.out.dtype), len(data) // self.out.itemsize
-                )
-                check_size(done + len(flat) <= end)
-                self.write(flat, self.out, done)
-                done, held = done + len(flat), bytes(data[flat.nbytes :])
+            result.take(data)
 
-        self.daemon.stub.stream(self.context, method, pieces, receive)
-        check_size(not isinstance(self.out, np.ndarray) or (done == end and not held))
+        self.daemon.stub.stream(self.context, method, pieces, receive, result.fill)
+        result.check_complete()
         return ends
 
-    def write(self, flat: Array, out: Array, first: int) -> None:
+    def write(self, run: Callable[[], None]) -> None:
+        """Makes a write to `out`."""
         if self._overwrites_input:
             self.context.commit()
-        self.context.write(lambda: scatter(flat, out, first))
+        self.context.write(run)
+
+    def _piece_bytes(self, width: int) -> int:
+        """Of the arrays in a stream's message, which have `width` bytes for each element."""
+        if not self.daemon.stub.carrier.is_direct:
+            return _GRPC_PIECE_BYTES
+        # A piece and its result, or its partial results, fill one of the daemon's slots.
+        return (_SLOT_BYTES - (8 << 10) * (self.out is None)) * width // _width(self.arrays)
 
     def _in_place(self, operand: Operand) -> Operand:
         resident = isinstance(operand, np.ndarray) and operand.size > 0 and Resident.of(operand)
@@ -141,8 +145,8 @@ class Work(abc.ABC):
                     self.inputs[i] = source.copy()
 
     def _begin(self, transport: str = "grpc") -> None:
-        resident = [x for x in self.arrays if isinstance(x, Resident)]
-        shared = any(x.buffer.session for x in resident) and not self.moved
+        sessions = [x.buffer.session for x in self.arrays if isinstance(x, Resident)]
+        shared = any(sessions) and not self.moved
         self.context.report.transport = "shared" if shared else transport
         if isinstance(self.out, Resident) and self.out.buffer not in self.context.made:
             self.context.commit()
@@ -227,14 +231,9 @@ class Work(abc.ABC):
                 message = f"{self.daemon.name}: the daemon restarted during the call"
                 raise failure(Code.UNAVAILABLE, message) from None
             if isinstance(self.out, np.ndarray):
-                self.write(parts[-1].mapped(), self.out, first)
+                self.write(functools.partial(scatter, parts[-1].mapped(), self.out, first))
             if self.context.progress:
                 self.context.progress(count * _width(self.inputs))
-
-
-def check_size(right: bool) -> None:
-    if not right:
-        raise failure(Code.DATA_LOSS, "the daemon sent a result of the wrong size")
 
 
 def _width(arrays: Iterable[Operand]) -> int:

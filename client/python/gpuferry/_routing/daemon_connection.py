@@ -14,7 +14,9 @@ from gpuferry._memory.buffers import KINDS, Buffer
 from gpuferry._routing.lease_keeper import LeaseKeeper
 from gpuferry._transport.address import Address
 from gpuferry._transport.call_context import CallContext
+from gpuferry._transport.carrier import Carrier
 from gpuferry._transport.credentials import Credentials
+from gpuferry._transport.direct_carrier import DirectCarrier
 from gpuferry._transport.grpc_carrier import GrpcCarrier
 from gpuferry._transport.jobs import Job
 from gpuferry._transport.shared_slot_pool import SharedSlotPool, narrow_and_wide
@@ -32,10 +34,20 @@ class DaemonConnection:
     """Whichever daemon is at one address. It counts as down until it has been probed."""
 
     def __init__(
-        self, address: Address, credentials: Credentials, transport: str, connections: int
+        self,
+        address: Address,
+        credentials: Credentials,
+        transport: str,
+        connections: int,
+        connect_timeout: float,
+        ttl: str,
     ) -> None:
         self.address, self.name, self.transport = address, str(address), transport
-        self.stub = Stub(GrpcCarrier(address, credentials, connections), credentials, connections)
+        carrier: Carrier = GrpcCarrier(address, credentials, connections)
+        if transport != "grpc":
+            required = transport == "direct"
+            carrier = DirectCarrier(carrier, address, credentials, required, connect_timeout)
+        self.stub = Stub(carrier, credentials, connections, ttl)
         self.keeper = LeaseKeeper(self.stub)
         self.up = False
         self.listed = True  # among what the client's address resolves to
@@ -59,12 +71,13 @@ class DaemonConnection:
         def run() -> None:
             self.stub.carrier.reconnect()
             try:
-                self._greet(CallContext(timeout))
+                info = self._ask_info(CallContext(timeout))
             except Error as error:
                 self.up = False
                 if message := self.stub.carrier.diagnose(error, timeout):
                     raise failure(Code.UNAVAILABLE, message) from None
                 raise
+            self._meet(info)
             self.up = True
 
         with self._lock:
@@ -206,9 +219,9 @@ class DaemonConnection:
     def _sharing(self, context: CallContext) -> Iterator[None]:
         """A daemon that has refused is not asked again for a minute."""
         instance, (refuser, why, until) = self.stub.info.instance_id, self._refusal
-        if self.transport == "grpc":
-            why = "this client's transport is grpc, which shares no memory"
-        if self.transport == "grpc" or (refuser == instance and time.monotonic() < until):
+        if never := self.transport in ("direct", "grpc"):
+            why = f"this client's transport is {self.transport}, which shares no memory"
+        if never or (refuser == instance and time.monotonic() < until):
             raise failure(Code.FAILED_PRECONDITION, why)
         try:
             yield
@@ -229,8 +242,18 @@ class DaemonConnection:
         self.pools, self.session = narrow_and_wide(make_slot, self.stub.info), session
 
     def _greet(self, context: CallContext) -> None:
-        self.stub.info = self.stub.unary(context, "GetServerInfo", pb.GetServerInfoRequest())
+        self._meet(self._ask_info(context))
+
+    def _ask_info(self, context: CallContext) -> Any:
+        return self.stub.unary(context, "GetServerInfo", pb.GetServerInfoRequest())
+
+    def _meet(self, info: pb.GetServerInfoResponse) -> None:
+        self.stub.info = info
         self.keeper.wake()  # Its leases may be shorter.
+        if self.stub.ttl_header and not info.limits.max_buffer_ttl_ms:
+            self.up = False
+            why = f"the daemon at {self.name} is too old to be asked for a TTL"
+            raise failure(Code.UNIMPLEMENTED, why)
 
     def _live(self) -> None:
         self.keeper.run()

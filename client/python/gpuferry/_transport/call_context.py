@@ -17,6 +17,8 @@ from gpuferry.errors import Code, failure
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _GRACE = 0.5  # seconds for an interrupted call to end by itself
+# Their handlers often raise, which would leave a new buffer's id unread.
+_RAISING_SIGNALS = [getattr(signal, name, signal.SIGTERM) for name in ("SIGALRM", "SIGTERM")]
 _STAGES = [x for x in pb.Timing.DESCRIPTOR.fields_by_name if x not in ("backend", "total_ms")]
 # A failed stripe discards a pending buffer and stops its siblings, which may report that first.
 _ECHOES: dict[Code | None, int] = {Code.NOT_FOUND: 1, Code.CANCELLED: 2}
@@ -27,7 +29,8 @@ class Report:
     """How a transfer or computation went."""
 
     transport: str = "grpc"
-    """"grpc"; "shared", with no CPU copy; or "ring", copied through shared memory."""
+    """The way of the arrays' bytes: "shared", with no CPU copy; "ring", copied through shared
+    memory; or inside the calls, which is "direct" under that transport and otherwise "grpc"."""
     fallback_reason: str = ""
     """Why shared memory could not be used, if it was tried."""
     stripes: int = 1
@@ -35,6 +38,10 @@ class Report:
     """Of the daemon that did it."""
     timings: list[pb.Timing] = field(default_factory=list, repr=False)
     """One for each call to the daemon."""
+    carrier: str = "grpc"
+    """The kind of connection that the calls took: "direct" or "grpc"."""
+    carrier_reason: str = ""
+    """Why no direct connection could be made, if one was wanted."""
 
     @property
     def timing(self) -> pb.Timing:
@@ -104,7 +111,7 @@ class CallContext:
     def run_shielded(self, run: Callable[[], Any]) -> Any:
         """Calls `run` where Ctrl-C cannot leave a lock held, or a new buffer's id unread."""
         job = Job(run)
-        if threading.get_ident() != threading.main_thread().ident:
+        if not on_main_thread():
             job.run()
             return job.take()
         try:
@@ -118,13 +125,17 @@ class CallContext:
                 self._await_writes()
             raise
 
-    def run_briefly(self, run: Callable[[], Any]) -> Any:
-        """As run_shielded, for a small call that makes no buffer: it is not worth two hand-overs.
+    def run_briefly(self, run: Callable[[], Any], makes_buffer: bool) -> Any:
+        """As run_shielded, for a call that moves little: it is not worth two hand-overs.
 
         Ctrl-C cancels the call, and is raised when that has ended. A second one is raised at once.
         """
-        on_main = threading.get_ident() == threading.main_thread().ident
-        if not on_main or _signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        if (
+            not on_main_thread()
+            or _signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+        ):
+            return self.run_shielded(run)
+        if makes_buffer and any(map(callable, map(_signal.getsignal, _RAISING_SIGNALS))):
             return self.run_shielded(run)
         job = Job(run)
 
@@ -143,6 +154,8 @@ class CallContext:
         finally:
             if _signal.signal(signal.SIGINT, signal.default_int_handler) is not on_interrupt:
                 job.error = KeyboardInterrupt()
+        if job.error:
+            _start_each(self.hang_ups)
         return job.take()
 
     def run_stripes(self, count: int, run: Callable[[int], None]) -> None:
@@ -179,6 +192,10 @@ class CallContext:
         while self._writers:
             with contextlib.suppress(KeyboardInterrupt):  # The caller is about to raise anyway.
                 time.sleep(0.001)
+
+
+def on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def _start_each(runs: set[Callable[[], object]]) -> None:

@@ -10,6 +10,8 @@ from gpuferry.errors import Error
 Headers = tuple[tuple[str, str], ...]
 Trailers = Mapping[str, Any]
 Receive = Callable[[Any, bytes | memoryview], None]  # a response, and apart from it its `data`
+# Takes the size of the next `data`, and what reads that into memory. False if it has no place.
+Fill = Callable[[int, Callable[[memoryview], None]], bool]
 
 SILENCE_MS = 40_000  # after which a daemon counts as gone
 
@@ -23,6 +25,15 @@ class Piece(NamedTuple):
     length: int = 0
 
 
+class Conversation(NamedTuple):
+    """Both sides of a streaming call."""
+
+    pieces: Iterator[Piece]
+    receive: Receive
+    fill: Fill  # which a carrier may use to save a copy; `receive` then gets no data
+    pauses: bool  # The next piece may take any time, and depend on a response.
+
+
 class Carrier(Protocol):
     """Thread-safe. A call that fails raises an Error with its trailers; after `close`, ValueError.
 
@@ -30,17 +41,16 @@ class Carrier(Protocol):
     context's `cancels` or `hang_ups`.
     """
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether the next call is expected to take a direct connection."""
+
     def unary(
         self, context: CallContext, method: str, headers: Headers, request: Any
     ) -> tuple[Any, Trailers]: ...
 
     def stream(
-        self,
-        context: CallContext,
-        method: str,
-        headers: Headers,
-        pieces: Iterator[Piece],
-        receive: Receive,
+        self, context: CallContext, method: str, headers: Headers, talk: Conversation
     ) -> Trailers:
         """Sends and receives at the same time."""
 

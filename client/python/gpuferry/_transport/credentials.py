@@ -58,6 +58,7 @@ class Credentials:
 
         self.headers = _bearer(token.encode(errors="replace"), "the token") if token else ()
         self.pem: list[bytes] = []  # ca, or ca, cert and key; a new list after each change
+        self.tls: ssl.SSLContext | None = None  # with the same, unless some came through a pipe
         self._read_token()
         self._read_tls()
         self._read_at = time.monotonic()
@@ -70,9 +71,9 @@ class Credentials:
                 f"the token would travel to {address} unencrypted; give tls_ca, or insecure=True"
             )
 
-    def refresh(self) -> None:
+    def refresh(self, at_once: bool = False) -> None:
         """A file that is missing or half written changes nothing."""
-        if (now := time.monotonic()) - self._read_at >= 1:
+        if (now := time.monotonic()) - self._read_at >= 1 or at_once:
             self._read_at = now
             for read in (self._read_token, self._read_tls):
                 with contextlib.suppress(ValueError):
@@ -85,10 +86,10 @@ class Credentials:
     def _read_tls(self) -> None:
         files = list(self._tls_files.values())
         if (pem := [file.read() for file in files]) != self.pem:
-            _check_tls(*files)
+            tls = _load_tls(*files)
             if pem != [file.read() for file in files]:
                 raise ValueError("the TLS files changed while they were read")
-            self.pem = pem
+            self.tls, self.pem = tls, pem
 
 
 class _Source:
@@ -141,17 +142,23 @@ def _bearer(text: bytes, source: str) -> Headers:
     return (("authorization", f"Bearer {token.decode()}"),)
 
 
-def _check_tls(ca: _Source, cert: _Source | None = None, key: _Source | None = None) -> None:
-    """gRPC would take any bytes, and later only fail to connect."""
+def _load_tls(
+    ca: _Source, cert: _Source | None = None, key: _Source | None = None
+) -> ssl.SSLContext | None:
+    """It also checks them for gRPC, which would take any bytes and later only fail to connect."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
     try:
         context.load_verify_locations(cadata=ca.read().decode("ascii", "ignore"))
     except (OSError, ValueError):
         raise ValueError(f"{ca} holds no PEM certificate, or a damaged one") from None
-    if cert and key and cert.is_regular and key.is_regular:
+    if cert and key:
+        if not (cert.is_regular and key.is_regular):
+            return None
         try:
             context.load_cert_chain(cert.path, key.path, password="")
         except OSError:
             raise ValueError(
                 f"{cert} and {key} are not a PEM certificate and its unencrypted key"
             ) from None
+    return context

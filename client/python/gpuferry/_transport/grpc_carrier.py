@@ -10,7 +10,7 @@ import grpc
 
 from gpuferry._transport.address import Address
 from gpuferry._transport.call_context import CallContext
-from gpuferry._transport.carrier import SILENCE_MS, Headers, Piece, Receive, Trailers
+from gpuferry._transport.carrier import SILENCE_MS, Conversation, Headers, Trailers
 from gpuferry._transport.credentials import Credentials
 from gpuferry._transport.grpc_codec import decode, encode
 from gpuferry._transport.grpc_diagnosis import cannot_connect
@@ -24,7 +24,7 @@ _HEARTBEAT = (("gpuferry-heartbeat", "1"),)
 _OPTIONS = {
     "grpc.http2.max_frame_size": 4 << 20,
     "grpc.http2.bdp_probe": 0,
-    "grpc.http2.lookahead_bytes": 2 << 20,
+    "grpc.http2.lookahead_bytes": 8 << 20,
     "grpc.keepalive_time_ms": SILENCE_MS // 2,
     "grpc.keepalive_timeout_ms": SILENCE_MS // 2,
     "grpc.http2.ping_timeout_ms": SILENCE_MS // 2,
@@ -37,6 +37,8 @@ _OPTIONS = {
 
 
 class GrpcCarrier:
+    is_direct = False
+
     def __init__(self, address: Address, credentials: Credentials, connections: int) -> None:
         self._address, self._credentials, self._connections = address, credentials, connections
         self._lock = threading.Lock()
@@ -54,16 +56,11 @@ class GrpcCarrier:
         return getattr(pb, method + "Response").FromString(wire), _trailers(call)
 
     def stream(
-        self,
-        context: CallContext,
-        method: str,
-        headers: Headers,
-        pieces: Iterator[Piece],
-        receive: Receive,
+        self, context: CallContext, method: str, headers: Headers, talk: Conversation
     ) -> Trailers:
         with self._channel(context) as channel:
             stub = channel.stream_stream(_SERVICE + method)
-            source: list[Iterator[bytes]] = [map(encode, pieces)]
+            source: list[Iterator[bytes]] = [map(encode, talk.pieces)]
             requests = iter(lambda: next(source[0], None), None)
             call = stub(requests, context.check(), _HEARTBEAT + headers)
             try:
@@ -71,7 +68,7 @@ class GrpcCarrier:
                 context.check()
                 for wire in filter(None, call):
                     context.check()
-                    receive(*decode(wire, getattr(pb, method + "Response")))
+                    talk.receive(*decode(wire, getattr(pb, method + "Response")))
             finally:
                 call.cancel()
                 context.cancels.discard(call.cancel)

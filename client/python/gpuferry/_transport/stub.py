@@ -5,9 +5,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpuferry._transport.call_context import CallContext
-from gpuferry._transport.carrier import Carrier, Headers, Piece, Receive, Trailers
+from gpuferry._transport.carrier import (
+    Carrier,
+    Conversation,
+    Fill,
+    Headers,
+    Piece,
+    Receive,
+    Trailers,
+)
 from gpuferry._transport.credentials import Credentials
-from gpuferry.errors import Error
+from gpuferry.errors import Code, Error
 from gpuferry.v1 import gpuferry_pb2 as pb
 
 _MAX_BUSY_WAIT = 30
@@ -15,8 +23,11 @@ _CROWDING_LASTS = 5
 
 
 class Stub:
-    def __init__(self, carrier: Carrier, credentials: Credentials, connections: int) -> None:
+    def __init__(
+        self, carrier: Carrier, credentials: Credentials, connections: int, ttl: str
+    ) -> None:
         self.carrier, self._credentials, self._connections = carrier, credentials, connections
+        self.ttl_header: Headers = (("gpuferry-ttl", ttl),) if ttl else ()
         self.info = pb.GetServerInfoResponse()  # as last heard
         self.busy_rings = 1  # on the daemon's host, as last heard
         self._crowding, self._crowded_at = 1, 0.0
@@ -43,6 +54,8 @@ class Stub:
         method: str,
         pieces: Callable[[], Iterator[Piece]],
         receive: Receive,
+        fill: Fill = lambda *_: False,
+        pauses: bool = False,
     ) -> None:
         def on_response(response: Any, data: bytes | memoryview) -> None:
             _keep_timing(context, response)
@@ -50,7 +63,9 @@ class Stub:
 
         crowding = self._recent_crowding()
         trailers = self._patiently(
-            lambda own: self.carrier.stream(context, method, own, pieces(), on_response)
+            lambda own: self.carrier.stream(
+                context, method, own, Conversation(pieces(), on_response, fill, pauses)
+            )
         )
         crowding = crowding * _number(trailers, "gpuferry-queue") or crowding // 2
         self._crowding = min(max(crowding, 1), self._connections)
@@ -65,8 +80,10 @@ class Stub:
         while True:
             self._credentials.refresh()
             try:
-                return call(self._credentials.headers)
+                return call(self._credentials.headers + self.ttl_header)
             except Error as error:
+                if error.code == Code.UNAUTHENTICATED:
+                    self._credentials.refresh(at_once=True)
                 waited = time.monotonic() - start
                 if not _number(error.trailers, "gpuferry-busy") or waited > _MAX_BUSY_WAIT:
                     raise

@@ -20,10 +20,16 @@ void HandlePool::Destroy(Entries entries) {
 HandlePool::Entries HandlePool::Take(const Request& request) {
   const absl::MutexLock lock(mutex_);
   // One that another stream is still busy with would make this stream wait.
-  const auto found = std::ranges::find_if(idle_, [&](const Entry& entry) {
+  auto found = std::ranges::find_if(idle_, [&](const Entry& entry) {
     return entry.last.key == request.key &&
            (entry.last.stream == request.stream || cudaEventQuery(entry.done.get()) == cudaSuccess);
   });
+  // That is better than making one more only to destroy another, which waits for the whole GPU.
+  if (found == idle_.end() && idle_weight_ + request.weight > capacity_) {
+    for (auto entry = idle_.begin(); entry != idle_.end(); ++entry) {
+      if (entry->last.key == request.key) found = entry;  // The oldest is free soonest.
+    }
+  }
   Entries taken;
   if (found == idle_.end()) return taken;
   idle_weight_ -= found->last.weight;

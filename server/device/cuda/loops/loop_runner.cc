@@ -59,6 +59,7 @@ std::shared_ptr<const Kernel> LoopRunner::MakeKernel(const Program& program) {
         return LaunchAtOnce({context_, stream, call, *loop, arrangement, *kernel}, MaxBlocks(args));
       });
   made->max_elements = std::min(kGiB, std::bit_floor(8 * kGiB / program.instructions.size()));
+  made->operations = program.instructions.size();
   return made;
 }
 

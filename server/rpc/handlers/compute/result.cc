@@ -98,7 +98,7 @@ absl::StatusOr<std::optional<BufferInfo>> Result::Commit() {
   if (created_) {
     GF_RETURN_IF_ERROR(caller_.interrupt());  // Nobody would learn the id.
     proto_.set_buffer_id(created_->id);
-    return caller_.engine.buffers().Publish(created_);
+    return caller_.Publish(created_);
   }
   if (!output_) return std::nullopt;
   GF_ASSIGN_OR_RETURN(BufferInfo info, buffer_.Finish(*output_));

@@ -84,8 +84,7 @@ absl::Status DeliverResults(const Caller& caller, ArraySession& session,
     }
   }
   if (!made.empty()) GF_RETURN_IF_ERROR(caller.interrupt());  // Nobody would learn the ids.
-  for (const BufferRef& buffer : made)
-    *buffers.Add() = ToProto(caller.engine.buffers().Publish(buffer));
+  for (const BufferRef& buffer : made) *buffers.Add() = ToProto(caller.Publish(buffer));
   return absl::OkStatus();
 }
 

@@ -22,7 +22,8 @@ class SessionStream {
     stream_.OnIdle(nullptr);
     if (!attachment_) return;
     ReleaseIdleMemory();
-    call_.engine.sessions().Leave(*attachment_, resumable_);
+    const bool keep = resumable_ && call_.account.evictions == evictions_;
+    call_.engine.sessions().Leave(*attachment_, keep ? std::optional(call_.Ttl()) : std::nullopt);
   }
 
   absl::Status Run() {
@@ -143,6 +144,7 @@ class SessionStream {
   const CallInfo& call_;
   MessageStream& stream_;
   std::optional<SessionTable::Attachment> attachment_;
+  const uint64_t evictions_ = call_.account.evictions;
   bool resumable_ = false;
 };
 

@@ -6,6 +6,7 @@
 #include "client/cpp/src/transport/grpc/grpc_carrier.h"
 #include "gpuferry/wire/conversions.h"
 #include "gpuferry/wire/grpc_types.h"
+#include "gpuferry/wire/metadata.h"
 
 namespace gpuferry {
 
@@ -180,10 +181,15 @@ absl::Status GrpcCarrier::CarryUnary(CallContext& context, Call& call, const abs
 
 absl::Status GrpcCarrier::CarryStream(CallContext& context, Call& call, Producer produce,
                                       Consumer consume) {
-  return Rpc(*this, context, call).Stream(produce, consume);
+  call.headers[kHeartbeatHeader] = "1";
+  const auto skip_heartbeats = [&](const absl::Cord& message) {
+    return message.empty() ? absl::OkStatus() : consume(message);
+  };
+  return Rpc(*this, context, call).Stream(produce, skip_heartbeats);
 }
 
-std::unique_ptr<Dialogue> GrpcCarrier::CarryDialogue(CallContext& context, Call& call) {
+absl::StatusOr<std::unique_ptr<Dialogue>> GrpcCarrier::CarryDialogue(CallContext& context,
+                                                                     Call& call) {
   return std::make_unique<Rpc>(*this, context, call);
 }
 

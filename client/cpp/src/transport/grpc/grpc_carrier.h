@@ -33,7 +33,8 @@ class GrpcCarrier final : public Carrier {
                           absl::Cord& reply) override;
   absl::Status CarryStream(CallContext& context, Call& call, Producer produce,
                            Consumer consume) override;
-  std::unique_ptr<Dialogue> CarryDialogue(CallContext& context, Call& call) override;
+  absl::StatusOr<std::unique_ptr<Dialogue>> CarryDialogue(CallContext& context,
+                                                          Call& call) override;
   int connections() const override { return static_cast<int>(slots_.size()); }
 
   // The first of the least busy, so that calls made one at a time share one connection. It counts

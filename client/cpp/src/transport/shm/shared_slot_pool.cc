@@ -43,7 +43,8 @@ absl::StatusOr<SharedRegion> SharedSlotPool::Take(CallContext& context) {
   std::unique_lock lock(mutex_);
   while (idle_.empty()) {
     GF_RETURN_IF_ERROR(context.Check());
-    if (count_ >= most_) {
+    // Pinning goes no faster side by side, and each slot can work as soon as it is made.
+    if (count_ >= most_ || count_ > made_) {
       changed_.wait_for(lock, std::chrono::milliseconds(20));
       continue;
     }
@@ -52,6 +53,7 @@ absl::StatusOr<SharedRegion> SharedSlotPool::Take(CallContext& context) {
     absl::StatusOr<SharedRegion> slot =
         session_.Create({Dtype::kUint8, {kSlotBytes}}, context.limits());
     lock.lock();
+    changed_.notify_one();
     if (slot.ok()) {
       ++made_;
       return slot;

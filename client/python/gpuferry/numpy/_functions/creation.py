@@ -243,7 +243,9 @@ def logspace(
 
 def _matrix(name: str, N: Any, M: Any, k: Any, dtype: Any, where: Any) -> Any:
     spec = spec_of(shape_of((N, N if M is None else M)), remote_dtype(dtype))
-    arguments = "{},{},{},{}".format(*spec.shape, operator.index(k), spec.dtype.name)
+    rows, columns = spec.shape
+    diagonal = max(-rows, min(operator.index(k), columns))  # Further ones may not fit int64.
+    arguments = f"{rows},{columns},{diagonal},{spec.dtype.name}"
     return emit(_session(**where), spec, f"{name}({arguments})")
 
 
