@@ -47,8 +47,11 @@ def cupy_pinned(size: int) -> Samples:
             start.record(main)
             work(main)
             end.record(main)
-            cp.cuda.Device().synchronize()
-            seconds.append(cp.cuda.get_elapsed_time(start, end) / 1e3)
+            end.synchronize()
+            # A copy that was queued late outlives the opposing ones, and has the link to itself.
+            if not against or not side.done:
+                seconds.append(cp.cuda.get_elapsed_time(start, end) / 1e3)
+            side.synchronize()
         return seconds
 
     kernel_in = kernel("copy", 128, 256, source.ctypes.data, device, size // 16)
