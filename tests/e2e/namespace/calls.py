@@ -73,6 +73,8 @@ np.clip(y, -1, 0.5), np.clip(i, None, 3), np.clip(x, a_min=v, a_max=2), np.clip(
 np.round(y, 1), np.around(x), np.round(i, -1), np.isclose(x, y), np.isclose(n, n, equal_nan=True)
 np.nan_to_num(n), np.nan_to_num(n, nan=3), np.angle(z), np.angle(z, True), np.real(z), np.imag(z)
 np.real(2), np.isreal(z), np.iscomplex(z), np.isposinf(1 / (x * 0)), np.isneginf(x), np.sinc(y)
+np.nan_to_num(n, nan=v), np.nan_to_num(y / m, True, 2, u[:, None]), np.nan_to_num(i, nan=v)
+np.isclose(v, 0, atol=abs(x)), np.isclose(v, 1, abs(x)), np.isclose(y, x, atol=x.std())
 np.divmod(x, 2), np.modf(y), np.modf(i)
 np.select([x < 0, x > 1], [y, 2], 5), np.polyval([1, 2, 3], y)
 np.choose(i % 3, [x, y, 1]), np.sqrt(2), np.exp([0, 1]), np.add(1, 2), np.maximum(0, y), np.sqrt(b)
@@ -106,13 +108,16 @@ np.triu(v), np.diag(v), np.diag(u, -2), np.diag(x, 1), np.diagflat(x[:2, :2]), n
 np.meshgrid(u, v), np.meshgrid(u, v, k, indexing="ij", sparse=True)
 np.meshgrid(), np.indices((2, 3))
 np.fromfunction(lambda r, c: r * c, (3, 4)), np.mgrid[0:3, 1:2:4j], np.ogrid[:3, :4], np.mgrid[1:5]
-np.r_[u, 1, 2], np.r_[0:5, k], np.c_[u, u]
+np.r_[u, 1, 2], np.r_[0:5, k], np.c_[u, u], np.c_[t, t[..., :2]]
+np.c_["0", u, u], np.r_["-1", x, y], np.append(u, 0), np.append(b, -1)
+np.r_["0,2", v, x], np.r_["1,2,0", u, 0:9, x], np.r_["0,4,1", x, y], np.r_["2,3,-2", v, v]
+np.indices(()), np.full(13, v[None]), np.linspace(b[0], 1, 5, retstep=True)
 np.c_[x, np.ones(9)], np.vander(k, increasing=True)[:, :3]
 np.result_type(y, 1.5), np.can_cast(y, int), np.finfo(y.dtype).eps
 np.iinfo(np.int8).max, np.shape(t)
 np.ndim([u, u]), np.size(t, 1), np.isscalar(x.sum())
 np.isscalar(o), np.iscomplexobj(z), np.isrealobj(z)
-np.common_type(y), np.iterable(x), np.iterable(o)
+np.common_type(y), np.iterable(x), np.iterable(o), np.iterable([u, v]), np.isscalar((u, v))
 np.may_share_memory(x, x[1]), np.shares_memory(x, 1)
 """
 
@@ -186,6 +191,7 @@ np.digitize(x, [-1, 0, 1]), np.interp(x, np.sort(v), v)
 np.interp(0.5, [0, 1], [3, 4]), np.isin(k, 3)
 np.unique(i), np.unique(k, True, True, True), np.unique(i[:, :1], axis=0), np.unique_all(i)
 np.unique_counts(k), np.unique_inverse(i), np.sort(np.unique_values(k)), np.union1d(k, [20, -1])
+np.union1d(u, 0), np.concatenate([b, 7, True], None), np.concatenate([1, 2.5], None)
 np.intersect1d(k, [3, 4, 20]), np.setdiff1d(i, k[:4])
 """
 
@@ -199,6 +205,8 @@ np.trace(t, 1, 1, 2), np.dot(x, v, out=np.empty(9))
 np.einsum("ij,kj->ik", x, y), np.einsum("...j,j", t, v), np.einsum("ii", a), np.einsum("ji", x)
 np.einsum("bij, ij -> b", t, x, optimize=True), np.einsum(x, [0, 1], v, [1], [0])
 np.einsum("ij->", i)
+np.convolve(v, [1, np.inf, 3]), np.correlate(n[0], n[0], "full"), np.convolve(v, n[1, :6], "same")
+np.convolve(v, u, 0), np.correlate(v, u, 1), np.convolve(v, u, 2)
 np.convolve(v, [1, 2, 3]), np.convolve(u[:4], v, "same"), np.convolve(k, k[:3], "valid")
 np.correlate(v, u), np.correlate(z[0, :4], z[1], "same"), np.correlate(k[:3], k, "full")
 np.linalg.solve(a, v[:6]), np.linalg.solve(s, x[:6]), np.linalg.inv(s), np.linalg.det(t[:, :4, :4])
@@ -252,6 +260,7 @@ np.copyto(x, v); np.copyto(y, 3, where=m); np.fill_diagonal(a, 1); s.flat[::7] +
 x.sort(0); v.fill(2); np.exp(y, out=y); np.nan_to_num(n, copy=False); u.put(1, 5); x, v, y, n, u
 np.clip(x, 0, 1, out=x); np.cumsum(u, out=u); np.matmul(a, s, out=a); x, u, a
 np.split(y, 3)[1][:] = 0; y
+x.conj()[0] = 1; z.conj()[0] = 2; x, z, m.conjugate()
 [v.__setitem__((j + 1) % 13, item + 1) for j, item in enumerate(v)]; v
 x[0], x[1] = x[1].copy(), x[0].copy(); v[0], v[1] = v[1], v[0]; x, v
 """
@@ -268,6 +277,7 @@ np.broadcast_to(v, (2, 13)).__setitem__(0, 1); np.diagonal(a).__iadd__(1); float
 bool(x); iter(o)
 hash(x); [1][x.sum()]; x.item(); np.max(e)
 np.argmax(e, 0); np.concatenate([x, v]); np.concatenate([])
+np.r_[b[0], 300]; np.r_["x", u]; np.r_["0,2,5", u]; np.r_[()]; np.convolve(u, v, 3)
 np.concatenate([x, a]); np.stack([u, v]); np.split(x, 2)
 np.zeros(-1); np.zeros(2.5); np.zeros(2, "f5")
 np.array([u, v]); np.array([[1], [2, 3]]); np.asarray(x, int, copy=False)

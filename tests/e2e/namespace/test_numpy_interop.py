@@ -77,6 +77,11 @@ def test_what_has_no_remote_form_warns_once_and_names_the_line(device, monkeypat
         lambda np, x: np.gcd.reduce(x.astype(int), 1),
         lambda np, x: np.matmul(x, x.T, dtype=complex),
         lambda np, x: np.logspace(0, 1, 2, base=[2, 3]),
+        lambda np, x: np.r_["c", x[0], x[1]],
+        lambda np, x: np.nanpercentile(x[:0], [25, 75]),
+        lambda np, x: np.nan_to_num(x + np.nan * 1j, nan=x),
+        lambda np, x: (np.divmod(x + 7, 4, out=(x[::-1], None)), x)[1],
+        lambda np, x: np.modf(x / 4, dtype=float)[0],
     ],
 )
 def test_a_fallback_gives_numpys_result_and_can_be_forbidden_at_any_time(device, call):

@@ -98,6 +98,14 @@ def test_an_upload_takes_the_place_of_garbage(start, use):
     assert int(total) == 3
 
 
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_a_convolution_does_not_store_its_windows(start, use, mode):
+    use(start("--memory-limit", "40MiB").address)
+    signal, taps = (np.random.default_rng(n).random(n) for n in (20_000, 500))
+    result = xp.convolve(signal, taps, mode)
+    np.testing.assert_allclose(np.asarray(result), np.convolve(signal, taps, mode))
+
+
 def test_a_loop_that_never_fetches_stays_in_constant_memory(start):
     daemon = start()
     if daemon.is_sanitized():

@@ -12,7 +12,7 @@ from gpuferry._memory.arrays import Array
 from gpuferry.device_array import DeviceArray
 from gpuferry.numpy._core import elementwise, indexing, reading
 from gpuferry.numpy._core.fallback import run_locally
-from gpuferry.numpy._core.registry import BY_HOST, FUNCTIONS, xp
+from gpuferry.numpy._core.registry import BY_HOST, FUNCTIONS, store, xp
 from gpuferry.numpy._core.specs import NoRemoteForm, check_writeable
 from gpuferry.numpy._core.value import Value, become, fetch
 
@@ -121,6 +121,13 @@ class ndarray(Value):
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return xp.clip(self, min, max, out=out)
+
+    def conj(self, out: Any = None, /) -> Any:
+        if self.dtype.kind == "c":
+            return xp.conj(self, out=out)
+        return store(out, self)
+
+    conjugate = conj
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -311,9 +318,9 @@ def _add_methods() -> None:
     }
     comparisons = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
     unary = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
-    functions = """all any argmax argmin argpartition argsort choose conj conjugate cumprod
-        cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze
-        std sum swapaxes take trace var"""
+    functions = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot
+        max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take
+        trace var"""
 
     methods = {name: _calling(name) for name in functions.split()}
     methods |= {f"__{name}__": _calling(function) for name, function in unary.items()}

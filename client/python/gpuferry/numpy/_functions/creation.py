@@ -128,6 +128,8 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **whe
     value = remote(fill_value, session, None if dtype is None else remote_dtype(dtype))
     if not fits(value.shape, shape):
         raise ValueError(f"could not broadcast input array from shape {value.shape} into {shape}")
+    if value.ndim > len(shape):
+        value = value.reshape(value.shape[value.ndim - len(shape) :])
     spec = spec_of(shape, value.dtype if dtype is None else remote_dtype(dtype))
     return emit(session, spec, f"full({shape},{value._name},{spell(spec.dtype)})")
 
@@ -219,7 +221,8 @@ def linspace(
     if not retstep:
         return points
     gaps = num - bool(endpoint)
-    return points, xp.subtract(ends[1], ends[0]) / gaps if gaps > 0 else math.nan
+    inexact = np.result_type(first, last, 1.0)  # In integers, the distance could wrap around.
+    return points, xp.subtract(ends[1], ends[0], dtype=inexact) / gaps if gaps > 0 else math.nan
 
 
 def _cast(x: Any, dtype: Any) -> Any:
@@ -301,7 +304,9 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     lines = [arange(extent, dtype=dtype) for extent in dimensions]
     grids = meshgrid(*lines, copy=False, sparse=sparse, indexing="ij")
-    return grids if sparse else xp.stack(grids)
+    if sparse:
+        return grids
+    return xp.stack(grids) if grids else xp.empty(0, dtype)
 
 
 @register()
@@ -317,7 +322,7 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     return x[:, None] ** (powers if increasing else powers[::-1])
 
 
-def _line(part: slice) -> Any:
+def slice_values(part: slice) -> Any:
     start = 0 if part.start is None else part.start
     if isinstance(part.step, complex):
         return linspace(start, part.stop, int(abs(part.step)))
@@ -332,31 +337,12 @@ class _Grid:
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            return _line(key)
-        lines = list(map(_line, key))
+            return slice_values(key)
+        lines = list(map(slice_values, key))
         lines = [line.astype(xp.result_type(*lines), copy=False) for line in lines]
         grids = meshgrid(*lines, copy=False, sparse=self._sparse, indexing="ij")
         return grids if self._sparse else xp.stack(grids)
 
 
-class _Joiner:
-    """As numpy.r_ and numpy.c_, without their string directives."""
-
-    def __init__(self, join: str) -> None:
-        self._join = join
-
-    def __getitem__(self, key: Any) -> Any:
-        parts = [
-            _line(x) if isinstance(x, slice) else x for x in (key if type(key) is tuple else [key])
-        ]
-        session = session_for(parts)
-        parts = [x if type(x) in NUMBERS else remote(x, session) for x in parts]
-        dtype = xp.result_type(*parts)
-        arrays = [array(x, dtype, copy=None, ndmin=1, device=session.client) for x in parts]
-        return getattr(xp, self._join)(arrays)
-
-
 add("mgrid", _Grid(sparse=False))
 add("ogrid", _Grid(sparse=True))
-add("r_", _Joiner("concatenate"))
-add("c_", _Joiner("column_stack"))

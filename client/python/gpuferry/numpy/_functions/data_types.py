@@ -27,21 +27,23 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 
 
 def _ghost(obj: Any) -> Any:
-    if holds_remote(obj):
-        (obj,) = remotes(obj)
     if not isinstance(obj, Value):
         return obj
     return obj._spec.ghost[()] if obj._spec.is_scalar else obj._spec.ghost
 
 
-def _ask_numpy(host: Any, *args: Any, **kwargs: Any) -> Any:
-    return host(*map(_ghost, args), **{key: _ghost(obj) for key, obj in kwargs.items()})
+def _stacked_ghost(obj: Any) -> Any:
+    return _ghost(remotes(obj)[0] if holds_remote(obj) else obj)
 
 
-for _name in ["can_cast", "common_type", "iscomplexobj", "isrealobj", "isscalar", "iterable"]:
-    register(_name)(functools.partial(_ask_numpy, host_of(_name)))
-for _name in ["ndim", "result_type", "shape", "size"]:
-    register(_name)(functools.partial(_ask_numpy, host_of(_name)))
+def _ask_numpy(host: Any, ghost: Any, *args: Any, **kwargs: Any) -> Any:
+    return host(*map(ghost, args), **{key: ghost(obj) for key, obj in kwargs.items()})
+
+
+for _name in ["can_cast", "common_type", "isscalar", "iterable", "result_type"]:
+    register(_name)(functools.partial(_ask_numpy, host_of(_name), _ghost))
+for _name in ["iscomplexobj", "isrealobj", "ndim", "shape", "size"]:
+    register(_name)(functools.partial(_ask_numpy, host_of(_name), _stacked_ghost))
 
 
 @register()

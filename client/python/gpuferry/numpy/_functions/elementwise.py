@@ -7,7 +7,7 @@ import numpy as np
 from gpuferry.numpy._core import rules
 from gpuferry.numpy._core.elementwise import ufunc
 from gpuferry.numpy._core.registry import BY_HOST, add, daemon_function, define, register, store, xp
-from gpuferry.numpy._core.specs import spec_of
+from gpuferry.numpy._core.specs import NoRemoteForm, spec_of
 from gpuferry.numpy._core.value import NUMBERS, emit, remotes
 
 _UFUNCS = """
@@ -24,7 +24,7 @@ _UFUNCS = """
 for _name in _UFUNCS.split():
     add(_name, BY_HOST.get(getattr(np, _name)) or ufunc(getattr(np, _name)))
 
-define("isclose", rules.pointwise, any_number=True)
+define("isclose", rules.pointwise, arrays=("b", "rtol", "atol"), any_number=True)
 define("angle around iscomplex isreal round sinc", rules.pointwise)
 define("isneginf isposinf", rules.pointwise, positional=1)
 _clip = daemon_function("clip", rules.pointwise, positional=3, any_number=True)
@@ -58,8 +58,17 @@ def fix(x: Any, out: Any = None) -> Any:
 
 
 @register()
-def nan_to_num(x: Any, copy: bool = True, *args: Any, **kwargs: Any) -> Any:
-    result = _nan_to_num(x, True, *args, **kwargs)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    fills = {"nan": nan, "posinf": posinf, "neginf": neginf}
+    arrays = {name: fills.pop(name) for name in list(fills) if xp.ndim(fills[name])}
+    (source,) = remotes(x)
+    if arrays and source.dtype.kind == "c":
+        raise NoRemoteForm("the daemon's fills complex numbers only from scalars")
+    result = _nan_to_num(source, True, **fills)
+    for name, fill in arrays.items() if source.dtype.kind == "f" else ():
+        xp.copyto(result, fill, where=getattr(xp, f"is{name}")(source))
     return result if copy or not getattr(x, "shape", ()) else store(x, result)
 
 
@@ -82,13 +91,20 @@ def imag(val: Any) -> Any:
     return val.imag if type(val) in NUMBERS else _part("imag", val)
 
 
+def _refuse_options(*out: Any, **options: Any) -> None:
+    if out or options:
+        raise NoRemoteForm("the daemon's takes no options")
+
+
 @register()
-def divmod(x1: Any, x2: Any, /) -> Any:
+def divmod(x1: Any, x2: Any, /, *out: Any, **options: Any) -> Any:
+    _refuse_options(*out, **options)
     return xp.floor_divide(x1, x2), xp.remainder(x1, x2)
 
 
 @register()
-def modf(x: Any, /) -> Any:
+def modf(x: Any, /, *out: Any, **options: Any) -> Any:
+    _refuse_options(*out, **options)
     (x,) = remotes(x)
     x = x.astype(np.modf(x._spec.probe())[0].dtype, copy=False)
     whole = xp.trunc(x)

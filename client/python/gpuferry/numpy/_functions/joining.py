@@ -8,10 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gpuferry.numpy._core import rules
-from gpuferry.numpy._core.registry import define, learn_shapes, register, store, xp
+from gpuferry.numpy._core.fallback import run_locally
+from gpuferry.numpy._core.registry import add, define, learn_shapes, register, store, xp
 from gpuferry.numpy._core.specs import NoRemoteForm, spec_of
-from gpuferry.numpy._core.value import Value, emit, literal, remote, remotes, spell
-from gpuferry.numpy._functions.creation import shape_of
+from gpuferry.numpy._core.value import NUMBERS, Value, emit, literal, remote, remotes, spell
+from gpuferry.numpy._functions.creation import shape_of, slice_values
 from gpuferry.numpy._functions.views import along
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -39,11 +40,18 @@ def _parts(arrays: Any) -> list[Any]:
     return remotes(*arrays)
 
 
+def _adapted_parts(arrays: Any) -> list[Any]:
+    """Python numbers among them adapt to the arrays' dtype, as in arithmetic."""
+    pairs = list(zip(arrays, _parts(arrays), strict=True))
+    dtype = np.result_type(*(x if type(x) in NUMBERS else part.dtype for x, part in pairs))
+    return [remote(x, part._session, dtype) if type(x) in NUMBERS else part for x, part in pairs]
+
+
 @register("concatenate", "concat")
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
-    parts = _parts(arrays)
+    parts = _adapted_parts(arrays) if axis is None and dtype is None else _parts(arrays)
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
     kinds = list(dict.fromkeys(part._spec for part in parts))
@@ -94,7 +102,7 @@ def column_stack(tup: Any) -> Any:
 
 @register()
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return concatenate([arr, values], axis)
+    return concatenate(remotes(arr, values), axis)
 
 
 @register()
@@ -114,6 +122,48 @@ def block(arrays: Any) -> Any:
 
     ndim = max(rank(arrays), depth(arrays))
     return joined(arrays, depth(arrays))
+
+
+class _Joiner:
+    """As numpy.r_ and numpy.c_.
+
+    Its settings, which a leading string overrides, are the axis to join along, the least number of
+    axes, and where among the added axes an operand's own begin.
+    """
+
+    def __init__(self, name: str, *settings: int) -> None:
+        self._name, self._settings = name, settings
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if type(key) is tuple else (key,)
+        try:
+            return self._join(*items)
+        except NoRemoteForm as error:
+            why = str(error)
+        return run_locally(self._name, lambda *xs: getattr(np, self._name)[xs], items, {}, why)
+
+    def _join(self, *items: Any) -> Any:
+        given: list[int] = []
+        if items and isinstance(items[0], str):
+            if items[0] in ("r", "c"):
+                raise NoRemoteForm("the daemon has no matrix class")
+            given, items = [int(word) for word in items[0].split(",")][:3], items[1:]
+        axis, ndmin, place = *given, *self._settings[len(given) :]
+
+        def widened(x: Any) -> Any:
+            added = max(ndmin - x.ndim, 0)
+            before = place + added + 1 if place < 0 else place
+            if added and x.ndim and not 0 <= before <= added:
+                raise ValueError(f"{x.shape} cannot begin at axis {place} of {ndmin}")
+            ones = (1,) * added
+            return x.reshape(ones[:before] + x.shape + ones[before:])
+
+        items = tuple(slice_values(x) if isinstance(x, slice) else x for x in items)
+        return concatenate([widened(x) for x in _adapted_parts(items)], axis)
+
+
+add("r_", _Joiner("r_", 0, 1, -1))
+add("c_", _Joiner("c_", -1, 2, 0))
 
 
 @register()

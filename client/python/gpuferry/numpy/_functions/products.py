@@ -113,18 +113,23 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = False, **options: An
 
 
 @register()
-def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     signal, taps = sorted(xp.atleast_1d(*remotes(a, v)), key=len, reverse=True)
-    dtype = np.convolve(signal._spec.probe(), taps._spec.probe(), mode).dtype  # type: ignore[call-overload]
+    dtype = np.convolve(signal._spec.probe(), taps._spec.probe(), mode).dtype
     gap = len(taps) - 1
-    margins = {"full": (gap, gap), "same": (gap - gap // 2, gap // 2), "valid": (0, 0)}[mode]
-    padded = xp.pad(signal.astype(dtype, copy=False), margins)
-    windows = getattr(xp, "lib.stride_tricks.sliding_window_view")(padded, len(taps))
-    return (windows * taps[::-1]).sum(-1, dtype)
+    margins = {"valid": (0, 0), "same": (gap - gap // 2, gap // 2), "full": (gap, gap)}
+    before, after = margins[mode if isinstance(mode, str) else list(margins)[mode]]
+    starts = xp.arange(-before, len(signal) + after - gap, device=signal.device)
+    places = starts[:, None] + xp.arange(len(taps), device=signal.device)
+    terms = xp.take(signal.astype(dtype, copy=False), places, mode="clip") * taps[::-1]
+    if before:  # Padding with zeros would not do, since zero times an infinite tap is NaN.
+        # Negative places wrap around. With two comparisons, the formula is too large to fuse.
+        terms = xp.where(places.astype(np.uint64) < len(signal), terms, False)
+    return terms.sum(-1, dtype)
 
 
 @register()
-def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = remotes(a, v)
     if len(a) < len(v):
         return correlate(v, a, mode)[::-1].conj().astype(xp.result_type(a, v), copy=False)

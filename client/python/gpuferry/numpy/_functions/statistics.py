@@ -21,6 +21,8 @@ _QUANTILE_METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
 def _quantiles(host: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("method", "linear") not in _QUANTILE_METHODS:
         raise NoRemoteForm(f"the daemon's takes only the methods {', '.join(_QUANTILE_METHODS)}")
+    if host.__name__.startswith("nan") and args[0].size == 0:
+        raise NoRemoteForm("for an empty array, NumPy leaves out the axes of q")
     return rules.miniature(host, *args, **kwargs)
 
 
