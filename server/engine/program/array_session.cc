@@ -8,6 +8,8 @@ namespace {
 // More would fuse no better, and keep the device waiting.
 constexpr size_t kBatchNodes = 384;
 constexpr size_t kMostPendingNodes = 4096;
+// For which a full batch waits, in the hope that a huge temporary is reduced and loses its name.
+constexpr int kGraceStatements = 64;
 // Pending work keeps its operands alive.
 constexpr uint64_t kBatchOperandBytes = 64 * kMiB;
 constexpr uint32_t kPacesBetweenPolls = 4096;
@@ -135,17 +137,27 @@ absl::StatusOr<BufferRef> ArraySession::Keep(const Tensor& result) {
 
 absl::Status ArraySession::Pace(bool between_statements) {
   if (between_statements) {
-    const absl::Status status =
-        planner_.StartEarly(graph_, {.fuse = fuse_, .defer = deferred_ < kBatchNodes});
+    const absl::Status status = planner_.StartEarly(graph_, fusion());
     deferred_ = std::min(deferred_, graph_.pending.size());
     GF_RETURN_IF_ERROR(status);
   }
-  const size_t fresh = graph_.pending.size() - deferred_;
-  const bool due = between_statements ? fresh >= kBatchNodes || new_bytes_ >= kBatchOperandBytes
-                                      : fresh >= kMostPendingNodes;
-  if (!due) return ++paces_ % kPacesBetweenPolls == 0 ? executor_->interrupt() : absl::OkStatus();
+  if (!IsBatchDue(between_statements))
+    return ++paces_ % kPacesBetweenPolls == 0 ? executor_->interrupt() : absl::OkStatus();
   GF_RETURN_IF_ERROR(Flush({}));
   return executor_->Mark();
+}
+
+bool ArraySession::IsBatchDue(bool between_statements) {
+  const size_t fresh = graph_.pending.size() - deferred_;
+  if (fresh >= kMostPendingNodes) return true;
+  if (!between_statements) return false;
+  if (new_bytes_ >= kBatchOperandBytes) return true;
+  if (fresh < kBatchNodes) return false;
+  return ++overdue_statements_ > kGraceStatements || !HasNamedExpansion(graph_.LivePending());
+}
+
+FusionOptions ArraySession::fusion() const {
+  return {.fuse = fuse_, .defer = deferred_ < kBatchNodes};
 }
 
 absl::Status ArraySession::FinishReadingBuffers() {
@@ -155,10 +167,10 @@ absl::Status ArraySession::FinishReadingBuffers() {
 }
 
 absl::Status ArraySession::Flush(std::span<const Tensor> wanted) {
-  absl::Status status =
-      planner_.Flush(graph_, wanted, {.fuse = fuse_, .defer = deferred_ < kBatchNodes});
+  absl::Status status = planner_.Flush(graph_, wanted, fusion());
   deferred_ = graph_.pending.size();
   new_bytes_ = 0;
+  overdue_statements_ = 0;
   return status;
 }
 

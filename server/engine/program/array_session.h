@@ -43,6 +43,8 @@ class ArraySession final : public Runtime {
   absl::Status FinishReadingBuffers();
 
  private:
+  bool IsBatchDue(bool between_statements);
+  FusionOptions fusion() const;
   absl::Status Flush(std::span<const Tensor> wanted);
 
   Engine& engine_;
@@ -55,6 +57,7 @@ class ArraySession final : public Runtime {
   size_t deferred_ = 0;          // nodes that the last flush left pending
   uint64_t new_bytes_ = 0;       // of operands since the last flush
   uint64_t unmarked_bytes_ = 0;  // of host copies of operands
+  int overdue_statements_ = 0;   // since the batch was full
   uint32_t paces_ = 0;
   bool shares_buffers_ = false;
 };

@@ -212,6 +212,32 @@ std::vector<bool> ChooseStored(std::span<const std::shared_ptr<Node>> nodes,
   return Chooser(nodes, options).Run(wanted);
 }
 
+bool HasNamedExpansion(std::span<const std::shared_ptr<Node>> nodes) {
+  const auto is_huge = [](const auto& node) { return node->bytes() >= kMinDeferredBytes; };
+  if (std::ranges::none_of(nodes, is_huge)) return false;
+  struct Lineage {
+    int64_t references = 0;
+    int64_t source_bytes = 0;  // of the largest array that it is computed from, through formulas
+  };
+  absl::flat_hash_map<const Node*, Lineage> formulas;
+  for (const std::shared_ptr<Node>& node : nodes) {
+    int64_t source_bytes = 0;
+    for (const Tensor& view : node->inputs) {
+      const auto input = formulas.find(view.node.get());
+      const bool is_formula = input != formulas.end();
+      if (is_formula) ++input->second.references;
+      source_bytes =
+          std::max(source_bytes, is_formula ? input->second.source_bytes : view.node->bytes());
+    }
+    if (IsFormula(*node)) formulas[node.get()] = {.source_bytes = source_bytes};
+  }
+  return std::ranges::any_of(nodes, [&](const std::shared_ptr<Node>& node) {
+    if (!IsFormula(*node) || !is_huge(node)) return false;
+    const Lineage& lineage = formulas.at(node.get());
+    return node.use_count() > 1 + lineage.references && 4 * lineage.source_bytes <= node->bytes();
+  });
+}
+
 int64_t DistinctElements(const Layout& layout) {
   int64_t count = 1;
   for (int axis = 0; axis < layout.rank(); ++axis) {

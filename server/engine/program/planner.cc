@@ -74,11 +74,7 @@ double WorkOf(const RoutineCall& call, uint64_t bytes) {
 
 absl::Status Planner::Flush(Graph& graph, std::span<const Tensor> wanted,
                             const FusionOptions& options) {
-  std::vector<std::shared_ptr<Node>> nodes;
-  nodes.reserve(graph.pending.size());
-  for (const std::weak_ptr<Node>& weak : graph.pending) {
-    if (std::shared_ptr<Node> node = weak.lock()) nodes.push_back(std::move(node));
-  }
+  std::vector<std::shared_ptr<Node>> nodes = graph.LivePending();
   const std::vector<bool> stored = ChooseStored(nodes, wanted, options);
   // Only readers and names may keep a node now, so that memory is reused as early as can be.
   graph.pending.assign(nodes.begin(), nodes.end());

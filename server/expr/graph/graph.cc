@@ -62,6 +62,15 @@ void CheckShape(const Extents& shape) {
 
 Tensor WholeOf(const std::shared_ptr<Node>& node) { return {node, Layout::Dense(node->shape)}; }
 
+std::vector<std::shared_ptr<Node>> Graph::LivePending() const {
+  std::vector<std::shared_ptr<Node>> nodes;
+  nodes.reserve(pending.size());
+  for (const std::weak_ptr<Node>& weak : pending) {
+    if (std::shared_ptr<Node> node = weak.lock()) nodes.push_back(std::move(node));
+  }
+  return nodes;
+}
+
 Tensor Graph::Add(Node::Kind kind, Dtype dtype, const Extents& shape,
                   std::span<const Tensor> inputs) {
   CheckShape(shape);

@@ -80,6 +80,8 @@ class Graph {
   // Waits for an integer or bool tensor.
   std::vector<int64_t> ReadIntegers(const Tensor& x);
   Runtime& runtime() const { return runtime_; }
+  // Those of `pending` that something still refers to.
+  std::vector<std::shared_ptr<Node>> LivePending() const;
 
   Position position;  // given to new nodes
   absl::Status loss;  // While this is an error, new nodes fail with it.

@@ -106,6 +106,16 @@ def test_a_convolution_does_not_store_its_windows(start, use, mode):
     np.testing.assert_allclose(np.asarray(result), np.convolve(signal, taps, mode))
 
 
+def test_the_end_of_a_batch_does_not_store_a_huge_temporary(start, use):
+    use(start("--memory-limit", "40MiB").address)
+    signal = np.arange(3000.0)
+    for earlier_steps in range(150, 220, 2):  # Some of these fill a batch during the convolution.
+        x = xp.asarray(signal - earlier_steps)
+        for _ in range(earlier_steps):
+            x = x + 1
+        assert float(xp.convolve(x, x, "same")[0]) == np.convolve(signal, signal, "same")[0]
+
+
 def test_a_loop_that_never_fetches_stays_in_constant_memory(start):
     daemon = start()
     if daemon.is_sanitized():
