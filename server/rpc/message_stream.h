@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 
 #include "server/engine/memory/staging_pool.h"
+#include "server/rpc/stall_clock.h"
 
 namespace gpuferry::server {
 
@@ -37,7 +38,7 @@ class MessageStream {
   // The lent slot that the last message's payloads were received into, if any.
   virtual std::shared_ptr<const Slot> filled_slot() const { return nullptr; }
   // Says that the last message brought payload or work.
-  virtual void MarkProgress() = 0;
+  void MarkProgress() { clock_.MarkProgress(); }
 
   // Queues a message without waiting.
   virtual void Write(const absl::Cord& message) = 0;
@@ -51,19 +52,27 @@ class MessageStream {
   virtual absl::Status Poll() = 0;
 
   // `undo` runs if the client is known to have missed the call's successful end.
-  virtual void OnUndelivered(std::function<void()> undo) = 0;
+  void OnUndelivered(std::function<void()> undo) { undo_ = std::move(undo); }
   // `idle` runs whenever a wait for the client has gone on for kIdleAfter.
-  virtual void OnIdle(std::function<void()> idle) = 0;
+  void OnIdle(std::function<void()> idle) { idle_ = std::move(idle); }
   // Read then waits this long, instead of the stall timeout.
-  virtual void LetClientIdle(absl::Duration patience) = 0;
+  void LetClientIdle(absl::Duration patience) { clock_.LetClientIdle(patience); }
 
-  virtual Traffic traffic() const = 0;
+  Traffic traffic() const { return {bytes_in_, bytes_out_, clock_.waited()}; }
 
   // `guard` is asked before and during each wait for the client, which its error ends.
   void Guard(Interrupt guard) { guard_ = std::move(guard); }
 
  protected:
+  explicit MessageStream(absl::Duration stall_timeout) : clock_(stall_timeout) {}
+
   absl::Status CheckGuard() const { return guard_ ? guard_() : absl::OkStatus(); }
+
+  StallClock clock_;
+  std::function<void()> undo_;
+  std::function<void()> idle_;
+  uint64_t bytes_in_ = 0;
+  uint64_t bytes_out_ = 0;
 
  private:
   Interrupt guard_;

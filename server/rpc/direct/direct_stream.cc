@@ -45,11 +45,11 @@ class LinkGauge {
 
 DirectStream::DirectStream(Link& link, const Facilities& daemon, absl::Duration timeout,
                            uint32_t bulk_fields_out)
-    : link_(link),
+    : MessageStream(daemon.options.stall_timeout),
+      link_(link),
       pool_(daemon.engine.pool()),
       bulk_fields_out_(bulk_fields_out),
-      timeout_(timeout),
-      clock_(daemon.options.stall_timeout) {}
+      timeout_(timeout) {}
 
 bool DirectStream::CanRead() {
   Receive();

@@ -17,16 +17,11 @@ class DirectStream final : public MessageStream {
   bool CanRead() override;
   absl::StatusOr<std::optional<absl::Cord>> Read() override;
   std::shared_ptr<const Slot> filled_slot() const override { return read_slot_.lock(); }
-  void MarkProgress() override { clock_.MarkProgress(); }
   void Write(const absl::Cord& message) override;
   size_t unsent() const override { return link_.progress().unsent; }
   absl::Status WaitUntilUnsentAtMost(size_t count) override;
   absl::Status Flush(absl::Status status) override;
   absl::Status Poll() override;
-  void OnUndelivered(std::function<void()> undo) override { undo_ = std::move(undo); }
-  void OnIdle(std::function<void()> idle) override { idle_ = std::move(idle); }
-  void LetClientIdle(absl::Duration patience) override { clock_.LetClientIdle(patience); }
-  Traffic traffic() const override { return {bytes_in_, bytes_out_, clock_.waited()}; }
 
   // Sends the call's end, and waits for that to leave. After an error the connection must close.
   absl::Status Finish(const absl::Status& status, const Metadata& trailers);
@@ -46,7 +41,6 @@ class DirectStream final : public MessageStream {
   const uint32_t bulk_fields_out_;
   const Stopwatch age_;
   absl::Duration timeout_;
-  StallClock clock_;
 
   std::optional<absl::Cord> inbox_;
   std::weak_ptr<const Slot> inbox_slot_;  // of the message that is next
@@ -56,10 +50,6 @@ class DirectStream final : public MessageStream {
   bool finishing_ = false;
   absl::Status broken_;  // why the connection is of no more use
   size_t largest_unsent_ = 0;
-  std::function<void()> undo_;
-  std::function<void()> idle_;
-  uint64_t bytes_in_ = 0;
-  uint64_t bytes_out_ = 0;
 };
 
 }  // namespace gpuferry::server

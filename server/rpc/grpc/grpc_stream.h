@@ -20,7 +20,7 @@ namespace gpuferry::server {
 // streams can neither read ahead nor time out a single read.
 class GrpcStream final : public MessageStream {
  public:
-  explicit GrpcStream(absl::Duration stall_timeout) : clock_(stall_timeout) {}
+  explicit GrpcStream(absl::Duration stall_timeout) : MessageStream(stall_timeout) {}
   GrpcStream(const GrpcStream&) = delete;
   GrpcStream& operator=(const GrpcStream&) = delete;
   ~GrpcStream() override;
@@ -35,16 +35,11 @@ class GrpcStream final : public MessageStream {
 
   bool CanRead() override;
   absl::StatusOr<std::optional<absl::Cord>> Read() override;
-  void MarkProgress() override { clock_.MarkProgress(); }
   void Write(const absl::Cord& message) override;
   size_t unsent() const override { return outbox_.size(); }
   absl::Status WaitUntilUnsentAtMost(size_t count) override;
   absl::Status Flush(absl::Status status) override;
   absl::Status Poll() override;
-  void OnUndelivered(std::function<void()> undo) override { undo_ = std::move(undo); }
-  void OnIdle(std::function<void()> idle) override { idle_ = std::move(idle); }
-  void LetClientIdle(absl::Duration patience) override { clock_.LetClientIdle(patience); }
-  Traffic traffic() const override { return {bytes_in_, bytes_out_, clock_.waited()}; }
 
   // Sends the status, without waiting. A call that has written anything needs Flush first.
   void Finish(const absl::Status& status);
@@ -67,7 +62,6 @@ class GrpcStream final : public MessageStream {
   bool Step(absl::Duration patience);
   absl::Status Await(StallClock::Awaited awaited, const std::function<bool()>& ready);
 
-  StallClock clock_;
   grpc::CompletionQueue queue_;
   grpc::GenericServerContext context_;
   GrpcMetadata metadata_{context_};
@@ -81,10 +75,6 @@ class GrpcStream final : public MessageStream {
   bool wants_heartbeat_ = false;
   Stopwatch since_write_;
   Stopwatch since_finish_;
-  std::function<void()> undo_;
-  std::function<void()> idle_;
-  uint64_t bytes_in_ = 0;
-  uint64_t bytes_out_ = 0;
 };
 
 }  // namespace gpuferry::server
