@@ -52,8 +52,7 @@ Listener::~Listener() {
 
 absl::Status Listener::OpenUnix() {
   const std::string& path = address_.path;
-  GF_ASSIGN_OR_RETURN(const SocketName name,
-                      SocketName::Of(path.starts_with('@') ? "./" + path : path));
+  GF_ASSIGN_OR_RETURN(const SocketName name, SocketName::Of(AsFileName(path)));
   if (struct stat file{}; lstat(path.c_str(), &file) == 0) {
     if (!S_ISSOCK(file.st_mode))
       return absl::AlreadyExistsError("a file that is no socket is there");

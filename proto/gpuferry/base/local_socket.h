@@ -26,6 +26,11 @@ struct SocketName {
   socklen_t size;
 };
 
+// For SocketName, so that a path that starts with "@" stays a path.
+inline std::string AsFileName(const std::string& path) {
+  return path.starts_with('@') ? "./" + path : path;
+}
+
 struct LocalMessage {
   std::string text;
   UniqueFd fd;

@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<ShmServer>> ShmServer::Start(BufferTable& buffers
   GF_RETURN_IF_ERROR(server->Listen("@gpuferry-" + RandomToken(16)));
   for (const std::string& path : paths) {
     GF_RETURN_IF_ERROR(CheckCanListen({.path = path}));
-    GF_RETURN_IF_ERROR(server->Listen(path.starts_with('@') ? "./" + path : path));
+    GF_RETURN_IF_ERROR(server->Listen(AsFileName(path)));
   }
   server->stop_ = UniqueFd(eventfd(0, EFD_CLOEXEC));
   if (!server->stop_.valid()) return absl::ErrnoToStatus(errno, "eventfd");

@@ -23,9 +23,7 @@ class Dialler {
   absl::Status Connect(const Endpoint& endpoint) {
     const Address& address = endpoint.address;
     if (address.is_unix()) {
-      GF_ASSIGN_OR_RETURN(
-          const SocketName name,
-          SocketName::Of(address.path.starts_with('@') ? "./" + address.path : address.path));
+      GF_ASSIGN_OR_RETURN(const SocketName name, SocketName::Of(AsFileName(address.path)));
       return Connect(name.get(), name.size);
     }
     const addrinfo hints = {.ai_socktype = SOCK_STREAM};
