@@ -41,6 +41,16 @@ std::string BottleneckOf(const BenchReport& report, const EndToEnd& path) {
 // For people. The JSON has the path and the carrier apart.
 std::string NameOf(const EndToEnd& path) { return path.path == "grpc" ? path.carrier : path.path; }
 
+Measurement MeasurementOf(uint64_t size_bytes, const v1::TransferResult& result, const char* path) {
+  return {size_bytes,
+          DirectionName(result.direction()),
+          path,
+          FromProto(result.time()),
+          result.gbps(),
+          result.verified(),
+          result.disturbed()};
+}
+
 std::vector<Measurement> WithChanges(std::vector<Measurement> all, const Baseline* baseline) {
   if (baseline == nullptr) return all;
   for (Measurement& one : all) {
@@ -91,9 +101,7 @@ std::vector<Measurement> MeasurementsOf(const v1::MeasureTransfersResponse& size
     const char* path = result.host_memory() == v1::HOST_MEMORY_PINNED     ? "pinned"
                        : result.host_memory() == v1::HOST_MEMORY_PAGEABLE ? "pageable"
                                                                           : "device";
-    measurements.push_back({size.size_bytes(), DirectionName(result.direction()), path,
-                            FromProto(result.time()), result.gbps(), result.verified(),
-                            result.disturbed()});
+    measurements.push_back(MeasurementOf(size.size_bytes(), result, path));
   }
   return measurements;
 }
@@ -146,14 +154,8 @@ std::vector<Measurement> BenchReport::Measurements() const {
 std::vector<Measurement> BenchReport::Probes() const {
   const auto size = std::ranges::find_if(sizes, &v1::MeasureTransfersResponse::has_probes);
   if (size == sizes.end()) return {};
-  const auto of = [&](const v1::TransferResult& result, const char* path) -> Measurement {
-    return {size->size_bytes(),
-            DirectionName(result.direction()),
-            path,
-            FromProto(result.time()),
-            result.gbps(),
-            result.verified(),
-            result.disturbed()};
+  const auto of = [&](const v1::TransferResult& result, const char* path) {
+    return MeasurementOf(size->size_bytes(), result, path);
   };
   const v1::LinkProbes& probes = size->probes();
   std::vector all = {of(probes.kernel_to_device(), "kernel"),

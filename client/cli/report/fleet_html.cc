@@ -30,7 +30,7 @@ std::string ToHtml(const FleetReport& fleet, const FleetReport::Cell& cell) {
   const double longest = LongestLike(fleet, one);
   return absl::StrFormat(
       R"(<td%s>%s%s<div class=bar style="width:%.2fem"></div>%s)",
-      cell.outlier ? " class=outlier" : "", one.Figure(), cell.outlier ? " *" : "",
+      cell.outlier() ? " class=outlier" : "", one.Figure(), cell.outlier() ? " *" : "",
       longest > 0 ? 4.5 * LengthOf(one) / longest : 0,
       one.change_percent ? absl::StrFormat("<small>%+.1f%%</small>", *one.change_percent) : "");
 }
@@ -60,8 +60,7 @@ std::string ToHtml(const FleetReport& fleet) {
   html +=
       "<p class=legend>A star marks an outlier. Pinned is a copy alone, kernel one that a kernel "
       "makes, duplex one while the other direction is full, and together one while the host's "
-      "other "
-      "daemons copy. Host-read is a latency. A percentage is the change in speed since the "
+      "other daemons copy. Host-read is a latency. A percentage is the change in speed since the "
       "baseline.</p>\n";
   for (const BenchReport& report : fleet.reports()) {
     if (report.sizes.empty()) continue;

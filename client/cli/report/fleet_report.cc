@@ -45,6 +45,8 @@ std::string LinkOf(const BenchReport& report) {
   return FormatLink(report.sizes.back().link().generation(), report.sizes.back().link().width());
 }
 
+bool FleetReport::Cell::outlier() const { return share_of_peers < kLeastShare; }
+
 FleetReport::FleetReport(const std::vector<BenchReport>& reports) : reports_(reports) {
   const uint64_t largest = LargestSize(reports);
   for (const BenchReport& report : reports) {
@@ -58,10 +60,10 @@ FleetReport::FleetReport(const std::vector<BenchReport>& reports) : reports_(rep
     }
   }
   for (auto& row : cells_) row.resize(columns_.size());
-  for (size_t column = 0; column < columns_.size(); ++column) MarkOutliers(column);
+  for (size_t column = 0; column < columns_.size(); ++column) CompareWithPeers(column);
 }
 
-void FleetReport::MarkOutliers(size_t column) {
+void FleetReport::CompareWithPeers(size_t column) {
   std::map<std::string, std::vector<Cell*>> by_model;
   for (size_t i = 0; i < reports_.size(); ++i) {
     if (std::optional<Cell>& cell = cells_[i][column])
@@ -73,7 +75,6 @@ void FleetReport::MarkOutliers(size_t column) {
     const double usual = peers[peers.size() / 2]->measured.speed();
     for (Cell* cell : peers) {
       if (usual > 0) cell->share_of_peers = cell->measured.speed() / usual;
-      cell->outlier = cell->share_of_peers < kLeastShare;
     }
   }
 }
@@ -95,7 +96,7 @@ std::vector<Row> FleetReport::Table() const {
     const std::string& device = report.info.device().name();
     Row& row = rows.emplace_back(Row{report.server, device.empty() ? "-" : device, LinkOf(report)});
     for (const std::optional<Cell>& cell : cells_[i])
-      row.push_back(cell ? cell->measured.Figure() + (cell->outlier ? "*" : " ") : "- ");
+      row.push_back(cell ? cell->measured.Figure() + (cell->outlier() ? "*" : " ") : "- ");
   }
   return rows;
 }
@@ -108,7 +109,8 @@ void FleetReport::Conclude(size_t index, std::vector<std::string>& sentences) co
   if (!report.status.ok()) say(" failed: ", report.status.message());
   const Cell* worst = nullptr;
   for (const std::optional<Cell>& cell : cells_[index]) {
-    if (cell && cell->outlier && (worst == nullptr || cell->share_of_peers < worst->share_of_peers))
+    if (cell && cell->outlier() &&
+        (worst == nullptr || cell->share_of_peers < worst->share_of_peers))
       worst = &*cell;
   }
   if (worst != nullptr) {
@@ -145,7 +147,7 @@ Json FleetReport::ToJson() const {
     Json record = reports_[i].ToJson();
     record["outliers"] = Json::array();
     for (const std::optional<Cell>& cell : cells_[i]) {
-      if (!cell || !cell->outlier) continue;
+      if (!cell || !cell->outlier()) continue;
       record["outliers"].push_back({{"direction", cell->measured.direction},
                                     {"path", cell->measured.path},
                                     {"share_of_peers", cell->share_of_peers}});

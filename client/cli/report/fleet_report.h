@@ -14,9 +14,10 @@ class FleetReport {
  public:
   // One daemon's figure in one column.
   struct Cell {
+    bool outlier() const;
+
     Measurement measured;
     double share_of_peers = 1;  // of the usual speed of the same model of device
-    bool outlier = false;
   };
 
   explicit FleetReport(const std::vector<BenchReport>& reports);
@@ -35,7 +36,7 @@ class FleetReport {
   Json ToJson() const;
 
  private:
-  void MarkOutliers(size_t column);
+  void CompareWithPeers(size_t column);
   void Conclude(size_t index, std::vector<std::string>& sentences) const;
 
   const std::vector<BenchReport>& reports_;
