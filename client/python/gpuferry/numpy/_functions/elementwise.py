@@ -67,8 +67,9 @@ def nan_to_num(
     if arrays and source.dtype.kind == "c":
         raise NoRemoteForm("the daemon's fills complex numbers only from scalars")
     result = _nan_to_num(source, True, **fills)
-    for name, fill in arrays.items() if source.dtype.kind == "f" else ():
-        xp.copyto(result, fill, where=getattr(xp, f"is{name}")(source))
+    if source.dtype.kind == "f":
+        for name, fill in arrays.items():
+            xp.copyto(result, fill, where=getattr(xp, f"is{name}")(source))
     return result if copy or not getattr(x, "shape", ()) else store(x, result)
 
 

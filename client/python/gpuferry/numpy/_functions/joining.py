@@ -11,7 +11,16 @@ from gpuferry.numpy._core import rules
 from gpuferry.numpy._core.fallback import run_locally
 from gpuferry.numpy._core.registry import add, define, learn_shapes, register, store, xp
 from gpuferry.numpy._core.specs import NoRemoteForm, spec_of
-from gpuferry.numpy._core.value import NUMBERS, Value, emit, literal, remote, remotes, spell
+from gpuferry.numpy._core.value import (
+    NUMBERS,
+    Value,
+    emit,
+    literal,
+    remote,
+    remotes,
+    session_for,
+    spell,
+)
 from gpuferry.numpy._functions.creation import shape_of, slice_values
 from gpuferry.numpy._functions.views import along
 
@@ -32,19 +41,24 @@ def flat_unless(x: Any, axis: Any) -> tuple[Any, int]:
     return x, normalize_axis_index(operator.index(axis), x.ndim)
 
 
-def _parts(arrays: Any) -> list[Any]:
+def _listed(arrays: Any) -> list[Any]:
     if not hasattr(arrays, "__getitem__"):
         raise TypeError("arrays to join must be passed as a sequence, such as a list or tuple")
     if not len(arrays):
         raise ValueError("need at least one array to concatenate")
-    return remotes(*arrays)
+    return list(arrays)
+
+
+def _parts(arrays: Any) -> list[Any]:
+    return remotes(*_listed(arrays))
 
 
 def _adapted_parts(arrays: Any) -> list[Any]:
     """Python numbers among them adapt to the arrays' dtype, as in arithmetic."""
-    pairs = list(zip(arrays, _parts(arrays), strict=True))
-    dtype = np.result_type(*(x if type(x) in NUMBERS else part.dtype for x, part in pairs))
-    return [remote(x, part._session, dtype) if type(x) in NUMBERS else part for x, part in pairs]
+    session = session_for(items := _listed(arrays))
+    parts = [x if type(x) in NUMBERS else remote(x, session) for x in items]
+    dtype = xp.result_type(*parts)
+    return [remote(x, session, dtype) for x in parts]
 
 
 @register("concatenate", "concat")
