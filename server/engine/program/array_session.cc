@@ -1,5 +1,7 @@
 #include "server/engine/program/array_session.h"
 
+#include <algorithm>
+
 #include "gpuferry/base/status_macros.h"
 
 namespace gpuferry::server {
@@ -31,6 +33,12 @@ const std::byte* DataOf(const Tensor& dense) {
 
 absl::Status StatusOf(const Tensor& tensor) {
   return tensor.node->verdict ? tensor.node->verdict->status() : absl::OkStatus();
+}
+
+bool ReadsSharedBuffer(const std::shared_ptr<Node>& node) {
+  return std::ranges::any_of(node->inputs, [](const Tensor& view) {
+    return view.node->storage && view.node->storage->IsShared();
+  });
 }
 
 }  // namespace
@@ -153,7 +161,7 @@ bool ArraySession::IsBatchDue(bool between_statements) {
   if (!between_statements) return false;
   if (new_bytes_ >= kBatchOperandBytes) return true;
   if (fresh < kBatchNodes) return false;
-  return ++overdue_statements_ > kGraceStatements || !HasNamedExpansion(graph_.LivePending());
+  return ++overdue_statements_ > kGraceStatements || !EndsInNamedExpansion(graph_.LivePending());
 }
 
 FusionOptions ArraySession::fusion() const {
@@ -162,7 +170,9 @@ FusionOptions ArraySession::fusion() const {
 
 absl::Status ArraySession::FinishReadingBuffers() {
   if (!shares_buffers_) return absl::OkStatus();
-  GF_RETURN_IF_ERROR(Flush({}));
+  // Without need, a flush could cut a formula short and store a huge part of it.
+  const bool is_needed = std::ranges::any_of(graph_.LivePending(), ReadsSharedBuffer);
+  if (is_needed) GF_RETURN_IF_ERROR(Flush({}));
   return executor_->Wait();
 }
 

@@ -18,6 +18,8 @@ constexpr int kTrivialCost = 4;
 constexpr int kCheapCost = 10;
 constexpr int64_t kMinDeferredBytes = 64 * kMiB;
 constexpr int64_t kTrivialBytes = kMiB;  // to store in vain
+// A node that has kept its name for longer is no temporary.
+constexpr size_t kYoungNodes = 32;
 
 // How a node is read.
 struct Uses {
@@ -212,9 +214,10 @@ std::vector<bool> ChooseStored(std::span<const std::shared_ptr<Node>> nodes,
   return Chooser(nodes, options).Run(wanted);
 }
 
-bool HasNamedExpansion(std::span<const std::shared_ptr<Node>> nodes) {
+bool EndsInNamedExpansion(std::span<const std::shared_ptr<Node>> nodes) {
+  const auto newest = nodes.last(std::min(nodes.size(), kYoungNodes));
   const auto is_huge = [](const auto& node) { return node->bytes() >= kMinDeferredBytes; };
-  if (std::ranges::none_of(nodes, is_huge)) return false;
+  if (std::ranges::none_of(newest, is_huge)) return false;
   struct Lineage {
     int64_t references = 0;
     int64_t source_bytes = 0;  // of the largest array that it is computed from, through formulas
@@ -231,7 +234,7 @@ bool HasNamedExpansion(std::span<const std::shared_ptr<Node>> nodes) {
     }
     if (IsFormula(*node)) formulas[node.get()] = {.source_bytes = source_bytes};
   }
-  return std::ranges::any_of(nodes, [&](const std::shared_ptr<Node>& node) {
+  return std::ranges::any_of(newest, [&](const std::shared_ptr<Node>& node) {
     if (!IsFormula(*node) || !is_huge(node)) return false;
     const Lineage& lineage = formulas.at(node.get());
     return node.use_count() > 1 + lineage.references && 4 * lineage.source_bytes <= node->bytes();

@@ -25,9 +25,9 @@ struct FusionOptions {
 std::vector<bool> ChooseStored(std::span<const std::shared_ptr<Node>> nodes,
                                std::span<const Tensor> wanted, const FusionOptions& options);
 
-// True if such nodes include a huge formula that is still in use, and far larger than any array
-// that it is computed from.
-bool HasNamedExpansion(std::span<const std::shared_ptr<Node>> nodes);
+// True if the newest of such nodes include a huge formula that is still in use, and far larger than
+// any array that it is computed from.
+bool EndsInNamedExpansion(std::span<const std::shared_ptr<Node>> nodes);
 
 // The elements that a view reaches, not counting repeats.
 int64_t DistinctElements(const Layout& layout);

@@ -106,10 +106,21 @@ def test_a_convolution_does_not_store_its_windows(start, use, mode):
     np.testing.assert_allclose(np.asarray(result), np.convolve(signal, taps, mode))
 
 
-def test_the_end_of_a_batch_does_not_store_a_huge_temporary(start, use):
+@pytest.mark.parametrize(
+    ("make_bystander", "step_counts"),
+    [
+        (lambda: None, range(150, 220, 2)),
+        (lambda: xp.zeros(10_000_000), range(230, 280, 2)),
+        (lambda: xp.asarray(np.ones(400_000)).sum().item(), range(1484, 1508, 2)),
+    ],
+    ids=["alone", "beside a huge formula", "after an upload"],
+)
+def test_the_end_of_a_batch_does_not_store_a_huge_temporary(
+    start, use, make_bystander, step_counts
+):
     use(start("--memory-limit", "40MiB").address)
-    signal = np.arange(3000.0)
-    for earlier_steps in range(150, 220, 2):  # Some of these fill a batch during the convolution.
+    signal, _bystander = np.arange(3000.0), make_bystander()
+    for earlier_steps in step_counts:  # Some of these end a batch during the convolution.
         x = xp.asarray(signal - earlier_steps)
         for _ in range(earlier_steps):
             x = x + 1
