@@ -206,6 +206,7 @@ np.einsum("ij,kj->ik", x, y), np.einsum("...j,j", t, v), np.einsum("ii", a), np.
 np.einsum("bij, ij -> b", t, x, optimize=True), np.einsum(x, [0, 1], v, [1], [0])
 np.einsum("ij->", i)
 np.convolve(v, [1, np.inf, 3]), np.correlate(n[0], n[0], "full"), np.convolve(v, n[1, :6], "same")
+np.concatenate([b, 3], None, dtype="u1"), np.r_[0 : 5 : np.complex64(3j)]
 np.convolve(v, u, 0), np.correlate(v, u, 1), np.convolve(v, u, 2)
 np.convolve(v, [1, 2, 3]), np.convolve(u[:4], v, "same"), np.convolve(k, k[:3], "valid")
 np.correlate(v, u), np.correlate(z[0, :4], z[1], "same"), np.correlate(k[:3], k, "full")
@@ -260,6 +261,8 @@ np.copyto(x, v); np.copyto(y, 3, where=m); np.fill_diagonal(a, 1); s.flat[::7] +
 x.sort(0); v.fill(2); np.exp(y, out=y); np.nan_to_num(n, copy=False); u.put(1, 5); x, v, y, n, u
 np.clip(x, 0, 1, out=x); np.cumsum(u, out=u); np.matmul(a, s, out=a); x, u, a
 np.split(y, 3)[1][:] = 0; y
+np.concatenate([b[0, :12], 300], None, out=v); np.concatenate([u, 1e300], None, out=x[0, :10]); v, x
+np.concatenate([k[:1] + 2**60, u[:0].astype("u8")], out=k[1:2]); v.conj(x); k, x
 x.conj()[0] = 1; z.conj()[0] = 2; x, z, m.conjugate()
 [v.__setitem__((j + 1) % 13, item + 1) for j, item in enumerate(v)]; v
 x[0], x[1] = x[1].copy(), x[0].copy(); v[0], v[1] = v[1], v[0]; x, v
@@ -277,6 +280,7 @@ np.broadcast_to(v, (2, 13)).__setitem__(0, 1); np.diagonal(a).__iadd__(1); float
 bool(x); iter(o)
 hash(x); [1][x.sum()]; x.item(); np.max(e)
 np.argmax(e, 0); np.concatenate([x, v]); np.concatenate([])
+x.conj(i); np.concatenate([x], out=i); np.concatenate([x], out=y, dtype="f4")
 np.r_[b[0], 300]; np.r_["x", u]; np.r_["0,2,5", u]; np.r_[()]; np.convolve(u, v, 3)
 np.concatenate([x, a]); np.stack([u, v]); np.split(x, 2)
 np.zeros(-1); np.zeros(2.5); np.zeros(2, "f5")

@@ -12,7 +12,7 @@ from gpuferry._memory.arrays import Array
 from gpuferry.device_array import DeviceArray
 from gpuferry.numpy._core import elementwise, indexing, reading
 from gpuferry.numpy._core.fallback import run_locally
-from gpuferry.numpy._core.registry import BY_HOST, FUNCTIONS, store, xp
+from gpuferry.numpy._core.registry import BY_HOST, FUNCTIONS, xp
 from gpuferry.numpy._core.specs import NoRemoteForm, check_writeable
 from gpuferry.numpy._core.value import Value, become, fetch
 
@@ -125,7 +125,10 @@ class ndarray(Value):
     def conj(self, out: Any = None, /) -> Any:
         if self.dtype.kind == "c":
             return xp.conj(self, out=out)
-        return store(out, self)
+        if out is None:
+            return self
+        xp.copyto(out, self)
+        return out
 
     conjugate = conj
 

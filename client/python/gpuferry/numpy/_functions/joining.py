@@ -53,19 +53,26 @@ def _parts(arrays: Any) -> list[Any]:
     return remotes(*_listed(arrays))
 
 
-def _adapted_parts(arrays: Any) -> list[Any]:
-    """Python numbers among them adapt to the arrays' dtype, as in arithmetic."""
+def _adapted_parts(arrays: Any, dtype: Any = None) -> list[Any]:
+    """Python numbers among them adapt to `dtype`, or else to the arrays', as in arithmetic."""
     session = session_for(items := _listed(arrays))
     parts = [x if type(x) in NUMBERS else remote(x, session) for x in items]
-    dtype = xp.result_type(*parts)
-    return [remote(x, session, dtype) for x in parts]
+    if dtype is None:
+        dtype = xp.result_type(*parts)
+        return [remote(x, session, dtype) for x in parts]
+    return [
+        remote(x, session, np.result_type(dtype, x)) if type(x) in NUMBERS else x for x in parts
+    ]
 
 
 @register("concatenate", "concat")
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
-    parts = _adapted_parts(arrays) if axis is None and dtype is None else _parts(arrays)
+    if out is not None and dtype is not None:
+        raise TypeError("concatenate() takes `out` or `dtype`, but not both")
+    dtype = getattr(out, "dtype", dtype)
+    parts = _adapted_parts(arrays, dtype) if axis is None else _parts(arrays)
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
     kinds = list(dict.fromkeys(part._spec for part in parts))
