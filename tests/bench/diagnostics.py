@@ -11,12 +11,14 @@ def diagnostics(daemon: Daemon) -> Iterator[Row]:
     size = SIZE
     flags = ["--size", size, "--memory", "pinned", "--daemon-only"]
     # Other users of the host only ever slow a copy, so the two take turns and the fastest counts.
+    # A host read is the exception: its first samples find the chain still in the CPU's cache.
     ours: dict[str, list[float]] = {}
     printed = ""
     for _ in range(2):
         record = daemon.cli("bench", *flags, "--iterations", 30)
         for one in record["results"] + record["probes"]:
-            ours.setdefault(f"{one['path']},{one['direction']}", []).append(one["min_ms"] / 1e3)
+            ms = one["median_ms" if one["direction"] == "host-read" else "min_ms"]
+            ours.setdefault(f"{one['path']},{one['direction']}", []).append(ms / 1e3)
         printed += output(*PEERS, "cupy-pinned", size)
     for name, samples in parse(printed).items():
         pair, unit = [1e6 * min(ours[name]), 1e6 * min(samples)], "µs"

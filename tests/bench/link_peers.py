@@ -77,4 +77,4 @@ def cupy_pinned(size: int) -> Samples:
     chain[order] = np.roll(order, -1)
     reads = series(kernel("chase", 1, 1, chain.ctypes.data, last, np.int32(READS)))
     assert int(last[0]) == order[READS]
-    return samples | {"kernel,host-read": [seconds / READS for seconds in reads]}
+    return samples | {"kernel,host-read": [float(np.median(reads)) / READS]}
