@@ -4,11 +4,13 @@ so here the two are sent to different places.
 
 import contextlib
 import shutil
+import socket
 import ssl
 from pathlib import Path
 
+import numpy as np
 import pytest
-from frames import GREETING, Connection, frame
+from frames import GREETING, PREFACE, Connection, frame
 from harness import eventually
 from messages import Code
 from pki import Authority
@@ -138,3 +140,32 @@ def test_a_revoked_token_fails_the_next_call_on_an_open_connection(start):
         assert connection.read() is None
         with pytest.raises(gpuferry.UnauthenticatedError):
             float(xp.ones((), device=client))
+
+
+def break_a_tls_write(daemon, ca):
+    """OpenSSL keeps the failure in a queue of this thread, which Python does not empty."""
+    host, port = daemon.address.split(":")
+    plain = socket.create_connection((host, int(port)))
+    plain.sendall(PREFACE)
+    with context(ca).wrap_socket(plain, server_hostname=host) as connection:
+        socket.socket.shutdown(connection, socket.SHUT_WR)
+        with pytest.raises(OSError):  # noqa: PT011 (its class depends on the version)
+            connection.send(b"x")
+
+
+def test_another_tls_connections_failure_does_not_end_a_call(start, ca):
+    daemon = start(*pair(ca.issue("d", "IP:127.0.0.1")))
+    with gpuferry.Client(daemon.address, "direct", tls_ca=ca.cert, retry_time=0) as client:
+        for _ in range(20):
+            break_a_tls_write(daemon, ca)
+            assert client.fused_multiply_add(2, 3, 1) == 7
+
+
+def test_a_session_that_is_cut_off_under_tls_harms_no_later_call(start, ca):
+    Path("tokens").write_text(f"alpha {TOKENS['alpha']}\n")
+    Path("token").write_text(TOKENS["alpha"])
+    daemon = start(*pair(ca.issue("d", "IP:127.0.0.1")), "--token-file=tokens", "--admin=alpha")
+    with gpuferry.Client(daemon.address, "direct", tls_ca=ca.cert, token_file="token") as client:
+        for _ in range(5):
+            assert float(xp.asarray(np.ones(10**6), device=client).sum()) == 10**6
+            daemon.cli("--tls-ca", ca.cert, "--token-file=token", "evict", "alpha")

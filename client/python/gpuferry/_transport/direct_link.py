@@ -147,7 +147,7 @@ class Link:
         if self._plain:
             return self._socket.recv(_READ_AHEAD, socket.MSG_DONTWAIT)
         with self._lock:
-            return self._socket.recv(_READ_AHEAD)
+            return bytes(self._in_tls(self._socket.recv, _READ_AHEAD))
 
     def _receive_into(self, view: memoryview) -> int:
         if self._plain:  # The daemon finishes a frame whether or not we send meanwhile.
@@ -155,11 +155,26 @@ class Link:
             return self._socket.recv_into(view, 0, socket.MSG_WAITALL)
         with _decrypting, self._lock:
             read: Any = self._socket.read  # type: ignore[attr-defined]
-            done, size = read(len(view), view), len(view)
-            with contextlib.suppress(*_WOULD_BLOCK):
+            done, size = self._in_tls(read, len(view), view), len(view)
+            with contextlib.suppress(*_WOULD_BLOCK, ConnectionError):  # The next read tells.
                 while 0 < done < size and (more := read(size - done, view[done:])):
                     done += more
             return int(done)
+
+    def _in_tls(self, operation: Callable[..., Any], *arguments: Any, again: bool = True) -> Any:
+        """`ssl` leaves a socket's failure in OpenSSL's queue for the thread, and then reports it
+        for any other socket that would block (CPython's gh-148594). A new TLS object empties it.
+        """
+        try:
+            return operation(*arguments)
+        except _WOULD_BLOCK:
+            raise
+        except OSError as error:
+            context: ssl.SSLContext = self._socket.context  # type: ignore[attr-defined]
+            context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="unused")
+            if not again or isinstance(error, ssl.SSLError):
+                raise
+        return self._in_tls(operation, *arguments, again=False)
 
     def _spin(self) -> None:
         self.spins = False
@@ -208,7 +223,7 @@ class Link:
                     if self._plain:
                         sent = self._socket.sendmsg(outbox, (), socket.MSG_DONTWAIT)
                     else:
-                        sent = self._socket.send(outbox[0])
+                        sent = self._in_tls(self._socket.send, outbox[0])
                     while outbox and sent >= len(outbox[0]):
                         sent -= len(outbox.popleft())
                     if sent:
