@@ -43,9 +43,11 @@ absl::StatusOr<Admission::Pass> Admission::Admit(CallMetadata& call, Kind kind) 
   if (!part.empty()) {
     busy_until_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
   }
-  if (kind != kHousekeeping && !take(pass.account->calls, pass.account_call)) {
-    return busy(pass.account->Title(), pass.account->calls,
-                " open calls " + pass.account->OriginOf("max-calls"));
+  Budget& own = kind == kSession ? pass.account->session_streams : pass.account->calls;
+  if (kind != kHousekeeping && !take(own, pass.account_call)) {
+    return busy(pass.account->Title(), own,
+                (kind == kSession ? " open sessions " : " open calls ") +
+                    pass.account->OriginOf("max-calls"));
   }
   if (streams && !take(streams_, pass.of_its_kind)) {
     return busy("the daemon", streams_, " open streams (its --max-streams)");

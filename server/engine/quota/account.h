@@ -44,6 +44,8 @@ struct Account {
   Budget host_memory{Quota::kNone};
   Budget buffers{Quota::kNone};
   Budget calls{Quota::kNone};
+  // Apart from `calls`, or idle sessions would leave no room for their own uploads.
+  Budget session_streams{Quota::kNone};
   Budget sessions{Quota::kNone};
   std::atomic<bool> has_own_quota = false;
   std::atomic<uint64_t> calls_started = 0;

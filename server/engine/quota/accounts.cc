@@ -40,6 +40,7 @@ void Accounts::ApplyQuota(Account& account) const {
   account.host_memory.set_limit(quota.host_memory_bytes);
   account.buffers.set_limit(quota.buffers);
   account.calls.set_limit(quota.calls);
+  account.session_streams.set_limit(quota.calls);
 }
 
 void Accounts::DropIdle() {

@@ -21,7 +21,8 @@ void Evict(const CallInfo& call, Account& account) {
   ++account.evictions;
   call.engine.buffers().FreeEvicted(account);
   // A call that is about to end may still publish a buffer.
-  for (const Stopwatch watch; account.calls.used() > 0 && watch.elapsed() < kEvictionPatience;)
+  const auto is_calling = [&] { return account.calls.used() + account.session_streams.used() > 0; };
+  for (const Stopwatch watch; is_calling() && watch.elapsed() < kEvictionPatience;)
     absl::SleepFor(absl::Milliseconds(5));
   call.engine.buffers().FreeEvicted(account);
 }

@@ -227,3 +227,14 @@ def test_a_busy_identity_leaves_another_its_share(shared, backend):
         assert call.cancel()
     assert spent.min() > 0.35 * spent.sum()
     daemon.assert_idle()
+
+
+@CARRIERS
+def test_sessions_leave_room_for_their_uploads(shared, carrier):
+    daemon = shared("--identity-max-calls=1")
+    with gpuferry.Client(daemon.address, carrier, token=TOKENS["alice"], timeout=5) as client:
+        held = xp.ones(3, device=client)
+        assert float(held.sum()) == 3
+        assert float(xp.asarray(np.ones(10**6), device=client).sum()) == 10**6
+        with fails(Code.RESOURCE_EXHAUSTED, "limit of 1 open sessions"):
+            list(stub_of(daemon, "alice").RunSession(iter([pb.RunSessionRequest()])))
