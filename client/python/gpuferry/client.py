@@ -255,7 +255,7 @@ class Client(Finalized):
         return cast(DeviceArray, self._run(task))
 
     def list_buffers(self) -> list[pb.Buffer]:
-        """This identity's buffers on the home daemon, oldest first, whichever client made them."""
+        """This identity's buffers on each daemon that is up, whichever client made them."""
 
         def task(daemon: DaemonConnection, context: CallContext) -> list[pb.Buffer]:
             request, buffers = pb.ListBuffersRequest(), []
@@ -266,7 +266,10 @@ class Client(Finalized):
                     return buffers
                 request.page_token = page.next_page_token
 
-        return cast(list[pb.Buffer], self._run(task))
+        up = [RoutingHints(prefer=daemon) for daemon in self._members.daemons if daemon.up]
+        # Two addresses may lead to one daemon.
+        found = {one.id: one for hints in up or [_HOME] for one in self._run(task, hints)}
+        return list(found.values())
 
     def attach(self, buffer_id: str) -> DeviceArray:
         """A device array for a buffer that exists, such as one from `gpuferry upload`.

@@ -335,3 +335,13 @@ def test_one_broken_connection_does_not_part_a_clients_buffers(launch):
         second = client.transfer_to_device(X[:9])
         assert home.cut is None
         assert_array_equal(np.asarray(client.evaluate("x + y", x=first, y=second)), 2 * X[:9])
+
+
+def test_a_listing_has_each_daemons_buffers_once(fleet):
+    request = pb.CreateBufferRequest(spec={"dtype": pb.DTYPE_UINT8, "shape": [1]})
+    ids = [daemon.stub.CreateBuffer(request).buffer.id for daemon in fleet.values()]
+    first, *_, last = fleet.values()
+    with Relay(first.address) as twin, gpuferry.Client(",".join([*fleet, twin.address])) as client:
+        assert sorted(one.id for one in client.list_buffers()) == sorted(ids)
+        kill(last)
+        assert sorted(one.id for one in client.list_buffers()) == sorted(ids[:-1])
