@@ -17,6 +17,7 @@
 #include "server/device/watchdog.h"
 #include "server/flags.h"
 #include "server/janitor.h"
+#include "server/rpc/listen.h"
 #include "server/supervise.h"
 
 namespace gpuferry::server {
@@ -53,7 +54,18 @@ absl::Status CheckAddressesDiffer(const Server::Options& options) {
   return absl::OkStatus();
 }
 
+absl::Status CheckSocketFolders(const Server::Options& options) {
+  std::vector<std::string> paths = options.shared_sockets;
+  for (const Address& address : options.listen) {
+    if (address.is_unix()) paths.push_back(address.path);
+  }
+  for (const std::string& path : paths)
+    GF_RETURN_IF_ERROR(Annotate(CheckSocketFolder(path), "cannot listen on unix:" + path));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int> CheckConfig(const Flags& flags) {
+  GF_RETURN_IF_ERROR(CheckSocketFolders(flags.server));
   GF_RETURN_IF_ERROR(CheckAddressesDiffer(flags.server));
   GF_RETURN_IF_ERROR(StagingPool::CheckSize(flags.engine.pinned_pool_bytes));
   GF_RETURN_IF_ERROR(Server::CheckExposure(flags.server));

@@ -39,6 +39,12 @@ in_port_t& PortOf(sockaddr* name) { return reinterpret_cast<sockaddr_in*>(name)-
 
 }  // namespace
 
+absl::Status CheckSocketFolder(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
+  if (access(folder.c_str(), W_OK) != 0) return absl::ErrnoToStatus(errno, "its folder");
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Listener> Listener::Open(const Address& address) {
   Listener listener(address);
   GF_RETURN_IF_ERROR(Annotate(address.is_unix() ? listener.OpenUnix() : listener.OpenTcp(),
@@ -60,8 +66,7 @@ absl::Status Listener::OpenUnix() {
       return InUse();
     unlink(path.c_str());
   }
-  const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
-  if (access(folder.c_str(), W_OK) != 0) return absl::ErrnoToStatus(errno, "its folder");
+  GF_RETURN_IF_ERROR(CheckSocketFolder(path));
   UniqueFd fd = StreamSocket(AF_UNIX);
   if (bind(fd.get(), name.get(), name.size) != 0 || listen(fd.get(), kBacklog) != 0)
     return absl::ErrnoToStatus(errno, "bind");

@@ -33,6 +33,9 @@ class Listener {
   std::vector<UniqueFd> sockets_;
 };
 
+// Fails unless a Unix socket could be made in the folder of `path`.
+absl::Status CheckSocketFolder(const std::string& path);
+
 // Says why something else could not listen there, and removes a stale Unix socket.
 inline absl::Status CheckCanListen(const Address& address) {
   return Listener::Open(address).status();

@@ -89,6 +89,8 @@ def test_checking_opens_no_port_and_no_gpu_and_warns_of_unknown_names():
         ("--token-file=nothing", 1, "--token-file"),
         ("--tls-cert=tokens --tls-key=tokens", 1, "--tls-cert"),
         ("--listen=127.0.0.1:1 --health-listen=127.0.0.1:1", 1, "given twice"),
+        ("--listen=unix:nowhere/socket", 1, "its folder"),
+        ("--shared-socket=nowhere/socket", 1, "its folder"),
         ("--pinned-pool=1", 1, "pinned pool"),
         ("--admin=root", 2, "only with --token-file"),
         ("--metrics-identities", 2, "needs --metrics-listen"),
