@@ -89,8 +89,6 @@ v1::MeasureTransfersRequest MakeFleetRequest(const BenchFlags& flags) {
   return request;
 }
 
-void Tell(absl::string_view note) { std::cerr << absl::StrFormat("gpuferry: %s\n", note); }
-
 absl::Status CheckAgainstBaseline(const BenchReport& report, const std::vector<Baseline>& baselines,
                                   std::optional<double> max_regression) {
   const std::string lack = "the baseline has nothing for " + report.server;
@@ -113,7 +111,7 @@ absl::Status CheckAgainstBaseline(const BenchReport& report, const std::vector<B
   if (!max_regression || loss <= *max_regression) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
       "a regression at %s: %s %s of %s is %.1f%% slower than in the baseline, and %g%% is allowed",
-      report.server, worst.path, worst.direction, FormatBytes(worst.size_bytes), loss,
+      report.server, report.PathName(worst), worst.direction, FormatBytes(worst.size_bytes), loss,
       *max_regression));
 }
 

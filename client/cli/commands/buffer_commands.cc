@@ -36,6 +36,10 @@ absl::Status RunDownload(const Shell& shell, const DownloadFlags& flags) {
 absl::Status RunList(const Shell& shell) {
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   GF_ASSIGN_OR_RETURN(const std::vector<BufferInfo> buffers, client.ListBuffers(shell.call));
+  for (const Client::Daemon& daemon : client.daemons()) {
+    if (!daemon.status.ok())
+      Tell(absl::StrCat(daemon.address, " is left out: ", daemon.status.message()));
+  }
   Json list = Json::array();
   std::vector<Row> rows = {{"ID", "DTYPE", "SHAPE", "SIZE", "EXPIRES IN", "KIND"}};
   for (const BufferInfo& buffer : buffers) {

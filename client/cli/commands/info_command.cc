@@ -105,9 +105,8 @@ absl::Status RunInfo(const Shell& shell) {
     rows.push_back({"carrier", direct.ok() ? carrier : Because(carrier, direct)});
     for (const Client::Daemon& daemon : daemons) {
       if (daemons.size() == 1) break;
-      rows.push_back({"daemon", daemon.address + (daemon.home          ? ", described above"
-                                                  : daemon.status.ok() ? ", up"
-                                                                       : ", down")});
+      const std::string state = daemon.status.ok() ? "up" : Because("down", daemon.status);
+      rows.push_back({"daemon", daemon.address + ", " + (daemon.home ? "described above" : state)});
     }
     PrintTable(rows, "ll");
   }

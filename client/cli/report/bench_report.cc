@@ -174,6 +174,12 @@ std::vector<Measurement> BenchReport::Everything() const {
   return all;
 }
 
+std::string BenchReport::PathName(const Measurement& one) const {
+  const auto remote = std::ranges::find(paths, "grpc", &EndToEnd::path);
+  return remote == paths.end() ? one.path
+                               : absl::StrReplaceAll(one.path, {{"grpc", NameOf(*remote)}});
+}
+
 std::vector<Row> BenchReport::ChangeTable() const {
   std::vector<Row> rows = {{"SIZE", "DIRECTION", "PATH", "BEFORE", "NOW", "SPEED"}};
   for (const Measurement& now : Everything()) {
@@ -181,7 +187,7 @@ std::vector<Row> BenchReport::ChangeTable() const {
     Measurement before = now;
     before.gbps /= 1 + *now.change_percent / 100;
     before.time.median_ms *= 1 + *now.change_percent / 100;
-    rows.push_back({FormatBytes(now.size_bytes), now.direction, now.path, before.Figure(),
+    rows.push_back({FormatBytes(now.size_bytes), now.direction, PathName(now), before.Figure(),
                     now.Figure(), absl::StrFormat("%+.1f%%", *now.change_percent)});
   }
   return rows;

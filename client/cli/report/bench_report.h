@@ -43,6 +43,8 @@ struct BenchReport {
   std::vector<Measurement> Probes() const;
   // Those two, and `together`.
   std::vector<Measurement> Everything() const;
+  // For people, who see the carrier where the JSON has "grpc" for either.
+  std::string PathName(const Measurement& one) const;
   // What the baseline has too, under a heading row.
   std::vector<Row> ChangeTable() const;
   // The stages of each path side by side, under a heading row.

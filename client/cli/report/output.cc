@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/reflection.h"
 
@@ -82,6 +83,8 @@ void PrintJson(const Json& json) {
   // A file name need not be UTF-8.
   std::cout << json.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
 }
+
+void Tell(absl::string_view note) { std::cerr << absl::StrCat("gpuferry: ", note, "\n"); }
 
 void PrintTable(const std::vector<Row>& rows, const std::string& align, std::ostream& out) {
   std::vector<size_t> widths(align.size());

@@ -21,6 +21,8 @@ Json ToJson(const BufferInfo& buffer);
 // Adds the report's fields to `json`.
 Json WithReport(Json json, const Report& report);
 void PrintJson(const Json& json);
+// On standard error.
+void Tell(absl::string_view note);
 
 using Row = std::vector<std::string>;
 

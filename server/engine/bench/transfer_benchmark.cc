@@ -285,8 +285,8 @@ absl::Status MeasureTransfers(const Caller& caller, const TransferPlan& plan,
   GF_ASSIGN_OR_RETURN(const BenchmarkTurn turn, BenchmarkTurn::Take(caller));
   Rig rig(engine, turn);
   GF_RETURN_IF_ERROR(Annotate(rig.Prepare(caller.account, plan),
-                              "the benchmark needs twice its largest size on the device, and again "
-                              "for each kind of host memory"));
+                              "the benchmark needs just over twice its largest size on the device, "
+                              "and twice for each kind of host memory, so ask for a smaller size"));
   for (const uint64_t& size : plan.sizes) {
     SizeResult result = {size};
     for (const Direction direction : plan.directions) {

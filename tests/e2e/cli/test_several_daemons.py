@@ -1,6 +1,7 @@
 """The CLI with a list of daemons, or a name for several. tests/client/routing/ has more."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -84,3 +85,11 @@ def test_each_address_of_a_name_is_a_daemon(start):
     np.save("x.npy", x)
     cli("download", cli("upload", "x.npy").strip(), "-o", "y.npy")  # in stripes
     assert np.array_equal(np.load("y.npy"), x)
+
+
+@pytest.mark.parametrize("command", ["list", "info"])
+def test_a_daemon_that_is_left_out_is_named_with_the_reason(start, command):
+    willing, strict = start(), start("--max-buffer-ttl=2h")
+    servers = f"--server={willing.address},{strict.address}"
+    done = run("gpuferry", servers, "--buffer-ttl=8h", command)
+    assert re.search(f"{strict.address}.*over the limit of 2h", done.stdout + done.stderr)

@@ -120,6 +120,14 @@ def test_a_baseline_shows_changes_and_can_fail_on_them(replay):
         assert "the baseline has nothing for" in done.stderr
 
 
+def test_the_changes_name_a_path_as_the_other_tables_do(start):
+    daemon = start("--pinned-pool=64KiB")
+    Path("old.json").write_text(bench([daemon], *QUICK, "--json").stdout)
+    printed = bench([daemon], *QUICK, "--baseline=old.json").stdout
+    assert re.search(r"upload +direct .*%", printed)
+    assert "grpc" not in printed
+
+
 def test_a_latency_alone_is_no_comparison(start):
     daemon = start("--pinned-pool=64KiB")
     Path("old.json").write_text(bench([daemon], *QUICK, "--daemon-only", "--json").stdout)

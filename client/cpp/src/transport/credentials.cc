@@ -69,7 +69,9 @@ absl::StatusOr<std::shared_ptr<Credentials>> Credentials::Load(ClientSecurity gi
     return absl::InvalidArgumentError("give a token or a token file, not both");
   }
   if (given.tls_cert.empty() != given.tls_key.empty()) {
-    return absl::InvalidArgumentError("a client certificate and its key go together");
+    return absl::InvalidArgumentError(
+        "a client certificate and its key go together; to trust the daemon's certificate, give it "
+        "as the CA file");
   }
   if (given.tls_ca.empty() && !(given.tls_cert.empty() && given.tls_server_name.empty())) {
     return absl::InvalidArgumentError(
