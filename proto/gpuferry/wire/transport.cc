@@ -2,10 +2,13 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "grpc/grpc.h"
 #include "grpcpp/version_info.h"
+
+#include "gpuferry/base/cpus.h"
 
 namespace gpuferry {
 
@@ -32,8 +35,10 @@ void TuneProcessForTransfers() {
   mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 64 * kMiB);
   // Each arena keeps its own peak, and any thread may read a socket. With glibc's eight arenas a
-  // core, memory would creep up for a long time.
-  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 2);
+  // core, memory would creep up for a long time. With too few, TLS waits for their locks: gRPC
+  // allocates every 8 KiB that it encrypts or decrypts.
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr)
+    mallopt(M_ARENA_MAX, std::clamp(UsableCpus() / 4, 2, 4));
 #if GRPC_CPP_VERSION_MAJOR * 1000 + GRPC_CPP_VERSION_MINOR >= 1060  // Older ones may complain.
   // Lets the thread that waits for a call read its socket, which saves several hand-offs a call.
   setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
