@@ -325,7 +325,7 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
 def slice_values(part: slice) -> Any:
     start = 0 if part.start is None else part.start
     if isinstance(part.step, complex | np.complexfloating):
-        return linspace(start, part.stop, int(abs(part.step)))
+        return linspace(start, part.stop, int(abs(complex(part.step))))
     return arange(start, part.stop, part.step)
 
 
