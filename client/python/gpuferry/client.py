@@ -88,6 +88,8 @@ class Client(Finalized):
         _arguments.check_choice("transport", transport, ("auto", "direct", "grpc", "shared"))
         if not 1 <= operator.index(connections) <= 64:
             raise ValueError(f"a client has 1 to 64 connections, not {connections}")
+        if any(isinstance(x, str) for x in (timeout, connect_timeout, retry_time)):
+            raise TypeError("timeouts and retry_time are numbers of seconds, not text")
         if not all(x is None or 0 < x < 1e9 for x in (connect_timeout, timeout)):
             raise ValueError("a timeout is a positive, finite number of seconds")
         if not retry_time >= 0:

@@ -176,6 +176,7 @@ def test_wrong_settings_fail_at_once(start, ca):
         (TypeError, "token must be a str", {"token": b"secret"}),
         (TypeError, "insecure must be a bool", {"insecure": "no"}),
         (ValueError, "retry_time", {"retry_time": -1}),
+        (TypeError, "numbers of seconds", {"timeout": "30s"}),
     ]:
         with pytest.raises(error, match=words) as caught:
             gpuferry.Client(address, **options)
