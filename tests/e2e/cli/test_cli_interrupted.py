@@ -23,7 +23,12 @@ def past_a_first_piece(passed, _):
 
 
 def through(relay):
-    return ["--server", relay.address, "--transport=direct", "--connections=2"]
+    return ["--server", relay.address, "--connections=2"]
+
+
+@pytest.fixture(autouse=True, params=["direct", "grpc"])
+def _each_carrier(request, monkeypatch):
+    monkeypatch.setenv("GPUFERRY_CLIENT_TRANSPORT", request.param)
 
 
 @contextlib.contextmanager
