@@ -54,6 +54,8 @@ def run(start):
     def run_script(*command, script):
         if "grpcurl" in script:
             need_programs("grpcurl", "jq")
+        if "grpc_tools" in script:
+            pytest.importorskip("grpc_tools")
         return output_of(*command, script.replace("127.0.0.1:7455", address), env=env)
 
     return run_script
