@@ -12,6 +12,7 @@ import grpc
 import numpy as np
 import pytest
 from harness import eventually
+from messages import create
 from numpy.testing import assert_array_equal
 from relay import Relay
 
@@ -338,8 +339,7 @@ def test_one_broken_connection_does_not_part_a_clients_buffers(launch):
 
 
 def test_a_listing_has_each_daemons_buffers_once(fleet):
-    request = pb.CreateBufferRequest(spec={"dtype": pb.DTYPE_UINT8, "shape": [1]})
-    ids = [daemon.stub.CreateBuffer(request).buffer.id for daemon in fleet.values()]
+    ids = [create(daemon.stub, 1) for daemon in fleet.values()]
     first, *_, last = fleet.values()
     with Relay(first.address) as twin, gpuferry.Client(",".join([*fleet, twin.address])) as client:
         assert sorted(one.id for one in client.list_buffers()) == sorted(ids)
