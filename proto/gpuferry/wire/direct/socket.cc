@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <system_error>
 
@@ -27,12 +28,22 @@ absl::Status LastError() {
              : absl::UnavailableError(std::generic_category().message(errno));
 }
 
-// Appends what OpenSSL writes to a string.
-const BIO_METHOD* Appender() {
+}  // namespace
+
+// OpenSSL's own read-ahead moves all that it holds to the front of its buffer for each record.
+const BIO_METHOD* Socket::Batching() {
   static const BIO_METHOD* const method = [] {
-    BIO_METHOD* made = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "string");
+    BIO_METHOD* made = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "batching");
+    BIO_meth_set_read(made, [](BIO* bio, char* bytes, int size) {
+      const absl::StatusOr<size_t> taken =
+          static_cast<Socket*>(BIO_get_data(bio))
+              ->ReceiveSealed(std::as_writable_bytes(std::span(bytes, size)));
+      BIO_clear_retry_flags(bio);
+      if (taken.ok() && *taken == 0) BIO_set_retry_read(bio);
+      return taken.value_or(0) > 0 ? static_cast<int>(*taken) : -1;
+    });
     BIO_meth_set_write(made, [](BIO* bio, const char* bytes, int size) {
-      static_cast<std::string*>(BIO_get_data(bio))->append(bytes, size);
+      static_cast<Socket*>(BIO_get_data(bio))->sealed_.append(bytes, size);
       return size;
     });
     // NOLINTNEXTLINE(google-runtime-int): OpenSSL's signature.
@@ -44,19 +55,14 @@ const BIO_METHOD* Appender() {
   return method;
 }
 
-}  // namespace
-
 absl::Status Socket::StartTls(const TlsContext& context, TlsRole role) {
   tls_ = {SSL_new(context.get()), SSL_free};
-  if (!tls_) return TakeTlsError();
   SSL* tls = tls_.get();
-  SSL_set_bio(tls, BIO_new_socket(fd(), BIO_NOCLOSE), BIO_new(Appender()));
-  if (SSL_get_rbio(tls) == nullptr || SSL_get_wbio(tls) == nullptr) return TakeTlsError();
-  BIO_set_data(SSL_get_wbio(tls), &sealed_);
-  BIO_set_init(SSL_get_wbio(tls), 1);
-  SSL_set_options(tls, SSL_OP_IGNORE_UNEXPECTED_EOF);  // Frames show whether a call is complete.
-  SSL_set_read_ahead(tls, 1);
-  SSL_set_default_read_buffer_len(tls, kTlsBatchBytes);
+  BIO* records = tls != nullptr ? BIO_new(Batching()) : nullptr;
+  if (records == nullptr) return TakeTlsError();
+  BIO_set_data(records, this);
+  BIO_set_init(records, 1);
+  SSL_set_bio(tls, records, records);
   role == TlsRole::kServer ? SSL_set_accept_state(tls) : SSL_set_connect_state(tls);
   return absl::OkStatus();
 }
@@ -74,12 +80,7 @@ X509* Socket::peer_certificate() const {
 }
 
 absl::StatusOr<size_t> Socket::Receive(std::span<std::byte> into) {
-  if (!tls_) {
-    const ssize_t size = recv(fd(), into.data(), into.size(), 0);
-    if (size == 0) return HungUp();
-    if (size < 0) GF_RETURN_IF_ERROR(LastError());
-    return std::max<ssize_t>(size, 0);
-  }
+  if (!tls_) return ReceivePlain(into);
   size_t size = 0;
   ERR_clear_error();
   const int result = SSL_read_ex(tls_.get(), into.data(), into.size(), &size);
@@ -125,10 +126,30 @@ bool Socket::Wait(bool to_read, bool to_write, absl::Duration patience) const {
 
 void Socket::Shrink() {
   if (!sending()) sealed_.shrink_to_fit();
+  if (unopened_.empty()) batch_.reset();
   // Older OpenSSL would free a record of which only the header has been read.
   if (tls_ && SSL_has_pending(tls_.get()) == 0 &&
       std::string_view(SSL_rstate_string(tls_.get())) == "RH")
     SSL_free_buffers(tls_.get());
+}
+
+absl::StatusOr<size_t> Socket::ReceivePlain(std::span<std::byte> into) {
+  const ssize_t size = recv(fd(), into.data(), into.size(), 0);
+  if (size == 0) return HungUp();
+  if (size < 0) GF_RETURN_IF_ERROR(LastError());
+  return std::max<ssize_t>(size, 0);
+}
+
+absl::StatusOr<size_t> Socket::ReceiveSealed(std::span<std::byte> into) {
+  if (unopened_.empty()) {
+    if (!batch_) batch_ = std::make_unique_for_overwrite<std::byte[]>(kTlsBatchBytes);
+    GF_ASSIGN_OR_RETURN(const size_t size, ReceivePlain({batch_.get(), kTlsBatchBytes}));
+    unopened_ = {batch_.get(), size};
+  }
+  const size_t size = std::min(unopened_.size(), into.size());
+  std::copy_n(unopened_.begin(), size, into.begin());
+  unopened_ = unopened_.subspan(size);
+  return size;
 }
 
 absl::StatusOr<size_t> Socket::SendPlain(std::span<const std::string_view> pieces) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <openssl/bio.h>
+
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -48,6 +50,11 @@ class Socket {
   int fd() const { return fd_.get(); }
 
  private:
+  // What OpenSSL reads and writes a Socket's records through.
+  static const BIO_METHOD* Batching();
+
+  absl::StatusOr<size_t> ReceivePlain(std::span<std::byte> into);
+  absl::StatusOr<size_t> ReceiveSealed(std::span<std::byte> into);
   absl::StatusOr<size_t> SendPlain(std::span<const std::string_view> pieces);
   absl::Status SendSealed();
   // Ok if OpenSSL only needs more bytes.
@@ -57,6 +64,9 @@ class Socket {
   // TLS records wait here, so that many leave in one system call.
   std::string sealed_;
   size_t sealed_sent_ = 0;
+  // Likewise, many come in one.
+  std::unique_ptr<std::byte[]> batch_;
+  std::span<const std::byte> unopened_;  // in it, and not yet taken
   std::unique_ptr<SSL, void (*)(SSL*)> tls_{nullptr, nullptr};
 };
 
