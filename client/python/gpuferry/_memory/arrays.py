@@ -97,6 +97,13 @@ def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+def bytes_in_place(array: Array) -> memoryview | None:
+    """Its memory, if that is laid out as on the wire."""
+    if array.flags.c_contiguous and array.dtype.isnative:
+        return array.reshape(-1).view(np.uint8).data
+    return None
+
+
 def page_aligned(shape: Shape, dtype: Dtype) -> Array:
     """Zeros in ordinary memory."""
     size = math.prod(shape) * dtype.itemsize

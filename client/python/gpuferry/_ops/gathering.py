@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuferry._memory.arrays import scatter, wire_dtype
+from gpuferry._memory.arrays import bytes_in_place, scatter, wire_dtype
 from gpuferry._memory.buffers import Operand
 from gpuferry.errors import Code, failure
 
@@ -20,6 +20,7 @@ class Gathering:
         size = 0 if self._out is None else self._out.itemsize
         self._done, self._end = first * size, (first + count) * size  # in bytes
         self._held = b""  # A download may be cut inside an element.
+        self._bytes = None if self._out is None else bytes_in_place(self._out)
 
     def take(self, data: bytes | memoryview) -> None:
         if (out := self._out) is None or not data:
@@ -36,11 +37,10 @@ class Gathering:
 
     def fill(self, size: int, read_into: Callable[[memoryview], None]) -> bool:
         """Reads the next bytes straight into the array, if it is laid out as they are."""
-        if (out := self._out) is None or not (out.flags.c_contiguous and out.dtype.isnative):
+        if self._bytes is None:
             return False
         check_size(self._done + size <= self._end)
-        room = out.reshape(-1).view(np.uint8)[self._done : self._done + size]
-        self._write(functools.partial(read_into, room.data))
+        self._write(functools.partial(read_into, self._bytes[self._done : self._done + size]))
         self._done += size
         return True
 
