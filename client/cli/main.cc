@@ -19,6 +19,7 @@
 #include "client/cli/commands/operands.h"
 #include "client/cli/completion.h"
 #include "client/cli/io/numbers.h"
+#include "client/cli/report/output.h"
 #include "gpuferry/base/flags.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/version.h"
@@ -127,7 +128,7 @@ class CommandLine {
     KeepGrpcUntilExit();
     absl::Status status = chosen_();
     if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
-    if (!status.ok()) std::cerr << "gpuferry: " << status.message() << '\n';
+    if (!status.ok()) Tell(status.message());
     return status.ok() ? 0 : 1;
   }
 
@@ -411,6 +412,6 @@ int main(int argc, char** argv) try {
   std::signal(SIGXFSZ, SIG_IGN);
   return gpuferry::cli::CommandLine().Run(argc, argv);
 } catch (const std::exception& error) {
-  std::cerr << "gpuferry: " << error.what() << '\n';
+  gpuferry::cli::Tell(error.what());
   return 1;
 }

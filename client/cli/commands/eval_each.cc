@@ -12,6 +12,7 @@
 
 #include "client/cli/commands/destination.h"
 #include "client/cli/io/numbers.h"
+#include "client/cli/report/output.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -47,7 +48,7 @@ absl::StatusOr<Series> Expand(const std::vector<std::string>& words, const ReadO
     }
     for (const std::string& file : sorted) {
       if (IsNoArrayFile(file, read)) {
-        std::cerr << "gpuferry: skipped " << Quote(file, PATH_MAX) << ": it is not a .npy file\n";
+        Tell(absl::StrCat("skipped ", Quote(file, PATH_MAX), ": it is not a .npy file"));
       } else {
         series.files.push_back(file);
       }
