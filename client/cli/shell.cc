@@ -6,12 +6,11 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <thread>
 
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 
-#include "client/cli/report/output.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/address.h"
 
@@ -45,8 +44,8 @@ void Shell::NoteFallback(const Report& report) const {
   if (report.fallback_reason.empty() || !address.ok() ||
       !std::ranges::all_of(*address, &Address::IsLocal))
     return;
-  Tell(absl::StrCat("used ", report.carrier == "grpc" ? "gRPC" : "a direct connection",
-                    ", not shared memory: ", report.fallback_reason));
+  std::cerr << "gpuferry: used " << (report.carrier == "grpc" ? "gRPC" : "a direct connection")
+            << ", not shared memory: " << report.fallback_reason << '\n';
 }
 
 std::stop_token StartWatchdog(absl::Time deadline) {
@@ -71,7 +70,6 @@ std::stop_token StartWatchdog(absl::Time deadline) {
       if (signalled(deadline)) source.request_stop();
     }
     signalled(std::min(absl::Now() + absl::Seconds(3), deadline + absl::Milliseconds(500)));
-    // Not Tell: std::cerr first flushes standard output, which may be what is stuck.
     std::fputs(
         source.stop_requested() ? "gpuferry: interrupted\n" : "gpuferry: the deadline passed\n",
         stderr);
