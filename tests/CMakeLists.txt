@@ -10,6 +10,7 @@ add_executable(engine_tests
   device/cuda_test.cc
   device/device_test.cc
   device/expression_test.cc
+  device/host_memory_test.cc
   device/loop_test.cc
   device/readings_test.cc
   device/scan_sort_test.cc

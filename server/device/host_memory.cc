@@ -22,6 +22,20 @@ class PageableMemory final : public Memory {
   Mapping mapping_;
 };
 
+// Huge pages are several times quicker to make, pin and map. By default Linux gives an empty file
+// in memory none, unless asked in this way. What it cannot give stays empty.
+void AskForHugePages(int file, uint64_t size) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1
+  const uint64_t whole = size / Mapping::kHugePageBytes * Mapping::kHugePageBytes;
+  if (whole == 0 || ftruncate(file, static_cast<off_t>(whole)) != 0) return;
+  // Each needs one ordinary page to grow from.
+  for (uint64_t at = 0; at < whole; at += Mapping::kHugePageBytes) {
+    if (pwrite(file, "", 1, static_cast<off_t>(at)) != 1) return;
+  }
+  if (const absl::StatusOr<Mapping> view = Mapping::Shared(whole, file, /*flags=*/0); view.ok())
+    madvise(view->bytes().data(), whole, kCollapse);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Memory>> AllocatePageable(uint64_t size) {
@@ -36,6 +50,7 @@ std::unique_ptr<Memory> Adopt(Mapping mapping) {
 absl::StatusOr<UniqueFd> CreateSealedFile(uint64_t size) {
   UniqueFd file(memfd_create("gpuferry", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file.valid()) return absl::ErrnoToStatus(errno, "memfd_create");
+  AskForHugePages(file.get(), size);
   while (size > 0 && fallocate(file.get(), 0, 0, static_cast<off_t>(size)) != 0) {
     if (errno != EINTR) return absl::ErrnoToStatus(errno, "fallocate");
   }

@@ -42,8 +42,7 @@ absl::StatusOr<Allocation> Allocator::AllocateShared(Account& account, uint64_t 
                                                      UniqueFd& file) {
   return Make(account, host_budget_, size, [&]() -> absl::StatusOr<std::unique_ptr<Memory>> {
     GF_ASSIGN_OR_RETURN(file, CreateSealedFile(size));
-    GF_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Create(size, PROT_READ | PROT_WRITE,
-                                                         MAP_SHARED | MAP_POPULATE, file.get()));
+    GF_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Shared(size, file.get()));
     return device_.Pin(std::move(mapping));
   });
 }

@@ -120,8 +120,7 @@ absl::StatusOr<Mapping> ShmSession::Map(const BufferInfo& info, const CallOption
       fstat(answer.fd.get(), &file) != 0 || std::cmp_less(file.st_size, info.size_bytes)) {
     return absl::InternalError("the daemon did not hand over the buffer's memory");
   }
-  return Mapping::Create(info.size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
-                         answer.fd.get());
+  return Mapping::Shared(info.size_bytes, answer.fd.get());
 }
 
 void ShmSession::FreeLater(const BufferInfo& buffer) {
