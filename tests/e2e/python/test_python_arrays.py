@@ -178,3 +178,15 @@ def test_map_names_the_item_that_fails_after_the_earlier_results(client):
     assert [next(results), next(results)] == [2, 1]
     with pytest.raises(gpuferry.InvalidArgumentError, match=r"item 2: .*empty"):
         next(results)
+
+
+@pytest.mark.parametrize("frames", [15, 16, 17, 32])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_stream_of_many_frames_may_work_in_place(daemon, frames, stride):
+    count = frames * (2 << 20) // 16
+    a, b, c = np.random.default_rng(frames).integers(0, 1000, (3, stride * count)).astype("f4")
+    a, b, c = a[:count], b[::stride], c[:count]
+    expected = a * b + c
+    with gpuferry.Client(daemon.address, "direct", connections=1) as client:
+        client.fused_multiply_add(a, b, c, out=c)
+    assert np.array_equal(c, expected)

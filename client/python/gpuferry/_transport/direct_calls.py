@@ -1,12 +1,13 @@
 """One call on a direct connection. Each gives the status and the trailers that end it."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gpuferry._memory.arrays import Array, bytes_in_place, gather, wire_dtype
+from gpuferry._memory.arrays import bytes_in_place, gather, wire_dtype
 from gpuferry._transport.call_context import CallContext
 from gpuferry._transport.carrier import Conversation, Piece
 from gpuferry._transport.direct_link import BEAT, END, MESSAGE, Link, Part, frame
@@ -16,7 +17,7 @@ from gpuferry.errors import Code
 
 Ending = tuple[Code, str, dict[str, str]]
 
-_FRAMES_AT_ONCE = 4  # Each system call is a turn at the GIL, for which the other streams wait.
+_FRAMES_AT_ONCE = 16  # Each system call is a turn at the GIL, for which the other streams wait.
 
 
 def unary(link: Link, opening: bytes, request: Any) -> tuple[Part, Ending]:
@@ -33,11 +34,14 @@ def unary(link: Link, opening: bytes, request: Any) -> tuple[Part, Ending]:
 def stream(
     link: Link, opening: bytes, context: CallContext, response_type: Any, talk: Conversation
 ) -> Ending:
-    frames = _frames(opening, talk.pieces)
+    # Progress is counted as frames are made, so it would run ahead of a batch.
+    at_once = 1 if talk.pauses or context.progress else _FRAMES_AT_ONCE
+    frames = _frames(opening, talk.pieces, at_once)
+    read_bulk = functools.partial(link.read_into, frame_follows=not talk.pauses)
     if talk.pauses:
         Job(lambda: without_sigpipe(_send_all, link, frames)).start(needs_thread=True)
-    else:  # Progress is counted as frames are made, so it would run ahead of batches.
-        link.source = frames if context.progress else _in_batches(frames)
+    else:
+        link.source = frames
     while True:
         kind, detail, head, bulk = link.read_header()
         if kind == END:
@@ -45,7 +49,7 @@ def stream(
         context.check()
         if kind == MESSAGE:
             response = response_type.FromString(link.read(head))
-            if bulk and not talk.fill(bulk, link.read_into):
+            if bulk and not talk.fill(bulk, read_bulk):
                 talk.receive(response, link.read(bulk))
             else:
                 talk.receive(response, getattr(response, "data", b""))
@@ -63,23 +67,23 @@ def _send_all(link: Link, frames: Iterator[list[Part]]) -> None:
         raise
 
 
-def _in_batches(frames: Iterator[list[Part]]) -> Iterator[list[Part]]:
-    while batch := [x for parts in itertools.islice(frames, _FRAMES_AT_ONCE) for x in parts]:
-        yield batch
-
-
-def _frames(opening: bytes, pieces: Iterator[Piece]) -> Iterator[list[Part]]:
-    for head, fields, first, count in pieces:
-        bulk = [_bytes_of(x, first, count) for xs in fields.values() for x in xs if count]
-        numbers = sum(1 << number for number, arrays in fields.items() if arrays and count)
+def _frames(opening: bytes, pieces: Iterator[Piece], at_once: int) -> Iterator[list[Part]]:
+    """Up to `at_once` together, unless that would keep several copies of arrays' parts."""
+    parts: list[Part] = []
+    for number, (head, fields, first, count) in enumerate(pieces, 1):
+        bulk, copied = [], False
+        for array in itertools.chain(*fields.values()) if count else ():
+            if (whole := bytes_in_place(array)) is not None:
+                bulk.append(whole[first * array.itemsize : (first + count) * array.itemsize])
+                continue
+            gather(array, first, flat := np.empty(count, wire_dtype(array.dtype)))
+            bulk.append(flat.view(np.uint8).data)
+            copied = True
+        numbers = sum(1 << field for field, arrays in fields.items() if arrays and count)
         start = frame(MESSAGE, head.SerializeToString(), numbers, sum(map(len, bulk)))
-        yield [opening + start, *bulk]
+        parts += opening + start, *bulk
         opening = b""
-    yield [opening + frame(END)]
-
-
-def _bytes_of(array: Array, first: int, count: int) -> memoryview:
-    if (whole := bytes_in_place(array)) is not None:
-        return whole[first * array.itemsize : (first + count) * array.itemsize]
-    gather(array, first, flat := np.empty(count, wire_dtype(array.dtype)))
-    return flat.view(np.uint8).data
+        if copied or number % at_once == 0:
+            yield parts
+            parts = []
+    yield [*parts, opening + frame(END)]

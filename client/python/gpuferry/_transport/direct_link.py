@@ -109,13 +109,16 @@ class Link:
         self.read_into(view := memoryview(bytearray(size)))
         return view
 
-    def read_into(self, view: memoryview) -> None:
+    def read_into(self, view: memoryview, frame_follows: bool = False) -> None:
+        """`frame_follows` says that another will come once the daemon has all of ours."""
+        can_wait = frame_follows and self._plain and not (self.source or self._outbox)
+        receive = self._receive_with_header if can_wait else self._receive_into
         early = self._ahead[self._taken : self._taken + len(view)]
         view[: len(early)] = early
         self._taken += len(early)
         done = len(early)
         while done < len(view):
-            done += self._receive(self._receive_into, view[done:])
+            done += self._receive(receive, view[done:])
 
     def abort(self) -> None:
         """Cancels its call, from any thread."""
@@ -160,6 +163,14 @@ class Link:
                 while 0 < done < size and (more := read(size - done, view[done:])):
                     done += more
             return int(done)
+
+    def _receive_with_header(self, view: memoryview) -> int:
+        """Takes the next frame's too, so that a download needs one system call for each."""
+        self._check_deadline()
+        header = bytearray(HEADER.size)
+        size = self._socket.recvmsg_into([view, header], 0, socket.MSG_WAITALL)[0]
+        self._ahead, self._taken = bytes(header[: max(size - len(view), 0)]), 0
+        return min(size, len(view))
 
     def _in_tls(self, operation: Callable[..., Any], *arguments: Any, again: bool = True) -> Any:
         """`ssl` leaves a socket's failure in OpenSSL's queue for the thread, and then reports it
