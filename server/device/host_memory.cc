@@ -9,6 +9,7 @@
 #include "gpuferry/base/cgroup.h"
 #include "gpuferry/base/mapping.h"
 #include "gpuferry/base/status_macros.h"
+#include "gpuferry/timing.h"
 
 namespace gpuferry::server {
 namespace {
@@ -26,14 +27,22 @@ class PageableMemory final : public Memory {
 // in memory none, unless asked in this way. What it cannot give stays empty.
 void AskForHugePages(int file, uint64_t size) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1
+  constexpr uint64_t kSliceBytes = 32 * Mapping::kHugePageBytes;
+  // Ordinary pages take less. The kernel is then compacting memory to find huge ones.
+  constexpr absl::Duration kSlowSlice = absl::Milliseconds(100);
   const uint64_t whole = size / Mapping::kHugePageBytes * Mapping::kHugePageBytes;
   if (whole == 0 || ftruncate(file, static_cast<off_t>(whole)) != 0) return;
-  // Each needs one ordinary page to grow from.
-  for (uint64_t at = 0; at < whole; at += Mapping::kHugePageBytes) {
-    if (pwrite(file, "", 1, static_cast<off_t>(at)) != 1) return;
+  const absl::StatusOr<Mapping> view = Mapping::Shared(whole, file, /*flags=*/0);
+  for (uint64_t start = 0; view.ok() && start < whole; start += kSliceBytes) {
+    const uint64_t end = std::min(start + kSliceBytes, whole);
+    // Each needs one ordinary page to grow from.
+    for (uint64_t at = start; at < end; at += Mapping::kHugePageBytes) {
+      if (pwrite(file, "", 1, static_cast<off_t>(at)) != 1) return;
+    }
+    const Stopwatch watch;
+    if (madvise(&view->bytes()[start], end - start, kCollapse) != 0 && errno != EAGAIN) return;
+    if (watch.elapsed() > kSlowSlice) return;
   }
-  if (const absl::StatusOr<Mapping> view = Mapping::Shared(whole, file, /*flags=*/0); view.ok())
-    madvise(view->bytes().data(), whole, kCollapse);
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ TEST_P(SealedFileTest, HasAllItsPagesAndReadsAsZero) {
 }
 
 INSTANTIATE_TEST_SUITE_P(AroundHugePages, SealedFileTest,
-                         testing::Values(1, kHuge - 1, kHuge, kHuge + 1, 3 * kHuge + 5000));
+                         testing::Values(1, kHuge - 1, kHuge, kHuge + 1, 35 * kHuge + 5000));
 
 TEST(SharedMappingTest, IsAlignedAndGivesBackItsMargins) {
   const UniqueFd file = CreateSealedFile(kHuge + 1).value();

@@ -180,3 +180,13 @@ def test_the_daemons_benchmarks(default, backend):
     assert (reply.backend, reply.results[0].time.mean_ms > 0) == (backend, True)
     assert default.measure_overlap(arrays=3, array_bytes=4096, kernel_ms=1).backend == backend
     assert default.info().version == gpuferry.__version__
+
+
+@pytest.mark.parametrize("size", [2 << 20, (2 << 20) + 1, 70_000_001])
+def test_a_large_optimized_buffer_starts_on_a_huge_page(daemon, size):
+    with gpuferry.Client(daemon.address) as client:
+        array = client.create_optimized_buffer(size, np.uint8)
+        assert array.ctypes.data % (2 << 20) == 0
+        assert not array.any()
+        array[0], array[-1] = 3, 4
+        assert client.evaluate("sum(x)", x=array) == 7

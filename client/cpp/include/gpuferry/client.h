@@ -28,8 +28,8 @@ class Router;
 // which calls it retries. Thread-safe; copies share their connections. Not for use after fork.
 //
 // Each function blocks until it is done, and uses the caller's memory only until it returns. After
-// an error its output holds a mixture of old and new values, no buffer has been created, and the
-// client is still usable. gpuferry.proto lists the status codes.
+// an error its output holds a mixture of old and new bytes, even within an element; no buffer has
+// been created, and the client is still usable. gpuferry.proto lists the status codes.
 //
 // A cancelled call waits up to a second for the daemon to stop writing a buffer or shared memory.
 // A daemon that freezes while it is being sent data delays the return past any deadline, since gRPC

@@ -19,6 +19,7 @@ from gpuferry.v1 import gpuferry_pb2 as pb
 KINDS = {kind: "MEMORY_KIND_" + kind.upper() for kind in ("device", "host", "shared")}
 _KIND_NAMES = {pb.MemoryKind.Value(name): kind for kind, name in KINDS.items()}
 _MAP_FIXED = 0x10
+_HUGE_PAGE = 2 << 20
 
 
 class Buffer(Finalized):
@@ -40,8 +41,10 @@ class Buffer(Finalized):
         """
         global _mapped
         length = max(self.size, 1)  # Even an empty array has an address.
-        self._place = mmap.mmap(-1, length, mmap.MAP_PRIVATE, mmap.PROT_READ)
-        self.address = address_of(np.frombuffer(self._place, np.uint8))
+        margin = _HUGE_PAGE if length >= _HUGE_PAGE else 0  # to map those whole
+        self._place = mmap.mmap(-1, length + margin, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        start = address_of(np.frombuffer(self._place, np.uint8))
+        self.address = start + (margin and -start % margin)
         libc = ctypes.CDLL(None, use_errno=True)
         libc.mmap.restype = ctypes.c_ssize_t
         place = ctypes.c_void_p(self.address), ctypes.c_size_t(length)

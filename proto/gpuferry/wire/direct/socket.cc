@@ -133,7 +133,7 @@ void Socket::Shrink() {
     SSL_free_buffers(tls_.get());
 }
 
-absl::StatusOr<size_t> Socket::ReceivePlain(std::span<std::byte> into) {
+absl::StatusOr<size_t> Socket::ReceivePlain(std::span<std::byte> into) const {
   const ssize_t size = recv(fd(), into.data(), into.size(), 0);
   if (size == 0) return HungUp();
   if (size < 0) GF_RETURN_IF_ERROR(LastError());

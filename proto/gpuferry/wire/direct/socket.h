@@ -53,7 +53,7 @@ class Socket {
   // What OpenSSL reads and writes a Socket's records through.
   static const BIO_METHOD* Batching();
 
-  absl::StatusOr<size_t> ReceivePlain(std::span<std::byte> into);
+  absl::StatusOr<size_t> ReceivePlain(std::span<std::byte> into) const;
   absl::StatusOr<size_t> ReceiveSealed(std::span<std::byte> into);
   absl::StatusOr<size_t> SendPlain(std::span<const std::string_view> pieces);
   absl::Status SendSealed();
