@@ -17,6 +17,8 @@ from gpuferry.v1 import gpuferry_pb2 as pb
 
 CARRIERS = pytest.mark.parametrize("carrier", ["direct", "grpc"])
 ENDLESS = "x = ones((3000, 3000))\n" + "x = sin(x.T) + x\n" * 20_000 + "sum(x)"
+# A GPU ends that in seconds. This term outlasts a test even there, and needs little memory.
+LONG_TERM = " + sum(sin(arange(2**21) + linspace(0, 1, 2**21)[:, None]) ** 1.7)"
 NEW_TOKEN = "d4" * 16
 
 
@@ -206,7 +208,7 @@ def test_a_name_stays_text(shared):
 def test_a_busy_identity_leaves_another_its_share(shared, backend):
     """By the daemon's own count. The benchmark compares the work that each gets done."""
     daemon = shared(backend=backend)
-    program = ENDLESS.replace("3000", "1000" if backend == "cpu" else "4000")
+    program = ENDLESS.replace("3000", "1000" if backend == "cpu" else "4000") + LONG_TERM
     request = pb.EvaluateRequest(expression={"text": program})
     cores = len(os.sched_getaffinity(0)) if backend == "cpu" else 1
     counts = {"alice": 4 * cores + 4, "bob": cores}
