@@ -118,6 +118,7 @@ add_library(gpuferry_device
   device/cuda/loops/script.cc
   device/cuda/loops/source.cc
   device/cuda/pcie_link.cc
+  device/cuda/right_of_way.cc
   device/cuda/routines/scan.cc
   device/cuda/routines/sort.cc
   device/host_memory.cc

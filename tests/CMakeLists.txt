@@ -13,6 +13,7 @@ add_executable(engine_tests
   device/host_memory_test.cc
   device/loop_test.cc
   device/readings_test.cc
+  device/right_of_way_test.cc
   device/scan_sort_test.cc
   engine/bench/benchmark_test.cc
   engine/memory/buffer_table_test.cc

@@ -28,7 +28,7 @@ void Pause() {
 absl::StatusOr<std::unique_ptr<CudaEvent>> CudaEvent::Create(CudaContext& context) {
   cudaEvent_t event = nullptr;
   GF_RETURN_IF_ERROR(
-      context.Call("creating an event", cudaEventCreateWithFlags, &event, cudaEventDefault));
+      context.CallFirst("creating an event", cudaEventCreateWithFlags, &event, cudaEventDefault));
   return std::make_unique<CudaEvent>(context, event);
 }
 
@@ -72,8 +72,8 @@ absl::StatusOr<std::unique_ptr<CudaStream>> CudaStream::Create(CudaContext& cont
                                                                bool background) {
   cudaStream_t stream = nullptr;
   const int priority = background ? 0 : -1;  // CUDA's default is its lowest.
-  GF_RETURN_IF_ERROR(context.Call("creating a stream", cudaStreamCreateWithPriority, &stream,
-                                  cudaStreamNonBlocking, priority));
+  GF_RETURN_IF_ERROR(context.CallFirst("creating a stream", cudaStreamCreateWithPriority, &stream,
+                                       cudaStreamNonBlocking, priority));
   return std::make_unique<CudaStream>(context, runners, stream);
 }
 

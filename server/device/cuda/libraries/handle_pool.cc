@@ -58,8 +58,8 @@ absl::Status HandlePool::Prepare(const Request& request,
                          taken.front().done.get(), 0U);
   }
   cudaEvent_t event = nullptr;
-  GF_RETURN_IF_ERROR(
-      context_.Call("creating an event", cudaEventCreateWithFlags, &event, cudaEventDisableTiming));
+  GF_RETURN_IF_ERROR(context_.CallFirst("creating an event", cudaEventCreateWithFlags, &event,
+                                        cudaEventDisableTiming));
   Entry entry = {request, nullptr, {event, {&context_}}};
   GF_ASSIGN_OR_RETURN(entry.handle, create());
   taken.push_back(std::move(entry));
