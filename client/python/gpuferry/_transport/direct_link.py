@@ -226,6 +226,16 @@ class Link:
             poller.register(self._socket, events)
             poller.poll(1000 * seconds)
 
+    def _send_records(self, part: Part) -> Any:
+        """`ssl` writes each record by itself, so TCP may join those of a large part."""
+        if len(part) <= _READ_AHEAD or self._socket.family == socket.AF_UNIX:
+            return self._in_tls(self._socket.send, part)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)
+        try:
+            return self._in_tls(self._socket.send, part)
+        finally:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # sends the rest
+
     def _push(self) -> None:
         outbox = self._outbox
         with self._lock:
@@ -234,7 +244,7 @@ class Link:
                     if self._plain:
                         sent = self._socket.sendmsg(outbox, (), socket.MSG_DONTWAIT)
                     else:
-                        sent = self._in_tls(self._socket.send, outbox[0])
+                        sent = self._send_records(outbox[0])
                     while outbox and sent >= len(outbox[0]):
                         sent -= len(outbox.popleft())
                     if sent:
