@@ -73,7 +73,7 @@ def test_each_mismatch_says_what_to_do_in_one_line(start, ca):
     for flags, advice in [
         ([], "give its CA with --tls-ca"),
         (["--tls-ca", stranger.cert, "--tls-server-name", "gpu"], "the CA signed"),
-        (["--tls-ca", ca.cert, *pair(alice)], "for this name"),
+        (["--tls-ca", ca.cert, *pair(alice)], "name (or give another with --tls-server-name)"),
         (named, "needs a client certificate"),
         ([*named, *pair(stranger.issue("alice"))], "client certificate"),
         ([*named, *pair([alice[0], ca.issue("bob")[1]])], "does the key match"),

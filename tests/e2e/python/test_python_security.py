@@ -76,7 +76,7 @@ def test_every_path_works(start, ca, tokens, mode):
 def test_a_wrong_or_missing_token_gets_nothing_and_is_never_shown(start, tokens):
     address = start(*tokens).address
     for token in [None, "c3" * 16]:
-        with pytest.raises(gpuferry.UnauthenticatedError) as caught:
+        with pytest.raises(gpuferry.UnauthenticatedError, match="see token=") as caught:
             gpuferry.Client(address, token=token)
         assert caught.value.code == grpc.StatusCode.UNAUTHENTICATED
         assert "c3c3" not in "".join(traceback.format_exception(caught.value))
@@ -98,7 +98,7 @@ def test_failed_handshakes_name_a_remedy(start, ca):
     ]:
         with pytest.raises(gpuferry.UnavailableError, match=words):
             gpuferry.Client(address, **options)
-    with pytest.raises(gpuferry.UnauthenticatedError, match="certificate"):
+    with pytest.raises(gpuferry.UnauthenticatedError, match="certificate; see tls_cert="):
         gpuferry.Client(mutual, tls_ca=ca.cert)
     assert who(mutual, **good) == "gamma"
 

@@ -76,6 +76,10 @@ class DaemonConnection:
                 self.up = False
                 if message := self.stub.carrier.diagnose(error, timeout):
                     raise failure(Code.UNAVAILABLE, message) from None
+                if error.code == Code.UNAUTHENTICATED:
+                    setting = "token" if "token" in str(error) else "tls_cert"
+                    message = f"{error}; see {setting}= or GPUFERRY_CLIENT_{setting.upper()}"
+                    raise failure(error.code, message, error.trailers) from None
                 raise
             self._meet(info)
             self.up = True

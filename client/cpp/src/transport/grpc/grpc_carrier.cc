@@ -121,8 +121,8 @@ absl::Status GrpcCarrier::ExplainSilence(const absl::Status& failure, absl::Dura
   if (credentials().tls() &&
       (HungUp(failure) || Says(failure, {"handshake", "ssl", "tls", "certificate"}))) {
     remedy =
-        "check that the daemon uses TLS, that the CA signed its certificate for this name, and "
-        "that it trusts any client certificate";
+        "check that the daemon uses TLS, that the CA signed its certificate for this name (or give "
+        "another with --tls-server-name), and that it trusts any client certificate";
   } else if (HungUp(failure)) {
     remedy.insert(
         0, "if the daemon uses TLS, give its CA with --tls-ca or GPUFERRY_CLIENT_TLS_CA; or else ");
