@@ -9,6 +9,14 @@
 
 namespace gpuferry {
 
+// Copies what fits from the front of `from`, drops it there and returns its size.
+inline size_t TakeFront(std::span<const std::byte>& from, std::span<std::byte> into) {
+  const size_t size = std::min(from.size(), into.size());
+  std::copy_n(from.begin(), size, into.begin());
+  from = from.subspan(size);
+  return size;
+}
+
 // Reads bytes that lie in several pieces, front to back. Does not own them.
 class ByteReader {
  public:

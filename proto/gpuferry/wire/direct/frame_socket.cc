@@ -1,8 +1,8 @@
 #include "gpuferry/wire/direct/frame_socket.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "gpuferry/base/byte_reader.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/wire/chunk_codec.h"
 
@@ -75,10 +75,7 @@ absl::StatusOr<bool> FrameSocket::Fill(uint64_t start, std::span<std::byte> part
   while (frame_done_ < start + part.size()) {
     const std::span rest = part.subspan(frame_done_ - start);
     if (!ahead_.empty()) {
-      const size_t size = std::min(ahead_.size(), rest.size());
-      std::copy_n(ahead_.begin(), size, rest.begin());
-      ahead_ = ahead_.subspan(size);
-      frame_done_ += size;
+      frame_done_ += TakeFront(ahead_, rest);
       continue;
     }
     const bool in_place = rest.size() >= kBufferBytes;

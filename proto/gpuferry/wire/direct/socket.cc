@@ -11,6 +11,7 @@
 
 #include "absl/container/inlined_vector.h"
 
+#include "gpuferry/base/byte_reader.h"
 #include "gpuferry/base/status_macros.h"
 
 namespace gpuferry {
@@ -146,10 +147,7 @@ absl::StatusOr<size_t> Socket::ReceiveSealed(std::span<std::byte> into) {
     GF_ASSIGN_OR_RETURN(const size_t size, ReceivePlain({batch_.get(), kTlsBatchBytes}));
     unopened_ = {batch_.get(), size};
   }
-  const size_t size = std::min(unopened_.size(), into.size());
-  std::copy_n(unopened_.begin(), size, into.begin());
-  unopened_ = unopened_.subspan(size);
-  return size;
+  return TakeFront(unopened_, into);
 }
 
 absl::StatusOr<size_t> Socket::SendPlain(std::span<const std::string_view> pieces) {
