@@ -1,5 +1,6 @@
 """The life of a session: order, errors, buffers, limits, idling and resuming."""
 
+import json
 import signal
 import time
 
@@ -282,6 +283,21 @@ def test_a_session_resumes_and_no_statement_runs_twice(daemon):
         for _ in range(502 - second.opening.requests_done):
             second.send("n += 1")
         assert second.evaluate("n").tolist() == [500, 500]
+
+
+def test_a_benchmark_notices_statements_that_nobody_waits_for(daemon):
+    def open_jobs():
+        info = daemon.stub.GetServerInfo(pb.GetServerInfoRequest())
+        return info.jobs_started - info.jobs_ended
+
+    session = ArraySession(daemon.stub)
+    session.evaluate(f"{ENDLESS_OPERAND}; x[0]")
+    session.send(f"s = float({ENDLESS})")
+    eventually(open_jobs)
+    flags = ["--size", 1, "--iterations", 1, "--daemon-only", "--memory", "pinned", "--json"]
+    results = json.loads(daemon.cli("bench", *flags).stdout)["results"]
+    session.cancel()
+    assert {result["disturbed"] for result in results} == {True}
 
 
 def test_resuming_ends_the_earlier_stream_and_says_what_was_lost(daemon):

@@ -120,6 +120,7 @@ class SessionStream {
       Job job(call_);
       first = BindOperands(session, job, request.arrays(), request.scalars());
     }
+    const JobCounts::Open traffic = call_.engine.jobs().Start();  // for benchmarks to see
     for (const std::string& id : request.free_buffer_ids())
       call_.engine.buffers().Free(call_.account, id).IgnoreError();
     first.Update(session.tracer().Run(request.statements(), request.labels(), request.abandon()));
