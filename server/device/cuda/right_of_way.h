@@ -15,7 +15,8 @@ class RightOfWay {
  public:
   // Once a claim has lasted this long, other calls wait before they begin.
   static constexpr absl::Duration kPatience = absl::Milliseconds(1);
-  // Something else may be holding it up, so they wait only for this much of each period.
+  // Something else may be holding it up, so until a claim ends they wait only for this much of each
+  // period.
   static constexpr absl::Duration kLongestWait = absl::Milliseconds(50);
   static constexpr absl::Duration kPeriod = absl::Milliseconds(200);
 
