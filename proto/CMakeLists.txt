@@ -7,6 +7,7 @@ add_library(gpuferry_core
   gpuferry/base/cgroup.cc
   gpuferry/base/cpus.cc
   gpuferry/base/credential_file.cc
+  gpuferry/base/dtype_spelling.cc
   gpuferry/base/local_socket.cc
   gpuferry/measuring.cc
   gpuferry/number.cc

@@ -176,6 +176,9 @@ class Checker {
 
   Value Call(const Statement& statement, const SyntaxNode& node, std::span<const Item> args) {
     const auto keywords = statement.KeywordsOf(node);
+    if (node.text == "round" && node.kind == SyntaxNode::kCall && !node.of_numpy &&
+        args.size() == 1 && args[0] && args[0]->weak)
+      CannotStream("this is Python's round");
     if (node.module.empty()) {
       if (ReductionCalled(node.text) != Reduction::kNone) return Reduce(statement, node, args);
       const Elementwise* function = FindElementwise(node.text, node.of_numpy);
@@ -209,8 +212,8 @@ class Checker {
     if (args.size() != 1 || node.keywords > 0) {
       const std::string why =
           absl::StrCat(node.text, " reduces one argument; minimum and maximum compare two");
-      const bool has_no_axis =
-          args.empty() || (node.keywords == 0 && args[1] && IsInexact(args[1]->dtype));
+      const bool has_no_axis = args.empty() || (node.keywords == 0 && Number(args[0]).instruction &&
+                                                args[1] && IsInexact(args[1]->dtype));
       if (has_no_axis) Throw(ErrorKind::kType, why);
       CannotStream(absl::StrCat(node.text, " has an axis or other options"));
     }

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "client/cli/io/views.h"
+#include "gpuferry/base/dtype_spelling.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -23,38 +24,13 @@ std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-// NumPy's other names for a dtype, as on 64-bit Linux.
-constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
-    {"b1", " ? bool_ "},
-    {"i1", " b byte "},
-    {"u1", " B ubyte "},
-    {"i2", " h short "},
-    {"u2", " H ushort "},
-    {"i4", " i intc "},
-    {"u4", " I uintc "},
-    {"i8", " l q n p int int_ intp long longlong "},
-    {"u8", " L Q N P uint uintp ulong ulonglong "},
-    {"f2", " e half "},
-    {"f4", " f single "},
-    {"f8", " d double float "},
-    {"c8", " F csingle "},
-    {"c16", " D cdouble complex "}};
-
 absl::Status ParseDescr(std::string_view descr, Npy& npy) {
-  std::string_view code = descr;
-  npy.big_endian = code.starts_with('>');
-  if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-  for (const auto& [usual, others] : kAliases) {
-    if (!Contains(code, ' ') && Contains(others, absl::StrCat(" ", ToAbsl(code), " ")))
-      code = usual;
+  npy.big_endian = descr.starts_with('>');
+  if (const auto dtype = DtypeSpelled(descr); dtype && Traits(*dtype).kind != 0) {
+    npy.spec.dtype = *dtype;
+    return absl::OkStatus();
   }
-  for (const DtypeTraits& traits : AllDtypes()) {
-    if (traits.kind != 0 &&
-        (code == traits.name || code == traits.kind + std::to_string(traits.size))) {
-      npy.spec.dtype = traits.dtype;
-      return absl::OkStatus();
-    }
-  }
+  const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   if (code.starts_with('O') || code.starts_with("object")) {
     return absl::InvalidArgumentError(
         "it has the object dtype (pickled Python objects, as in a ragged array); save a numeric "

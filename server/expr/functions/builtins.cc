@@ -1,5 +1,7 @@
 // Python's own functions, and the attributes of every array.
 
+#include <cmath>
+
 #include "absl/strings/numbers.h"
 
 #include "server/expr/functions/idioms.h"
@@ -43,6 +45,25 @@ Object ComplexNumber(const Arguments& args) {
   return OrThrow(NumberOf(args["real"]).As(Dtype::kComplex128)).Weakened();
 }
 
+Object Round(const Arguments& args) {
+  const Value number = NumberOf(args["x"]);
+  return Value::Of(
+      Truncated(IsFloat(number.dtype) ? Value::Of(std::nearbyint(args["x"].AsDouble())) : number));
+}
+
+// One of the arguments, with its own type. It waits for arrays.
+Object Choose(const Arguments& args, bool largest) {
+  const std::vector<Argument> items = args["values"].Items();
+  if (items.size() < 2) args["values"].Refuse(ErrorKind::kType, "expected two or more numbers");
+  const Argument* chosen = items.data();
+  for (const Argument& item : std::span(items).subspan(1)) {
+    const Object wins =
+        ApplyOperator(args.graph, largest ? ">" : "<", item.object(), &chosen->object());
+    if (ToInteger(wins) == Integer(1)) chosen = &item;
+  }
+  return chosen->object();
+}
+
 Object Item(const Arguments& args) {
   const Tensor x = args["x"].AsTensor();
   if (x.size() != 1)
@@ -80,6 +101,9 @@ constexpr Function kFunctions[] = {
     {"int", "x",
      [](const Arguments& args) -> Object { return Value::Of(Truncated(NumberOf(args["x"]))); }},
     {"float", "x", Float},
+    {"builtins.round", "x", Round},
+    {"builtins.min", "*values", Bound<Choose, false>},
+    {"builtins.max", "*values", Bound<Choose, true>},
     {"complex", "real imag?", ComplexNumber},
     {"tuple", "x",
      [](const Arguments& args) -> Object { return Sequence{ToItems(args["x"].object())}; }},

@@ -7,9 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 
+#include "gpuferry/base/dtype_spelling.h"
 #include "gpuferry/base/float16.h"
 #include "server/expr/trace/conversion.h"
-#include "server/expr/trace/registry.h"
 
 namespace gpuferry::server {
 
@@ -97,10 +97,12 @@ std::vector<int> Argument::AsAxes(int rank) const {
 }
 
 Dtype Argument::AsDtype() const {
-  const Object* object = &object_;
-  if (const auto* name = object_.As<std::string>()) object = FindConstant(*name);
-  if (!object || !object->As<Dtype>()) Unexpected("a dtype");
-  return *object->As<Dtype>();
+  if (const auto* dtype = object_.As<Dtype>()) return *dtype;
+  const auto* text = object_.As<std::string>();
+  const std::optional<Dtype> dtype = text ? DtypeSpelled(*text) : std::nullopt;
+  if (!dtype) Unexpected("a dtype");
+  if (text->starts_with('>')) Refuse(ErrorKind::kType, "arrays are little-endian; leave out the >");
+  return *dtype;
 }
 
 std::string_view Argument::OneOf(std::initializer_list<std::string_view> choices) const {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
+#include "gpuferry/base/dtype_spelling.h"
 #include "gpuferry/base/text.h"
 #include "server/expr/functions/indexing.h"
 #include "server/expr/functions/tables.h"
@@ -138,7 +139,22 @@ class Call {
   Object out_;
 };
 
+bool IsOneNumber(const Object& object) {
+  return object.As<Value>() || (object.As<Array>() && object.As<Array>()->layout.rank() == 0);
+}
+
+// Where Python has a function of NumPy's name, and these arguments show that it is the one meant.
+bool IsPythonsOwn(std::string_view name, CallArguments args) {
+  if (!args.keywords.empty() || args.values.empty()) return false;
+  const auto* first = args.values[0].As<Value>();
+  if (name == "round") return args.values.size() == 1 && first && first->weak;
+  return (name == "min" || name == "max") && args.values.size() > 1 &&
+         std::ranges::all_of(args.values, IsOneNumber);
+}
+
 Object CallByName(Graph& graph, std::string_view name, bool of_numpy, CallArguments args) {
+  if (!of_numpy && IsPythonsOwn(name, args))
+    return Call(graph, name, args).Run(*FindFunction(absl::StrCat("builtins.", name)));
   const auto* array = args.values.size() == 1 ? args.values[0].As<Array>() : nullptr;
   if (array && name == "real" && !IsComplex(array->dtype())) return *array;
   if (array && (name == "real" || name == "imag") && IsComplex(array->dtype()) &&
@@ -159,7 +175,8 @@ Object CallByName(Graph& graph, std::string_view name, bool of_numpy, CallArgume
 bool AreEqual(const Object& a, const Object& b) {
   if (a.As<Array>() || b.As<Array>())
     Throw(ErrorKind::kValue, "arrays within tuples or lists cannot be compared");
-  if (a.As<Dtype>() && b.As<std::string>()) return NameOf(*a.As<Dtype>()) == *b.As<std::string>();
+  if (const auto* text = b.As<std::string>(); text && a.As<Dtype>())
+    return DtypeSpelled(*text) == *a.As<Dtype>() && !text->starts_with('>');
   if (a.index() != b.index()) return false;
   if (const auto* x = a.As<Sequence>()) {
     const auto* y = b.As<Sequence>();

@@ -1,5 +1,6 @@
 #include "server/expr/trace/registry.h"
 
+#include <algorithm>
 #include <deque>
 #include <limits>
 #include <numbers>
@@ -8,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
+#include "gpuferry/base/dtype_spelling.h"
 #include "gpuferry/base/text.h"
 #include "server/expr/functions/tables.h"
 
@@ -27,6 +29,7 @@ struct Registry {
                              RandomFunctions, ProductFunctions, LinalgFunctions, FftFunctions})
       Add(table(), /*gives_scalars=*/true);
     for (const DtypeTraits& traits : AllDtypes()) constants.emplace(traits.name, traits.dtype);
+    for (const auto& [name, dtype] : DtypeAliases()) constants.emplace(name, dtype);
   }
 
   void Add(std::span<const Function> table, bool gives_scalars) {
@@ -58,14 +61,7 @@ struct Registry {
       {"False", Value::Of(false)},
       {"None", None()},
       {"newaxis", None()},
-      {"Ellipsis", Ellipsis()},
-      {"bool_", Dtype::kBool},
-      {"int", Dtype::kInt64},
-      {"int_", Dtype::kInt64},
-      {"intp", Dtype::kInt64},
-      {"float", Dtype::kFloat64},
-      {"double", Dtype::kFloat64},
-      {"complex", Dtype::kComplex128}};
+      {"Ellipsis", Ellipsis()}};
 };
 
 const Registry& TheRegistry() {
@@ -94,8 +90,10 @@ const Object* FindConstant(std::string_view name) {
 }
 
 const Object& ConstantCalled(std::string_view name, bool of_numpy) {
-  // Alone, "e" is more likely an operand that was left out.
-  if (const Object* constant = FindConstant(name); constant && (of_numpy || name != "e"))
+  // Alone, these are more likely operands that were left out.
+  static constexpr std::string_view kWords[] = {"e", "byte", "short", "long", "half", "single"};
+  if (const Object* constant = FindConstant(name);
+      constant && (of_numpy || std::ranges::count(kWords, name) == 0))
     return *constant;
   Throw(
       ErrorKind::kName,

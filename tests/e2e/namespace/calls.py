@@ -60,6 +60,7 @@ m.nonzero(), np.sort(v).searchsorted(u), x.compress(m[0], 1), x.view(), (i % 2).
 x.shape, x.ndim, x.size, y.nbytes, y.itemsize, x.dtype, len(x), x.tolist(), y.tobytes(), o.item()
 x.item(5), x.item(1, 2), x.item((1, 2)), float(y[0, 0]), int(k[0]), bool(m[0, 0]), complex(z[0, 0])
 list(u), [row.sum() for row in x], 3 in k, 99 in k
+np.max(-o, 0), np.min(o, 0), o.max(0), np.max(x, 1, None, True)
 sum(u), max(k), f"{y.max():.2f}", round(o[()], 1)
 str(i), repr(i), repr(u), str(o), repr(o)
 repr(k[0]), str(k[0]), repr(e), set(k), [1, 2, 3][k[0] % 3]

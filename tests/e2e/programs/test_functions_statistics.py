@@ -118,6 +118,8 @@ def test_reductions_along_any_axes(session, name):
     if name in ("nanmean", "nanvar", "nanstd"):  # NumPy lets only a 0-d float have an axis.
         arrays = [x for x in arrays if x.ndim or x.dtype.kind == "i"]
     for text in calls(name):
+        if name in ("min", "max"):  # Of a 0-d array and a number, these would be Python's.
+            text = text.replace(name, f"np.{name}")
         check_each(session, text, arrays, close=name in MOMENTS.split() or "prod" in name)
 
 

@@ -57,6 +57,21 @@ def test_statements_and_objects_are_pythons(session):
         session.check(text, x=X)
 
 
+def test_a_dtype_has_all_of_numpys_spellings(session):
+    aliases = [name for name, kind in np.sctypeDict.items() if vars(np).get(name) is kind]
+    spellings = [
+        *[f"np.{name}" for name in aliases],
+        *map(repr, [*aliases, *"?bBhHiIlLqQnNpPefdFD", "f4", "<f8", "|u1", "=i2", "c16"]),
+    ]
+    for spelling in spellings:
+        dtype = np.dtype(eval(spelling))
+        if dtype.kind in "biufc" and dtype.char not in "gG":
+            session.check(f"x.astype({spelling}), x.dtype == {spelling}", x=X)
+    session.check("np.single(x[0]), np.half(2)", x=X)
+    assert "little-endian" in str(error_of(session.evaluate, "x.astype('>f4')", x=X))
+    assert "no operand" in str(error_of(session.evaluate, "x * half", x=X))
+
+
 def test_augmented_assignment(session):
     operands = {"i": np.arange(1, 7, dtype=np.int16), "x": X, "u": np.uint8([1, 2])}
     for operator in ["+", "-", "*", "/", "//", "%", "**", "&", "|", "^", "<<", ">>"]:

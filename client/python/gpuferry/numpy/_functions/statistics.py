@@ -51,10 +51,8 @@ def _between_variables(host: Any, x: Spec, y: Spec | None = None, **options: Any
     return spec_like(result, (sum(counts),) * 2 if sum(counts) != 1 else ())
 
 
-define(
-    "all amax amin any argmax argmin count_nonzero max mean min prod ptp std sum var",
-    rules.reduction,
-)
+define("all amax amin any argmax argmin count_nonzero mean prod ptp std sum var", rules.reduction)
+define("max min", rules.reduction, positional=1)  # Of a 0-d array, max(x, 0) is Python's.
 define("median nanargmax nanargmin nanmean nanmedian nanprod nanstd nansum nanvar", rules.reduction)
 define("nanmax nanmin", rules.reduction, refused=["initial", "where"])
 define("average", rules.miniature)
