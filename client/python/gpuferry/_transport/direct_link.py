@@ -27,6 +27,7 @@ Part = bytes | memoryview
 
 _MAX_FRAME_BYTES = 4 << 20
 _READ_AHEAD = 16 << 10
+_TLS_RECORD_BYTES = 16 << 10
 _WOULD_BLOCK = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 _CODES = {code.value[0]: code for code in Code}
 _SPIN = 0.0005  # seconds
@@ -228,13 +229,17 @@ class Link:
 
     def _send_records(self, part: Part) -> Any:
         """`ssl` writes each record by itself, so TCP may join those of a large part."""
-        if len(part) <= _READ_AHEAD or self._socket.family == socket.AF_UNIX:
+        if len(part) <= _TLS_RECORD_BYTES or self._socket.family == socket.AF_UNIX:
             return self._in_tls(self._socket.send, part)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)
+        self._set_no_delay(False)
         try:
             return self._in_tls(self._socket.send, part)
         finally:
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # sends the rest
+            self._set_no_delay(True)  # which sends the rest
+
+    def _set_no_delay(self, on: bool) -> None:
+        with contextlib.suppress(OSError):  # The send tells whether the connection has failed.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, on)
 
     def _push(self) -> None:
         outbox = self._outbox
