@@ -98,11 +98,10 @@ def bind(text: Any, *groups: Mapping[str, Any]) -> BoundExpression:
             name = _with_normal_names(name)
             if name in arrays or name in scalars:
                 raise ValueError(f"{name} is given twice")
-            if isinstance(obj, np.generic):
+            if isinstance(obj, np.generic) or type(obj) in (bool, int, float, complex):
                 scalars[name] = obj
-            elif isinstance(obj, int | float | complex):
-                plain: Any = next(x for x in (bool, int, float, complex) if isinstance(obj, x))
-                scalars[name] = plain(obj)
+            elif isinstance(obj, int | float | complex):  # In NumPy, a subclass does not adapt.
+                scalars[name] = np.asarray(obj).flat[0]
             else:
                 arrays[name] = operand(obj, name)
     return BoundExpression(_with_normal_names(text), arrays, scalars)

@@ -178,8 +178,8 @@ class Client(Finalized):
     ) -> Any:
         """Computes a program in NumPy's spelling, such as "m = mean(x, axis=0); m, (x - m) @ w".
 
-        A 0-d result is a NumPy scalar. Any other is as for fused_multiply_add, and a tuple gives a
-        tuple. The operands are never changed.
+        A reduction to one number is a NumPy scalar. Other results are as for fused_multiply_add,
+        and a tuple gives a tuple. The operands are never changed.
         """
         bound = _arguments.bind(expression, operands or {}, named)
         return self._compute(Program, bound, out)

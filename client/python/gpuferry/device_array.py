@@ -144,7 +144,7 @@ class DeviceArray:
 
 
 class _Equality(np.lib.mixins.NDArrayOperatorsMixin):
-    """What == and != give: a mask, whose truth is that of identity, since `in` asks for that."""
+    """What == and != give: a mask. If NumPy's has no truth, `in` gets that of identity."""
 
     def __init__(self, compare: Callable[[Any, Any], Any], array: DeviceArray, other: Any) -> None:
         self._truth: bool = compare(id(array), id(other))
@@ -159,7 +159,8 @@ class _Equality(np.lib.mixins.NDArrayOperatorsMixin):
                 self._mask = f"the elements cannot be compared: {error}"
 
     def __bool__(self) -> bool:
-        return self._truth
+        is_one_element = not isinstance(self._mask, str) and self._mask.size == 1
+        return bool(self._mask) if is_one_element else self._truth
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         if isinstance(self._mask, str):

@@ -1,5 +1,7 @@
 """Scalars, dtypes and device arrays in the Python package give what NumPy gives."""
 
+import enum
+import itertools
 import operator
 from collections.abc import Iterable
 
@@ -104,10 +106,36 @@ def test_a_device_array_is_iterable_so_that_pandas_takes_its_values(client):
 
 
 def test_in_goes_by_identity_among_other_things(client):
-    d, one_zero, freed = client.zeros(3), client.zeros(1), client.zeros(3)
+    d, freed = client.zeros(3), client.zeros(3)
     freed.free()
     assert (d in [0, d], d in [(1, 2), d], 0 in [d, 0], freed in [0, freed]) == (True,) * 4
-    assert one_zero not in [0]
+    assert client.zeros(1) not in [client.zeros(1)]
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1)])
+def test_comparing_one_element_has_numpys_truth(client, shape):
+    zero = client.zeros(shape)
+    assert list(map(bool, [zero == 0, zero != 0, zero == 1, zero != 1])) == [1, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["x * max(k, 0)", "x * min(k, 0.5, 2)", "x * max(np.nan, k)", "x * max(k, np.nan)"],
+        *["x / max(x.sum(), 1)", "x / max(x.std(), 1e-8)", "x * max(-x.sum(), 0)"],
+        *["x[: min(len(x), 2)]", "x[: round(len(x) * 0.7)]", "x * round(k)", "x * round(3)"],
+        *["x * np.max(k, 0)", "x * np.round(k)"],
+    ],
+)
+def test_min_max_and_round_of_numbers_are_pythons(client, text):
+    x, k = np.float32([1, 2, 4, 8]), -2.5
+    same(client.evaluate(text, x=x, k=k), eval(text))
+
+
+def test_a_subclass_of_a_number_does_not_adapt(client):
+    subclasses = enum.IntEnum("Step", {"A": 100}).A, type("Metres", (float,), {})(0.1)
+    for x, k in itertools.product([np.uint8([200]), np.float32([1])], subclasses):
+        same(client.evaluate("x + k", x=x, k=k), x + k)
 
 
 def test_equality_gives_a_mask_of_the_values_at_that_time(client):
