@@ -47,6 +47,7 @@ add_library(gpuferry_cli
   cli/io/list_text.cc
   cli/io/npy.cc
   cli/io/numbers.cc
+  cli/io/pasted_text.cc
   cli/report/verdict.cc)
 target_include_directories(gpuferry_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gpuferry_cli PUBLIC gpuferry_client nlohmann_json::nlohmann_json)

@@ -19,10 +19,27 @@
 namespace gpuferry::cli {
 namespace {
 
+// From --dtype. A lone number keeps its own, as a NumPy scalar does beside an array.
+bool TakesDtype(const ListText& list) { return !list.shape.empty() && !list.names_dtype; }
+
+// If none does, --dtype can only be meant as a check of the others.
+bool AnyOperandTakesDtype(const EvalFlags& flags) {
+  const auto takes_it = [](const std::string& word) {
+    const std::string text = word.substr(word.find('=') + 1);
+    if (!IsList(text)) return MayBeRaw(text);
+    const absl::StatusOr<ListText> list = ListText::Parse(text);
+    return list.ok() && TakesDtype(*list);
+  };
+  return std::ranges::any_of(flags.operands, takes_it) ||
+         std::ranges::any_of(flags.each, [](const std::vector<std::string>& words) {
+           return words.size() > 1 && MayBeRaw(words[1]);
+         });
+}
+
 absl::StatusOr<HostArray> ToTypedArray(const ListText& list, std::optional<Dtype> flag) {
-  // A lone number keeps its dtype, as a NumPy scalar does beside an array.
-  if (flag && !list.shape.empty()) return ToArray(list, *flag);
-  const Dtype dtype = list.dtype.value_or(list.AllBools() ? Dtype::kBool : Dtype::kFloat64);
+  if (flag && TakesDtype(list)) return ToArray(list, *flag);
+  const Dtype inexact = list.AnyComplex() ? Dtype::kComplex128 : Dtype::kFloat64;
+  const Dtype dtype = list.dtype.value_or(list.AllBools() ? Dtype::kBool : inexact);
   GF_RETURN_IF_ERROR(CheckIntegersFit(list, dtype));
   return ToArray(list, dtype);
 }
@@ -150,6 +167,7 @@ absl::Status RunEval(const Shell& shell, const EvalFlags& given) {
     GF_ASSIGN_OR_RETURN(flags.expression, ReadProgram(flags.file));
   }
   GF_RETURN_IF_ERROR(CheckApart(flags.paths));
+  flags.read.others_may_differ = flags.read.dtype && AnyOperandTakesDtype(flags);
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   std::deque<Operand> arrays;
   Arguments arguments;
@@ -157,7 +175,7 @@ absl::Status RunEval(const Shell& shell, const EvalFlags& given) {
     if (!IsList(text)) {
       GF_ASSIGN_OR_RETURN(arrays.emplace_back(), LoadOperand(shell, client, text, flags.read));
     } else {
-      GF_ASSIGN_OR_RETURN(const ListText list, ListText::Parse(text));
+      GF_ASSIGN_OR_RETURN(const ListText list, ReadList(text));
       if (list.shape.empty() && !list.dtype) {
         GF_ASSIGN_OR_RETURN(Argument scalar, ToScalar(name, list.items[0]));
         arguments.push_back(std::move(scalar));

@@ -113,7 +113,15 @@ bool HaveOneShape(const Arguments& arguments) {
   return shapes.size() <= 2;
 }
 
-// Streams the items, many at a time. From the first that needs whole arrays, they go one by one.
+std::vector<Dtype> DtypesOf(const std::vector<HostArray>& arrays) {
+  std::vector<Dtype> dtypes(arrays.size());
+  std::ranges::transform(arrays, dtypes.begin(),
+                         [](const auto& array) { return array.spec.dtype; });
+  return dtypes;
+}
+
+// Streams the items, many at a time. From the first that needs whole arrays or has other dtypes,
+// they go one by one.
 class Batch {
  public:
   Batch(const Shell& shell, const Client& client, const EvalFlags& flags, const Arguments& fixed,
@@ -167,9 +175,11 @@ class Batch {
     GF_RETURN_IF_ERROR(type.status());
     GF_RETURN_IF_ERROR(CheckOutputCount(flags_.paths, 1));
     if (!type->reduces && flags_.paths.empty()) return NeedFolder();
-    const auto next = [this]() -> absl::StatusOr<std::optional<Item>> {
+    const std::vector<Dtype> dtypes = DtypesOf(open_.back());
+    const auto next = [&]() -> absl::StatusOr<std::optional<Item>> {
       GF_RETURN_IF_ERROR(ReadNext());
-      if (!HaveOneShape(NextArguments())) return std::nullopt;
+      if (!next_ || !HaveOneShape(NextArguments()) || DtypesOf(open_.back()) != dtypes)
+        return std::nullopt;
       return std::exchange(next_, std::nullopt);
     };
     const auto deliver = [this](const ItemResult& result) {

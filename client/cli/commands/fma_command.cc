@@ -19,45 +19,77 @@ absl::Status ForEachOperand(const std::function<absl::Status(size_t)>& step) {
   return absl::OkStatus();
 }
 
+// Lists are converted last, because they take the dtype of the others.
+class Operands {
+ public:
+  Operands(const Shell& shell, const Client& client, const FmaFlags& flags)
+      : shell_(shell), client_(client), flags_(flags) {}
+
+  absl::StatusOr<std::array<Operand, 3>> Load() && {
+    GF_RETURN_IF_ERROR(ForEachOperand([this](size_t i) { return Read(i); }));
+    // Three lone numbers give a list of one.
+    if (std::ranges::all_of(lists_, [](const auto& list) { return list && list->shape.empty(); })) {
+      for (std::optional<ListText>& list : lists_) list->shape = {1};
+    }
+    GF_RETURN_IF_ERROR(ForEachOperand([this](size_t i) { return Convert(i); }));
+    return std::move(operands_);
+  }
+
+ private:
+  absl::Status Read(size_t i) {
+    if (IsList(flags_.operands[i])) {
+      GF_ASSIGN_OR_RETURN(lists_[i], ReadList(flags_.operands[i]));
+      return absl::OkStatus();
+    }
+    GF_ASSIGN_OR_RETURN(operands_[i],
+                        LoadOperand(shell_, client_, flags_.operands[i], flags_.read));
+    return IsLone(i) ? absl::OkStatus() : CheckFmaDtype(InputOf(operands_[i]).spec.dtype);
+  }
+
+  bool IsLone(size_t i) const {
+    return (lists_[i] ? lists_[i]->shape : InputOf(operands_[i]).spec.shape).empty();
+  }
+  bool IsBroadcast(size_t i) const { return IsLone(i) && !(IsLone(0) && IsLone(1) && IsLone(2)); }
+
+  Dtype CommonDtype() const {
+    std::optional<Dtype> dtype = flags_.read.dtype;
+    for (size_t i = 0; i < lists_.size(); ++i) {
+      if (IsBroadcast(i)) continue;
+      if (!lists_[i]) dtype = InputOf(operands_[i]).spec.dtype;
+      if (!dtype && lists_[i]->dtype == Dtype::kFloat32) dtype = Dtype::kFloat32;
+    }
+    return dtype.value_or(Dtype::kFloat64);
+  }
+
+  absl::Status Convert(size_t i) {
+    if (!lists_[i]) return absl::OkStatus();
+    const ListText& list = *lists_[i];
+    Dtype dtype = CommonDtype();
+    if (!flags_.read.dtype) {
+      if (IsBroadcast(i)) dtype = list.dtype.value_or(dtype);
+      if (list.dtype && IsFloat(*list.dtype) && list.dtype != dtype) {
+        return absl::InvalidArgumentError(absl::StrCat("it is ", NameOf(*list.dtype), ", not ",
+                                                       NameOf(dtype), "; choose with --dtype"));
+      }
+      GF_RETURN_IF_ERROR(CheckIntegersFit(list, dtype));
+    }
+    GF_ASSIGN_OR_RETURN(operands_[i], ToArray(list, dtype));
+    return absl::OkStatus();
+  }
+
+  const Shell& shell_;
+  const Client& client_;
+  const FmaFlags& flags_;
+  std::array<Operand, 3> operands_;
+  std::array<std::optional<ListText>, 3> lists_;
+};
+
 }  // namespace
 
 absl::Status RunFma(const Shell& shell, const FmaFlags& flags) {
   if (flags.read.dtype) GF_RETURN_IF_ERROR(CheckFmaDtype(*flags.read.dtype));
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
-
-  // Lists are converted last, because they take the dtype of the others.
-  std::array<Operand, 3> operands;
-  std::array<std::optional<ListText>, 3> lists;
-  std::optional<Dtype> dtype = flags.read.dtype;
-  const auto load = [&](size_t i) -> absl::Status {
-    if (IsList(flags.operands[i])) {
-      GF_ASSIGN_OR_RETURN(lists[i], ListText::Parse(flags.operands[i]));
-      if (!dtype && lists[i]->dtype == Dtype::kFloat32) dtype = Dtype::kFloat32;
-      return absl::OkStatus();
-    }
-    GF_ASSIGN_OR_RETURN(operands[i], LoadOperand(shell, client, flags.operands[i], flags.read));
-    dtype = InputOf(operands[i]).spec.dtype;
-    return CheckFmaDtype(*dtype);
-  };
-  const auto convert = [&](size_t i) -> absl::Status {
-    if (!lists[i]) return absl::OkStatus();
-    const Dtype common = dtype.value_or(Dtype::kFloat64);
-    if (!flags.read.dtype && lists[i]->dtype && IsFloat(*lists[i]->dtype) &&
-        lists[i]->dtype != common) {
-      return absl::InvalidArgumentError(absl::StrCat("it is ", NameOf(*lists[i]->dtype), ", not ",
-                                                     NameOf(common), "; choose with --dtype"));
-    }
-    if (!flags.read.dtype) GF_RETURN_IF_ERROR(CheckIntegersFit(*lists[i], common));
-    GF_ASSIGN_OR_RETURN(operands[i], ToArray(*lists[i], common));
-    return absl::OkStatus();
-  };
-  GF_RETURN_IF_ERROR(ForEachOperand(load));
-  // Three lone numbers give a list of one.
-  if (std::ranges::all_of(lists, [](const auto& list) { return list && list->shape.empty(); })) {
-    for (std::optional<ListText>& list : lists) list->shape = {1};
-  }
-  GF_RETURN_IF_ERROR(ForEachOperand(convert));
-
+  GF_ASSIGN_OR_RETURN(const auto operands, Operands(shell, client, flags).Load());
   const Input a = InputOf(operands[0]);
   const Input b = InputOf(operands[1]);
   const Input c = InputOf(operands[2]);
@@ -66,7 +98,17 @@ absl::Status RunFma(const Shell& shell, const FmaFlags& flags) {
       return client.FusedMultiplyAddToBuffer(a, b, c, options);
     });
   }
-  const ArraySpec spec = (!a.spec.shape.empty() ? a : !b.spec.shape.empty() ? b : c).spec;
+  ArraySpec spec = (!a.spec.shape.empty() ? a : !b.spec.shape.empty() ? b : c).spec;
+  // A 0-d operand keeps its dtype, and so may widen the result.
+  const auto promotes = [&](const Input& x) {
+    return !spec.shape.empty() && x.spec.shape.empty() && x.spec.dtype != spec.dtype;
+  };
+  if (promotes(a) || promotes(b) || promotes(c)) {
+    GF_ASSIGN_OR_RETURN(
+        const ResultType type,
+        client.CheckExpression("fma(a, b, c)", {{"a", a}, {"b", b}, {"c", c}}, shell.call));
+    spec.dtype = type.spec.dtype;
+  }
   GF_ASSIGN_OR_RETURN(const auto destination, Destination::Open(shell, client, flags.output, spec));
   return Deliver(shell, destination, "fma", [&](const Output& out, const CallOptions& options) {
     return client.FusedMultiplyAdd(a, b, c, out, options);

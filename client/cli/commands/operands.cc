@@ -7,7 +7,9 @@
 #include "absl/strings/str_cat.h"
 
 #include "client/cli/io/numbers.h"
+#include "client/cli/report/output.h"
 #include "gpuferry/base/status_macros.h"
+#include "gpuferry/base/text.h"
 
 namespace gpuferry::cli {
 
@@ -33,11 +35,21 @@ bool IsList(const std::string& text) {
               std::string::npos);
 }
 
+absl::StatusOr<ListText> ReadList(const std::string& text) {
+  GF_ASSIGN_OR_RETURN(ListText list, ListText::Parse(text));
+  // Scripts rely on such lists, so they cannot be refused.
+  if (list.may_be_one_number) {
+    Tell(absl::StrCat(Quote(text), " is read as a list of ", list.items.size(),
+                      "; write one number without separators of thousands, or a list in [ ]"));
+  }
+  return list;
+}
+
 absl::StatusOr<Operand> LoadOperand(const Shell& shell, const Client& client,
                                     const std::string& text, const ReadOptions& read) {
   if (!text.starts_with('@')) return ReadArray(text, read);
   GF_ASSIGN_OR_RETURN(BufferInfo buffer, client.GetBuffer(text.substr(1), shell.call));
-  if (read.dtype.value_or(buffer.spec.dtype) != buffer.spec.dtype) {
+  if (read.ExpectedDtype().value_or(buffer.spec.dtype) != buffer.spec.dtype) {
     return absl::InvalidArgumentError(absl::StrCat("the buffer holds ", NameOf(buffer.spec.dtype),
                                                    ", not ", NameOf(*read.dtype)));
   }

@@ -36,12 +36,13 @@ absl::Status WhyNotNpy(std::span<const std::byte> file) {
     return absl::InvalidArgumentError("it is text, not a .npy file; write it with numpy.save");
   }
   return absl::InvalidArgumentError(
-      "it is not a .npy file; raw data needs --dtype and a name that does not end in .npy");
+      "it is not a .npy file; raw data needs --dtype and a name that does not end in .npy. To pipe "
+      "one command into another, give the first --format npy");
 }
 
 absl::StatusOr<HostArray> FromNpy(Mapping file, const ReadOptions& options) {
   GF_ASSIGN_OR_RETURN(const Npy npy, Npy::Parse(file.bytes()));
-  const ArraySpec wanted = {options.dtype.value_or(npy.spec.dtype),
+  const ArraySpec wanted = {options.ExpectedDtype().value_or(npy.spec.dtype),
                             options.shape.value_or(npy.spec.shape)};
   if (wanted != npy.spec) {
     return absl::InvalidArgumentError(absl::StrCat("it holds ", npy.spec.ToString(), ", not ",
@@ -80,7 +81,8 @@ absl::StatusOr<HostArray> Read(const std::string& path, const ReadOptions& optio
   if (!options.dtype || named == NamedFormat::kNpy || named == NamedFormat::kOther ||
       (named != NamedFormat::kRaw && IsNpz(start)))
     return WhyNotNpy(file.bytes());
-  if (named != NamedFormat::kRaw && SizeOf(*options.dtype) > 1 && IsNumbersAsText(start))
+  const bool takes_any_byte = options.dtype == Dtype::kInt8 || options.dtype == Dtype::kUint8;
+  if (named != NamedFormat::kRaw && !takes_any_byte && IsNumbersAsText(start))
     return absl::InvalidArgumentError("it is text, not raw data" + remedy);
   return FromRaw(std::move(file), *options.dtype, options.shape);
 }
@@ -98,6 +100,14 @@ absl::StatusOr<HostArray> ReadArray(const std::string& path, const ReadOptions& 
   absl::StatusOr<HostArray> array = Read(path, options);
   GF_RETURN_IF_ERROR(Annotate(array.status(), Quote(path, PATH_MAX)));
   return array;
+}
+
+bool MayBeRaw(const std::string& path) {
+  std::error_code error;
+  if (path == "-" || std::filesystem::is_fifo(path, error)) return true;
+  if (!std::filesystem::is_regular_file(path, error)) return false;
+  const absl::StatusOr<Mapping> file = ReadFile(path);
+  return file.ok() && !Npy::HasMagic(file->bytes());
 }
 
 bool IsNoArrayFile(const std::string& path, const ReadOptions& options) {

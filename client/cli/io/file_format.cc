@@ -25,7 +25,8 @@ constexpr std::string_view kOtherExtensions =
     " js cpp arff libsvm mtx md5 sha1 sha256"
     // Tables, arrays and models
     " xls xlsx xlsm xlsb ods numbers parquet parq pq arrow arrows ipc feather orc avro db sqlite"
-    " sqlite3 duckdb dta sav sas7bdat rds rda rdata npz mat h5 hdf hdf4 hdf5 he5 nc nc4 cdf netcdf"
+    " sqlite3 duckdb dta sav sas7bdat rds rda rdata npz mat h5 h5ad hdf hdf4 hdf5 he5 nc nc4 cdf "
+    "netcdf"
     " zarr fits fit fts grib grib2 grb nii nrrd mha dcm vtk ply root jld jld2 pkl pickle joblib pt"
     " pth ckpt safetensors gguf onnx pb tfrecord tflite keras msgpack bson cbor"
     // Archives
@@ -57,9 +58,12 @@ std::string Narrow(std::string_view text) {
 }
 
 bool IsNumber(std::string_view field) {
-  field.remove_prefix(std::min(field.size(), field.find_first_not_of("\"[")));
+  field.remove_prefix(std::min(field.size(), field.find_first_not_of("\"[(")));
+  field = field.substr(0, field.find_last_not_of("\"])}") + 1);
   double number = 0;
-  return absl::SimpleAtod(ToAbsl(field.substr(0, field.find_last_not_of("\"]") + 1)), &number);
+  // Also as Fortran and NumPy write them: 1.5D+00 and 1.5+2j.
+  return absl::SimpleAtod(ToAbsl(field), &number) || field == "True" || field == "False" ||
+         (field.size() > 4 && field.find_first_not_of("0123456789+-.eDj") == field.npos);
 }
 
 }  // namespace
@@ -93,8 +97,9 @@ bool IsNumbersAsText(std::string_view start) {
            text.find_first_of(", \t\r\n") != text.npos;
   }
   const auto binary = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
-  if (std::ranges::any_of(text, binary) || !Contains(text, '\n')) return false;
-  const std::vector<std::string_view> fields = Split(text, absl::ByAnyChar(",; \t\r\n"));
+  if (std::ranges::any_of(text, binary) || !(Contains(text, '\n') || text.starts_with("{\"")))
+    return false;
+  const std::vector<std::string_view> fields = Split(text, absl::ByAnyChar(",;:| \t\r\n"));
   // A few raw values can spell a number by chance, so less tidy text must show more of them.
   const bool tidy = start.size() >= 8 && std::ranges::all_of(text, absl::ascii_isascii);
   const int needed = text.ends_with('\n') ? 1 : tidy ? 2 : 8;

@@ -10,11 +10,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
+#include "client/cli/io/pasted_text.h"
 #include "client/cli/io/views.h"
+#include "gpuferry/base/dtype_spelling.h"
 #include "gpuferry/base/status_macros.h"
 #include "gpuferry/base/text.h"
 
@@ -26,10 +27,6 @@ using Parts = std::vector<std::string_view>;
 constexpr size_t kMaxDigits = 400;  // more than any float64 has
 constexpr size_t kMaxDepth = 2 * kMaxDimensions + 8;
 constexpr std::string_view kSpace = " \t\n";
-
-absl::Status Refuse(std::string_view text, std::string_view why) {
-  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " ", ToAbsl(why)));
-}
 
 bool IsDigits(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
@@ -92,7 +89,10 @@ absl::StatusOr<std::string> PlainNumber(std::string_view item) {
   text = (negative ? "-" : "+") + InDecimal(text);
   char* end = nullptr;
   std::strtod(text.c_str(), &end);
-  if (*end != 0) return Refuse(item, "is not a number");
+  if (IsComplexItem(text) && end != text.c_str() && (*end == '+' || *end == '-'))
+    std::strtod(end, &end);
+  if (std::string_view(end) != (IsComplexItem(text) ? "j" : ""))
+    return Refuse(item, "is not a number");
   return text.substr(negative ? 0 : 1);
 }
 
@@ -123,6 +123,12 @@ bool IsGrouped(std::string_view text, char group, char point) {
          (groups.size() == 1 || groups[0][0] != '0') &&
          std::ranges::all_of(std::span(groups).subspan(1),
                              [](std::string_view digits) { return digits.size() == 3; });
+}
+
+// As in 12,345 or 1.234,5. Groups of one length, as in 100,200, are more likely a list.
+bool MayBeOneNumber(std::string_view text) {
+  if (Contains(text, '.')) return IsGrouped(text, ',', '.') || IsGrouped(text, '.', ',');
+  return IsGrouped(text, ',', '.') && text.find(',') < 3;
 }
 
 // Refuses lists that are other numbers where commas or spaces go inside a number.
@@ -173,23 +179,6 @@ bool IsPlainList(std::string_view text) {
                              [&](auto item) { return absl::SimpleAtod(ToAbsl(item), &number); });
 }
 
-// Replaces what comes along from web pages, documents and Windows.
-absl::StatusOr<std::string> InAscii(std::string_view text) {
-  std::string plain = absl::StrReplaceAll(
-      ToAbsl(text), {{"\u2212", "-"}, {"\ufeff", ""}, {"\u221e", "inf"}, {"\r", "\n"}});
-  for (const std::string_view space : {"\u00a0", "\u2007", "\u2009", "\u202f"}) {
-    for (size_t at = plain.find(space); at != plain.npos; at = plain.find(space, at)) {
-      plain.replace(at, space.size(), " ");
-      if (at > 0 && absl::ascii_isdigit(plain[at - 1]) && absl::ascii_isdigit(plain[at + 1])) {
-        return Refuse(text,
-                      "has a no-break or thin space between digits, which may separate "
-                      "thousands; remove it, or write a comma between numbers");
-      }
-    }
-  }
-  return plain;
-}
-
 class Reader {
  public:
   explicit Reader(ListText& list) : list_(list) {}
@@ -220,6 +209,7 @@ class Reader {
   std::optional<Dtype> ImpliedDtype() const {
     if (!in_array_ && !in_tensor_) return std::nullopt;
     if (list_.AllBools()) return Dtype::kBool;
+    if (list_.AnyComplex()) return in_array_ ? std::optional(Dtype::kComplex128) : std::nullopt;
     const auto whole = [](std::string_view item) { return IsInteger(item) || IsBool(item); };
     if (!list_.items.empty() && std::ranges::all_of(list_.items, whole)) return Dtype::kInt64;
     return in_array_ ? std::optional(Dtype::kFloat64) : std::nullopt;
@@ -239,6 +229,9 @@ class Reader {
   }
 
   absl::StatusOr<Shape> ReadOne(std::string_view text, size_t depth) {
+    // Python prints a complex number in parentheses.
+    if (text.starts_with('(') && text.ends_with("j)") && text.find_first_of(", ") == text.npos)
+      text = text.substr(1, text.size() - 2);
     for (const std::string_view ends : {"[]", "()", "{}"}) {
       if (text.starts_with(ends[0]) && text.ends_with(ends[1]))
         return Read(text.substr(1, text.size() - 2), /*enclosed=*/true, depth + 1);
@@ -277,9 +270,11 @@ class Reader {
   }
 
   absl::Status SetDtype(std::string_view name) {
-    GF_ASSIGN_OR_RETURN(const Dtype dtype, ParseDtype(name));
+    const std::optional<Dtype> spelled = DtypeSpelled(name);
+    GF_ASSIGN_OR_RETURN(const Dtype dtype, spelled ? *spelled : ParseDtype(name));
     if (list_.dtype.value_or(dtype) != dtype) return Refuse(name, "is a second dtype in one list");
     list_.dtype = dtype;
+    list_.names_dtype = true;
     return absl::OkStatus();
   }
 
@@ -294,10 +289,14 @@ bool IsInteger(std::string_view item) {
   return IsDigits(item.substr(item.starts_with('-') ? 1 : 0));
 }
 
+bool IsComplexItem(std::string_view item) { return item.ends_with('j'); }
+
+bool ListText::AnyComplex() const { return std::ranges::any_of(items, IsComplexItem); }
+
 bool ListText::AllBools() const { return !items.empty() && std::ranges::all_of(items, IsBool); }
 
 absl::StatusOr<ListText> ListText::Parse(std::string_view text) {
-  GF_ASSIGN_OR_RETURN(std::string plain, InAscii(text));
+  GF_ASSIGN_OR_RETURN(std::string plain, CleanPastedText(text));
   if (Stripped(plain).empty())
     return absl::InvalidArgumentError("it is empty; write [] for an empty list");
   // A spreadsheet may save empty rows after the last.
@@ -307,6 +306,7 @@ absl::StatusOr<ListText> ListText::Parse(std::string_view text) {
   GF_ASSIGN_OR_RETURN(list.shape, reader.Read(plain, /*enclosed=*/false, 0));
   list.may_round = list.dtype ? IsFloat(*list.dtype) : IsPlainList(text);
   if (!list.dtype) list.dtype = reader.ImpliedDtype();
+  list.may_be_one_number = list.items.size() > 1 && MayBeOneNumber(Stripped(plain));
   return list;
 }
 

@@ -55,11 +55,32 @@ std::optional<Number> ParseInteger(const std::string& text, Dtype dtype) {
   return Number::Exactly(dtype, static_cast<int64_t>(absl::Int128Low64(value)));
 }
 
+// The text of the real part and of the imaginary one.
+std::pair<std::string, std::string> ComplexParts(const std::string& item) {
+  if (!IsComplexItem(item)) return {item, "0"};
+  char* end = nullptr;
+  std::strtod(item.c_str(), &end);
+  const size_t at = *end == 'j' ? 0 : end - item.c_str();
+  return {at == 0 ? "0" : item.substr(0, at), item.substr(at, item.size() - at - 1)};
+}
+
+template <typename T>
+absl::Status ParseComplex(const std::string& item, std::byte* out) {
+  const auto [real, imaginary] = ComplexParts(item);
+  GF_RETURN_IF_ERROR(ParseNumber<T>(real, out));
+  return ParseNumber<T>(imaginary, out + sizeof(T));
+}
+
 absl::Status ParseElement(std::string text, Dtype dtype, std::byte* out) {
   if (text == "True" || text == "False") text = text == "True" ? "1" : "0";
-  if (dtype == Dtype::kFloat32 || dtype == Dtype::kComplex64) return ParseNumber<float>(text, out);
-  if (dtype == Dtype::kFloat64 || dtype == Dtype::kComplex128)
-    return ParseNumber<double>(text, out);
+  const auto misfit = [&] {
+    return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is no ", NameOf(dtype)));
+  };
+  if (dtype == Dtype::kComplex64) return ParseComplex<float>(text, out);
+  if (dtype == Dtype::kComplex128) return ParseComplex<double>(text, out);
+  if (IsComplexItem(text)) return misfit();
+  if (dtype == Dtype::kFloat32) return ParseNumber<float>(text, out);
+  if (dtype == Dtype::kFloat64) return ParseNumber<double>(text, out);
   std::optional<Number> number;
   if (IsFloat(dtype)) {
     double value = 0;
@@ -69,8 +90,7 @@ absl::Status ParseElement(std::string text, Dtype dtype, std::byte* out) {
   } else {
     number = ParseInteger(text, dtype);
   }
-  if (!number)
-    return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is no ", NameOf(dtype)));
+  if (!number) return misfit();
   std::ranges::copy(number->bytes(), out);
   return absl::OkStatus();
 }
@@ -134,9 +154,9 @@ absl::StatusOr<Argument> ToScalar(const std::string& name, const std::string& it
   if (item == "True" || item == "False") return Argument(name, Scalar(item == "True"));
   if (int64_t integer = 0; absl::SimpleAtoi(item, &integer)) return Argument(name, Scalar(integer));
   if (IsInteger(item)) return Argument::Integer(name, item);
-  double real = 0;
-  GF_RETURN_IF_ERROR(ParseNumber<double>(item, reinterpret_cast<std::byte*>(&real)));
-  return Argument(name, Scalar(real));
+  std::complex<double> number;
+  GF_RETURN_IF_ERROR(ParseComplex<double>(item, reinterpret_cast<std::byte*>(&number)));
+  return IsComplexItem(item) ? Argument(name, number) : Argument(name, Scalar(number.real()));
 }
 
 absl::StatusOr<HostArray> ToArray(const ListText& list, Dtype dtype) {

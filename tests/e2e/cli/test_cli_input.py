@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 
 WIDE = np.arange(60) / 4 - 3
+COMPLEX = np.array([1 + 2j, 30.5 - 4.25j, -1j]), np.array([[1e-9 - 1e9j], [np.inf + 2j]])
 CUBE = np.arange(12.0).reshape(2, 3, 2)
 
 
 def result(daemon, *args):
     found = json.loads(daemon.cli("--json", *args).stdout)
-    return np.array(found["values"], found["dtype"]).reshape(found["shape"])
+    values = [complex(*map(float, x)) if isinstance(x, list) else x for x in found["values"]]
+    return np.array(values, found["dtype"]).reshape(found["shape"])
 
 
 def assert_same(got, want):
@@ -63,6 +65,15 @@ LISTS = [
     ("1, 234.5\n2, 345.5", [[1, 234.5], [2, 345.5]]),
     ("0,100.5\n1,200.5", [[0, 100.5], [1, 200.5]]),
     ("1_000,2_000.5", [1000, 2000.5]),
+    *[(show(array), array) for show in (str, repr) for array in COMPLEX],
+    (repr(list(COMPLEX[0])), COMPLEX[0]),
+    (repr(COMPLEX[0].astype("c8")), COMPLEX[0].astype("c8")),
+    ("(1.5+1j), 2j\n1 + 2j, -inf - 1e-3j", [[1.5 + 1j, 2j], [1 + 2j, complex(-np.inf, -1e-3)]]),
+    ("1j -2j 3", [1j, -2j, 3]),
+    ("(1+2j)", 1 + 2j),
+    (repr(np.array([1, 2], ">i4")), np.int32([1, 2])),
+    ("# a b\n1 2\n3 4\n# end", [[1.0, 2], [3, 4]]),
+    ("\t1\t2\t\n\t3\t4", [[1.0, 2], [3, 4]]),
     ("098\n099\n100", [98.0, 99, 100]),
 ]
 
@@ -94,8 +105,10 @@ def test_a_list_as_it_was_printed(daemon, text, want):
         ("1__0", "not a number"),
         ("[np.int8(1), np.float32(2)]", "second dtype"),
         (5000 * "[" + 5000 * "]", "too deeply"),
+        *[(text, "empty cell") for text in ("1\t\t3", "1\t \t3\n4\t5\t", "\t2\t3\n4\t5\t")],
+        *[(text, "not a number") for text in ("1,j", "1,1+j", "1,1j+2", "1,1+2+3j", "1,2jj")],
     ],
-    ids=range(22),
+    ids=range(30),
 )
 def test_a_list_is_never_guessed_at(daemon, text, cause):
     assert cause in daemon.cli("eval", "sum(x)", f"x={text}", status=1).stderr
@@ -115,6 +128,8 @@ def test_a_list_is_never_guessed_at(daemon, text, cause):
         "0b1_1",
         "1_000",
         "1_0.5",
+        "2j",
+        "1 - 2.5e-3j",
     ],
 )
 def test_a_scalar_is_what_python_reads(daemon, text):
@@ -152,10 +167,50 @@ def test_an_integer_is_not_rounded_unasked(daemon):
         for args in (["eval", "x", f"x={text}"], ["fma", text, 1, 0]):
             assert "would be rounded in float64" in daemon.cli(*args, status=1).stderr
             assert abs(result(daemon, *args, "--dtype", "float64").flat[0]) == 2**53
-    done = daemon.cli("fma", f"array([{2**24 + 1}])", "np.float32(1)", 0, status=1)
+    done = daemon.cli("fma", f"array([{2**24 + 1}])", repr(np.float32([1])), 0, status=1)
     assert "would be rounded in float32" in done.stderr
     for text in (f"{odd},0", f"[{odd}, 0]", f"{2**53} -0", f"array([{odd}, 0], dtype=float64)"):
         assert_same(result(daemon, "eval", "x", f"x={text}"), np.float64([2**53, 0]))
+
+
+def test_a_list_that_may_be_one_number_gets_a_note(daemon):
+    for text in "1,234.50", "12,345", "-1,234,567.89", "1.234,50":
+        for args in ["eval", "x", f"x={text}"], ["fma", "--", text, 1, 0]:
+            assert "is read as a list of" in daemon.cli(*args).stderr
+    for text in "1,2", "100,200,300", "[1,234.5]", "1.5,2.5", "1.234":
+        assert daemon.cli("eval", "x", f"x={text}").stderr == ""
+
+
+def test_dtype_is_for_the_operands_that_have_none(daemon):
+    np.save("x.npy", x := np.array([1.5, 2.5, 3.5]))
+    (raw := np.float32([1, 2, 3])).tofile("raw.bin")
+    for program, operands, dtype, want in [
+        ("x + y", ["x=x.npy", "y=raw.bin"], "float32", x + raw),
+        ("x[i]", ["x=x.npy", "i=0,2"], "int64", x[[0, 2]]),
+        ("x[i]", ["x=raw.bin", "i=array([0, 2], dtype=int8)"], "float32", raw[[0, 2]]),
+    ]:
+        assert_same(result(daemon, "eval", program, *operands, "--dtype", dtype), want)
+    done = daemon.cli("eval", "x * k", "x=x.npy", "k=2", "--dtype", "float32", status=1)
+    assert "nothing is converted" in done.stderr
+
+
+def test_a_0_d_operand_of_fma_keeps_its_dtype(daemon):
+    for x in np.float32([1.5, 3]), np.float64([1.5, 3]):
+        np.save("x.npy", x)
+        for k in np.float64(0.1), np.float32(0.1), np.int64(3), np.int8(3):
+            np.save("k.npy", k)
+            for text in repr(k), "k.npy":
+                assert_same(result(daemon, "fma", "x.npy", text, 0), x * k)
+    assert_same(result(daemon, "fma", "[0.1]", "np.float32(1)", 0), np.array([0.1]))
+
+
+def test_each_takes_files_of_several_dtypes(daemon):
+    os.mkdir("in")
+    for name, dtype in zip("abcd", ["f8", "f8", "u1", "f8"], strict=True):
+        np.save(f"in/{name}", np.array([1, 200], dtype))
+    daemon.cli("eval", "x + x", "--each", "x", "in", "-o", "out")
+    for name in os.listdir("in"):
+        assert_same(np.load(f"out/{name}"), 2 * np.load(f"in/{name}"))
 
 
 def test_a_file_whose_name_python_reads_as_a_number(daemon):
@@ -227,6 +282,7 @@ def test_numbers_as_text_are_not_raw_under_any_name(daemon):
         Path(name).write_text(text)
     for name in ("-", "a.dat"):
         assert "it is text" in daemon.cli(*total, f"x={name}", input=text, status=1).stderr
+    assert "it is text" in daemon.cli("eval", "x", "x=a.dat", "--dtype", "bool", status=1).stderr
     assert int(daemon.cli(*total, "x=a.bin").stdout) == np.fromfile("a.bin", np.int64)[0]
 
 
@@ -244,6 +300,11 @@ NOT_RAW = [
             b"value\n5\n",
             b"a,b\n1,2.5",
             b"nan\ninf\n",
+            saved(np.savetxt, np.arange(8) + 1j),
+            saved(np.savetxt, CUBE[0], delimiter="|"),
+            b"1.5D+00 2.5D+00\n",
+            b"True\nFalse\n",
+            b'{"x":[1.5,2.5]}',
             b'"day","mm"\r\n"2024-01-01","1.5"\r\n',
             b"pixel," * 2000 + b"\n1,2\n",
             *[
