@@ -209,14 +209,8 @@ class Checker {
   }
 
   Value Reduce(const Statement& statement, const SyntaxNode& node, std::span<const Item> args) {
-    if (args.size() != 1 || node.keywords > 0) {
-      const std::string why =
-          absl::StrCat(node.text, " reduces one argument; minimum and maximum compare two");
-      const bool has_no_axis = args.empty() || (node.keywords == 0 && Number(args[0]).instruction &&
-                                                args[1] && IsInexact(args[1]->dtype));
-      if (has_no_axis) Throw(ErrorKind::kType, why);
+    if (args.size() != 1 || node.keywords > 0)
       CannotStream(absl::StrCat(node.text, " has an axis or other options"));
-    }
     if (!statement.is_last || &node != &statement.nodes.back())
       CannotStream(absl::StrCat(node.text, " is not the last step"));
     if (!Number(args[0]).instruction && !scope_.arrays.empty())

@@ -42,7 +42,6 @@ TEST(Checker, ErrorsPointAtTheirColumn) {
       {"0 < x < 1", "column 7: comparisons do not chain"},
       {"b and b", "write &, | or ~"},
       {"y = x", "column 6: expected \";\""},
-      {"max(x, 0.5)", "minimum and maximum compare two"},
       {"x & 1", "column 3: \"&\" does not take float32"},
       {"b - b", "does not take bool"},
       {"fma(u, u, 1)", "does not take uint8"},

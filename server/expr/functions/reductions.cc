@@ -109,6 +109,10 @@ Tensor CallAccumulate(const Arguments& args, Combine combine, bool skip_nan) {
 }
 
 Tensor CallExtreme(const Arguments& args, bool largest) {
+  const Object& axis = args["axis"].object();
+  if ((axis.As<Value>() || axis.As<Array>()) && IsInexact(args["axis"].AsTensor().dtype()))
+    args["axis"].Refuse(ErrorKind::kType,
+                        "expected an integer; minimum and maximum compare two arrays");
   const auto [x, axes, keepdims] = ReductionArguments(args);
   if (!args["initial"]) {
     if (args["where"]) args["where"].Refuse(ErrorKind::kValue, "needs `initial` too");

@@ -177,6 +177,7 @@ bool AreEqual(const Object& a, const Object& b) {
     Throw(ErrorKind::kValue, "arrays within tuples or lists cannot be compared");
   if (const auto* text = b.As<std::string>(); text && a.As<Dtype>())
     return DtypeSpelled(*text) == *a.As<Dtype>() && !text->starts_with('>');
+  if (a.As<std::string>() && b.As<Dtype>()) return AreEqual(b, a);
   if (a.index() != b.index()) return false;
   if (const auto* x = a.As<Sequence>()) {
     const auto* y = b.As<Sequence>();

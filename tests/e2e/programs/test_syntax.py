@@ -66,7 +66,9 @@ def test_a_dtype_has_all_of_numpys_spellings(session):
     for spelling in spellings:
         dtype = np.dtype(eval(spelling))
         if dtype.kind in "biufc" and dtype.char not in "gG":
-            session.check(f"x.astype({spelling}), x.dtype == {spelling}", x=X)
+            session.check(
+                f"x.astype({spelling}), x.dtype == {spelling}, {spelling} == x.dtype", x=X
+            )
     session.check("np.single(x[0]), np.half(2)", x=X)
     assert "little-endian" in str(error_of(session.evaluate, "x.astype('>f4')", x=X))
     assert "no operand" in str(error_of(session.evaluate, "x * half", x=X))

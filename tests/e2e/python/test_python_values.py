@@ -132,6 +132,19 @@ def test_min_max_and_round_of_numbers_are_pythons(client, text):
     same(client.evaluate(text, x=x, k=k), eval(text))
 
 
+def test_max_of_an_array_and_a_float_points_to_maximum(client):
+    same(client.evaluate("max(z, 0.5)", z=np.array(2.5, "f4")), np.float32(2.5))
+    for text in "max(x, 0.5)", "min(x, x)":
+        with pytest.raises(gpuferry.InvalidArgumentError, match="minimum and maximum compare two"):
+            client.evaluate(text, x=np.ones(2))
+
+
+def test_a_number_has_the_precision_of_a_widened_fma(client):
+    x = np.float32([1, 2])
+    for k in np.float64(0.5), np.int64(3), np.int8(3):
+        same(client.fused_multiply_add(x, k, 0.1), x * k + 0.1)
+
+
 def test_a_subclass_of_a_number_does_not_adapt(client):
     subclasses = enum.IntEnum("Step", {"A": 100}).A, type("Metres", (float,), {})(0.1)
     for x, k in itertools.product([np.uint8([200]), np.float32([1])], subclasses):
