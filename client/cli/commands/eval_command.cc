@@ -22,18 +22,22 @@ namespace {
 // From --dtype. A lone number keeps its own, as a NumPy scalar does beside an array.
 bool TakesDtype(const ListText& list) { return !list.shape.empty() && !list.names_dtype; }
 
-// If none does, --dtype can only be meant as a check of the others.
-bool AnyOperandTakesDtype(const EvalFlags& flags) {
-  const auto takes_it = [](const std::string& word) {
-    const std::string text = word.substr(word.find('=') + 1);
-    if (!IsList(text)) return MayBeRaw(text);
-    const absl::StatusOr<ListText> list = ListText::Parse(text);
-    return list.ok() && TakesDtype(*list);
-  };
-  return std::ranges::any_of(flags.operands, takes_it) ||
-         std::ranges::any_of(flags.each, [](const std::vector<std::string>& words) {
-           return words.size() > 1 && MayBeRaw(words[1]);
-         });
+bool MayTakeDtype(const std::string& word) {
+  const std::string text = word.substr(word.find('=') + 1);
+  if (!IsList(text)) return MayBeRaw(text);
+  const absl::StatusOr<ListText> list = ListText::Parse(text);
+  return list.ok() && TakesDtype(*list);
+}
+
+// For the operand `own`, or if that is null for the files of --each. Unless another operand may
+// take --dtype, it can only be meant as a check of this one.
+ReadOptions OptionsFor(const std::string* own, const EvalFlags& flags) {
+  ReadOptions read = flags.read;
+  if (!read.dtype) return read;
+  for (const std::string& word : flags.operands)
+    read.own_dtype_may_differ |= &word != own && MayTakeDtype(word);
+  read.own_dtype_may_differ |= own != nullptr && !flags.each.empty();
+  return read;
 }
 
 absl::StatusOr<HostArray> ToTypedArray(const ListText& list, std::optional<Dtype> flag) {
@@ -167,13 +171,13 @@ absl::Status RunEval(const Shell& shell, const EvalFlags& given) {
     GF_ASSIGN_OR_RETURN(flags.expression, ReadProgram(flags.file));
   }
   GF_RETURN_IF_ERROR(CheckApart(flags.paths));
-  flags.read.others_may_differ = flags.read.dtype && AnyOperandTakesDtype(flags);
   GF_ASSIGN_OR_RETURN(const Client client, shell.Connect());
   std::deque<Operand> arrays;
   Arguments arguments;
-  const auto bind = [&](const std::string& name, const std::string& text) -> absl::Status {
+  const auto bind = [&](const std::string& name, const std::string& text,
+                        const ReadOptions& read) -> absl::Status {
     if (!IsList(text)) {
-      GF_ASSIGN_OR_RETURN(arrays.emplace_back(), LoadOperand(shell, client, text, flags.read));
+      GF_ASSIGN_OR_RETURN(arrays.emplace_back(), LoadOperand(shell, client, text, read));
     } else {
       GF_ASSIGN_OR_RETURN(const ListText list, ReadList(text));
       if (list.shape.empty() && !list.dtype) {
@@ -189,8 +193,10 @@ absl::Status RunEval(const Shell& shell, const EvalFlags& given) {
   for (const std::string& word : flags.operands) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(word, absl::MaxSplits('=', 1));
     const auto& [name, text] = parts;
-    GF_RETURN_IF_ERROR(Annotate(bind(name, text), "operand " + Quote(name)));
+    GF_RETURN_IF_ERROR(
+        Annotate(bind(name, text, OptionsFor(&word, flags)), "operand " + Quote(name)));
   }
+  flags.read = OptionsFor(nullptr, flags);
   return PointAt(flags.each.empty() ? EvaluateOnce(shell, client, flags, arguments)
                                     : EvaluateEach(shell, client, flags, arguments),
                  flags.expression);

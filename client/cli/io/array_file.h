@@ -29,12 +29,12 @@ struct HostArray {
 // What the user said about an input file.
 struct ReadOptions {
   // Of an array that has one of its own.
-  std::optional<Dtype> ExpectedDtype() const { return others_may_differ ? std::nullopt : dtype; }
+  std::optional<Dtype> ExpectedDtype() const { return own_dtype_may_differ ? std::nullopt : dtype; }
 
-  std::optional<Dtype> dtype;      // needed for a raw file; must agree with a .npy file
-  std::optional<Shape> shape;      // likewise, but a raw file is flat without it
-  bool raw = false;                // whatever its name and content suggest
-  bool others_may_differ = false;  // `dtype` is meant for arrays that have none
+  std::optional<Dtype> dtype;         // needed for a raw file; must agree with a .npy file
+  std::optional<Shape> shape;         // likewise, but a raw file is flat without it
+  bool raw = false;                   // whatever its name and content suggest
+  bool own_dtype_may_differ = false;  // `dtype` is meant for arrays that have none
 };
 
 absl::StatusOr<HostArray> ReadArray(const std::string& path, const ReadOptions& options);

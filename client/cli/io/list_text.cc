@@ -270,7 +270,8 @@ class Reader {
   }
 
   absl::Status SetDtype(std::string_view name) {
-    const std::optional<Dtype> spelled = DtypeSpelled(name);
+    // PyTorch's float and int are not NumPy's.
+    const std::optional<Dtype> spelled = in_tensor_ ? std::nullopt : DtypeSpelled(name);
     GF_ASSIGN_OR_RETURN(const Dtype dtype, spelled ? *spelled : ParseDtype(name));
     if (list_.dtype.value_or(dtype) != dtype) return Refuse(name, "is a second dtype in one list");
     list_.dtype = dtype;

@@ -34,7 +34,7 @@ absl::StatusOr<std::string> InAscii(std::string_view text) {
 }
 
 // NumPy pads a complex number as in "1. +2.j", and people write "1 + 2j".
-std::string WithComplexPartsJoined(std::string_view text) {
+absl::StatusOr<std::string> WithComplexPartsJoined(std::string_view text) {
   std::string joined;
   for (const char c : text) {
     joined += c;
@@ -46,16 +46,22 @@ std::string WithComplexPartsJoined(std::string_view text) {
     if (sign == 0 || sign == joined.npos || !Contains("+-", joined[sign])) continue;
     const size_t real = joined.find_last_not_of(' ', sign - 1);
     const bool is_whole = joined.find_first_of(",;\t\n", gap) == joined.npos;
-    if (is_whole && real != joined.npos && Contains("0123456789.fn", joined[real]))
-      joined.replace(real, joined.npos, absl::StrReplaceAll(joined.substr(real), {{" ", ""}}));
+    if (!is_whole || real == joined.npos || !Contains("0123456789.fn", joined[real])) continue;
+    if (sign > gap && joined.find_first_of(".n", sign) == joined.npos) {
+      return Refuse(joined.substr(sign),
+                    "may belong to the number before it; remove the space, or write a comma");
+    }
+    joined.replace(real, joined.npos, absl::StrReplaceAll(joined.substr(real), {{" ", ""}}));
   }
   return joined;
 }
 
-// Without the header and footer that numpy.savetxt writes.
+// Without the header and footer that numpy.savetxt writes. A spreadsheet's #N/A is no comment.
 std::string WithoutComments(std::string_view text) {
   Parts lines = Split(text, '\n');
-  std::erase_if(lines, [](std::string_view line) { return Stripped(line).starts_with('#'); });
+  std::erase_if(lines, [](std::string_view line) {
+    return Stripped(line) == "#" || Stripped(line).starts_with("# ");
+  });
   std::string kept;
   for (const std::string_view line : lines) absl::StrAppend(&kept, ToAbsl(line), "\n");
   return kept;
@@ -81,7 +87,7 @@ absl::Status CheckNoEmptyCell(std::string_view text) {
 
 absl::StatusOr<std::string> CleanPastedText(std::string_view text) {
   GF_ASSIGN_OR_RETURN(const std::string ascii, InAscii(text));
-  std::string clean = WithComplexPartsJoined(WithoutComments(ascii));
+  GF_ASSIGN_OR_RETURN(std::string clean, WithComplexPartsJoined(WithoutComments(ascii)));
   GF_RETURN_IF_ERROR(CheckNoEmptyCell(clean));
   return clean;
 }

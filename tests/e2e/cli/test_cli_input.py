@@ -107,8 +107,11 @@ def test_a_list_as_it_was_printed(daemon, text, want):
         (5000 * "[" + 5000 * "]", "too deeply"),
         *[(text, "empty cell") for text in ("1\t\t3", "1\t \t3\n4\t5\t", "\t2\t3\n4\t5\t")],
         *[(text, "not a number") for text in ("1,j", "1,1+j", "1,1j+2", "1,1+2+3j", "1,2jj")],
+        *[(text, "not a number") for text in ("1\n#N/A\n3", "1\t2\n#DIV/0!\t4\n5\t6")],
+        ("[0 -1j 1j]", "may belong to the number before"),
+        ("tensor([0.1], dtype=torch.float)", "unknown dtype"),
     ],
-    ids=range(30),
+    ids=range(34),
 )
 def test_a_list_is_never_guessed_at(daemon, text, cause):
     assert cause in daemon.cli("eval", "sum(x)", f"x={text}", status=1).stderr
@@ -192,6 +195,12 @@ def test_dtype_is_for_the_operands_that_have_none(daemon):
         assert_same(result(daemon, "eval", program, *operands, "--dtype", dtype), want)
     done = daemon.cli("eval", "x * k", "x=x.npy", "k=2", "--dtype", "float32", status=1)
     assert "nothing is converted" in done.stderr
+    piped = {"input": Path("x.npy").read_bytes(), "text": False, "status": 1}
+    assert b"nothing is" in daemon.cli("eval", "x", "x=-", "--dtype", "float32", **piped).stderr
+    done = daemon.cli(
+        "eval", "sum(x * w)", "w=x.npy", "--dtype", "float32", "--each", "x", "raw.bin"
+    )
+    assert float(done.stdout.split()[0]) == (raw * x).sum()
 
 
 def test_a_0_d_operand_of_fma_keeps_its_dtype(daemon):
@@ -202,6 +211,11 @@ def test_a_0_d_operand_of_fma_keeps_its_dtype(daemon):
             for text in repr(k), "k.npy":
                 assert_same(result(daemon, "fma", "x.npy", text, 0), x * k)
     assert_same(result(daemon, "fma", "[0.1]", "np.float32(1)", 0), np.array([0.1]))
+    assert_same(result(daemon, "fma", repr(np.float32([0])), "np.int64(1)", 0.1), np.array([0.1]))
+    np.save("k.npy", np.float32(0.5))
+    assert_same(result(daemon, "fma", "k.npy", "[2]", "3,"), np.float32(4))
+    np.save("k.npy", 3)
+    assert "not int64" in daemon.cli("fma", "k.npy", 2.5, 3, status=1).stderr
 
 
 def test_each_takes_files_of_several_dtypes(daemon):
