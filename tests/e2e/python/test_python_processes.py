@@ -114,6 +114,22 @@ def test_ctrl_c_at_any_moment_is_raised_and_leaks_nothing(start, transport):
             process.kill()
 
 
+def test_a_first_call_imports_nothing(start):
+    """Python swallows a Ctrl-C that comes while it tidies up after an import."""
+    script = """
+        import sys
+
+        with gpuferry.Client() as client:
+            before, x = set(sys.modules), np.ones(100_000)
+            np.asarray(client.evaluate("x + y", x=client.transfer_to_device(x), y=memoryview(x)))
+            client.fused_multiply_add(x, x, 1, out=client.create_optimized_buffer(len(x), "f8"))
+            list(client.map_arrays("sum(x)", [dict(x=x)]))
+            print(sorted(set(sys.modules) - before))
+    """
+    with python(start(), script) as process:
+        assert process.stdout.readline() == "[]\n"
+
+
 def test_ctrl_c_in_a_small_call_is_raised_even_if_the_daemon_is_frozen(start):
     script = """
         x = np.ones(100)

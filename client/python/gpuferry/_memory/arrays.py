@@ -4,6 +4,7 @@ import importlib
 import math
 import mmap
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -72,7 +73,8 @@ def is_array(obj: object) -> bool:
 
 def view_of(obj: Any) -> Array:
     """An ndarray over an object for which is_array holds."""
-    if isinstance(obj, np.ma.MaskedArray):
+    # Naming np.ma would import it, which is slow and can swallow a Ctrl-C.
+    if isinstance(obj, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError("a masked array would lose its mask; pass its filled() values")
     if hasattr(obj, "__array__") or hasattr(obj, "__array_interface__"):
         return np.asarray(obj)
