@@ -151,8 +151,9 @@ TEST_P(RouterTest, ANewResultIsMadeAgainButAWriteSaysWhyItFailed) {
 
   const absl::Status status = client.Evaluate("x + 1", {{"x", x}}, made, RestartAt(0.01));
   EXPECT_TRUE(Fails(status, StatusCode::kUnavailable));
+  // The first stripe to fail may be one that was still connecting.
   EXPECT_THAT(std::string(status.message()),
-              testing::ContainsRegex("the daemon (went away|restarted)"));
+              testing::ContainsRegex("the daemon (went away|restarted)|Connection refused"));
 }
 
 TEST_P(RouterTest, WorkInPlaceIsNeverAppliedTwice) {

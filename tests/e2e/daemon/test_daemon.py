@@ -164,7 +164,8 @@ def test_an_fma_ten_times_the_memory_limit_streams_in_flat_memory(start, backend
         assert np.array_equal(np.load("x.npy", mmap_mode="r"), x * x + x)
         peaks.append(daemon.peak_memory())
     Path("x.npy").unlink()
-    assert peaks[1] - peaks[0] < 64 * MIB  # against 24 times the limit in extra input
+    # Against 24 times the limit in extra input. Each of malloc's arenas takes a while to fill.
+    assert peaks[1] - peaks[0] < 2 * limit
     daemon.assert_idle()
 
 
