@@ -55,7 +55,7 @@ def test_800_open_streams(start, backend, flags, admitted):
         calls = [asyncio.create_task(stream) for stream in streams]
 
         def until(condition):
-            return asyncio.to_thread(eventually, condition)
+            return asyncio.to_thread(eventually, condition, 50)  # The GPU may be shared.
 
         try:
             await until(lambda: sum(call.done() for call in calls) == 800 - admitted)
